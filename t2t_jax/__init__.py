@@ -1,0 +1,25 @@
+"""The Transformer of "Attention Is All You Need" in JAX and Flax, as a translation toolkit."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from t2t_jax.errors import UserError
+    from t2t_jax.inference import Translator
+    from t2t_jax.model import Transformer, TransformerConfig
+
+__all__ = ["Transformer", "TransformerConfig", "Translator", "UserError"]
+
+# Imported on first use, so that `--help` loads no JAX and the layers load no SentencePiece.
+_HOMES = {
+    "Transformer": "model",
+    "TransformerConfig": "model",
+    "Translator": "inference",
+    "UserError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,29 @@
+"""The Transformer's building blocks, as Flax NNX modules that hold parameters and nothing else.
+
+They compute in the dtype of their input, over float32 weights.
+"""
+
+from t2t_jax.layers.attention import KeyValues, MultiHeadAttention, scaled_dot_product_attention
+from t2t_jax.layers.decoder import Decoder, DecoderCache
+from t2t_jax.layers.embedding import Embedding, sinusoids
+from t2t_jax.layers.encoder import Encoder
+from t2t_jax.layers.feed_forward import FeedForward
+from t2t_jax.layers.masks import causal_mask, padding_mask, segment_mask, segment_positions
+from t2t_jax.layers.options import LayerOptions
+
+__all__ = [
+    "Decoder",
+    "DecoderCache",
+    "Embedding",
+    "Encoder",
+    "FeedForward",
+    "KeyValues",
+    "LayerOptions",
+    "MultiHeadAttention",
+    "causal_mask",
+    "padding_mask",
+    "scaled_dot_product_attention",
+    "segment_mask",
+    "segment_positions",
+    "sinusoids",
+]

@@ -1,0 +1,24 @@
+"""Token embeddings (section 3.4) and positional encodings (section 3.5)."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+
+class Embedding(nnx.Module):
+    """A table of vectors, which a lookup multiplies by sqrt(d_model) to reach unit variance."""
+
+    def __init__(self, size: int, d_model: int, *, rngs: nnx.Rngs) -> None:
+        self.table = nnx.Param(jax.random.normal(rngs.params(), (size, d_model)) * d_model**-0.5)
+
+    def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch d_model"]:
+        table = self.table[...]
+        return jnp.take(table, ids, axis=0, mode="clip") * table.shape[1] ** 0.5
+
+
+def sinusoids(positions: Int[Array, "*batch"], d_model: int) -> Float[Array, "*batch d_model"]:
+    """PE(pos, 2i) = sin(pos / 10000^(2i / d_model)), and PE(pos, 2i + 1) is the cosine."""
+    dimension = jnp.arange(d_model)
+    angles = positions[..., None] / 10_000 ** (dimension // 2 * 2 / d_model)
+    return jnp.where(dimension % 2 == 0, jnp.sin(angles), jnp.cos(angles))

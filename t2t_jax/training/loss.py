@@ -1,0 +1,91 @@
+"""Label-smoothed cross-entropy (section 5.4), fused with the output layer."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+Features = Float[Array, "batch length d_model"]
+Table = Float[Array, "vocab d_model"]
+Targets = Int[Array, "batch length"]
+Counted = Bool[Array, "batch length"]
+
+# The logits are the largest array of a training step, so only this fraction is held at a time.
+_CHUNKS = 8
+
+
+class LossSums(NamedTuple):
+    """Sums over tokens, which stay exact when added across batches, unlike means."""
+
+    loss: Float[Array, ""]
+    nll: Float[Array, ""]  # without smoothing, for perplexity
+    tokens: Float[Array, ""]
+
+
+def output_loss(
+    features: Features, table: Table, targets: Targets, counted: Counted, smoothing: float
+) -> LossSums:
+    """The cross-entropy of softmax(features table^T), summed over the counted positions.
+
+    The target distribution is q = (1 - smoothing) one_hot(target) + smoothing / vocab.
+    Only `loss` has a gradient.
+    """
+    loss, nll = _sums(features, table, targets, counted, smoothing)
+    return LossSums(loss, jax.lax.stop_gradient(nll), counted.sum(dtype=jnp.float32))
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+def _sums(
+    features: Features, table: Table, targets: Targets, counted: Counted, smoothing: float
+) -> Float[Array, "2"]:
+    return _sums_and_gradients(features, table, targets, counted, smoothing)[0]
+
+
+def _sums_and_gradients(
+    features: Features, table: Table, targets: Targets, counted: Counted, smoothing: float
+) -> tuple[Float[Array, "2"], tuple[Features, Table]]:
+    """The gradient of the logits is p - q, so each chunk is finished as soon as p is known."""
+    batch, length, d_model = features.shape
+    vocab = table.shape[0]
+    chunks = math.gcd(length, _CHUNKS)
+    weights = table.astype(features.dtype)
+    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+
+    def split(x: Array) -> Array:
+        # Along the length, since the batch is what devices divide.
+        x = x.reshape(batch, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
+        return x.reshape(chunks, -1, *x.shape[3:])
+
+    def chunk(d_table: Array, inputs: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        x, target, count = inputs
+        logits = product("td,vd->tv", x, weights)
+        peak = logits.max(-1, keepdims=True)
+        odds = jnp.exp(logits - peak)
+        total = odds.sum(-1, keepdims=True)
+        log_z = (peak + jnp.log(total))[:, 0]
+        nll = log_z - product("td,td->t", x, weights[target])
+        loss = (1 - smoothing) * nll + smoothing * (log_z - product("td,d->t", x, mean_row))
+
+        q = jnp.where(jnp.arange(vocab) == target[:, None], 1 - smoothing, 0) + smoothing / vocab
+        d_logits = jnp.where(count[:, None], odds * (1 / total) - q, 0).astype(x.dtype)
+        d_table += product("dt,tv->dv", x.T, d_logits)
+        return d_table, (jnp.stack([loss, nll]).sum(1, where=count), d_logits @ weights)
+
+    mean_row = weights.mean(0, dtype=jnp.float32)
+    inputs = (split(features), split(targets), split(counted))
+    d_table, (sums, d_features) = jax.lax.scan(chunk, jnp.zeros((d_model, vocab)), inputs)
+    d_features = d_features.reshape(chunks, batch, -1, d_model).swapaxes(0, 1)
+    return sums.sum(0), (d_features.reshape(features.shape), d_table.T)
+
+
+def _backward(
+    smoothing: float, gradients: tuple[Features, Table], d_sums: Float[Array, "2"]
+) -> tuple[Features, Table, None, None]:
+    d_features, d_table = gradients
+    return (d_features * d_sums[0]).astype(d_features.dtype), d_table * d_sums[0], None, None
+
+
+_sums.defvjp(_sums_and_gradients, _backward)
