@@ -1,5 +1,7 @@
 """The one exception that stands for a user's mistake rather than a bug."""
 
+from collections.abc import Collection
+
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the mend, and is shown without a traceback."""
@@ -9,3 +11,24 @@ def require(condition: object, message: str) -> None:
     """Raises `UserError(message)` unless the condition holds."""
     if not condition:
         raise UserError(message)
+
+
+def require_at_least(minimum: float, settings: object, *names: str) -> None:
+    """Checks the named attributes of `settings`. An unset one (None) passes."""
+    for name in names:
+        value = getattr(settings, name)
+        require(
+            value is None or value >= minimum, f"{name} is {value}; it must be at least {minimum}."
+        )
+
+
+def require_fractions(settings: object, *names: str) -> None:
+    """Checks that the named attributes of `settings` lie in [0, 1)."""
+    for name in names:
+        value = getattr(settings, name)
+        require(0 <= value < 1, f"{name} is {value}; it must be at least 0 and below 1.")
+
+
+def require_choice(name: str, value: str, choices: Collection[str]) -> None:
+    """Checks that a setting is one of a few words."""
+    require(value in choices, f"{name} is {value!r}; choose from {', '.join(choices)}.")

@@ -35,6 +35,16 @@ def scaled_dot_product_attention(
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value)
 
 
+def head_sizes(d_model: int, num_heads: int, d_k: int | None, d_v: int | None) -> tuple[int, int]:
+    """d_k and d_v, each d_model / num_heads unless it is given."""
+    require(
+        d_model % num_heads == 0 or (d_k and d_v),
+        f"num_heads ({num_heads}) does not divide d_model ({d_model}). "
+        "Change one of them, or set d_k and d_v.",
+    )
+    return d_k or d_model // num_heads, d_v or d_model // num_heads
+
+
 class KeyValues(NamedTuple):
     """What queries attend to, already projected and split into heads."""
 
@@ -58,14 +68,8 @@ class MultiHeadAttention(nnx.Module):
         dropout: float = 0.0,
         rngs: nnx.Rngs,
     ) -> None:
-        require(
-            d_model % num_heads == 0 or (d_k and d_v),
-            f"num_heads ({num_heads}) does not divide d_model ({d_model}). "
-            "Change one of them, or set d_k and d_v.",
-        )
         self.num_heads = num_heads
-        self.d_k = d_k or d_model // num_heads
-        self.d_v = d_v or d_model // num_heads
+        self.d_k, self.d_v = head_sizes(d_model, num_heads, d_k, d_v)
         self.dropout = dropout
         self.query = Linear(d_model, num_heads * self.d_k, rngs=rngs)
         self.key = Linear(d_model, num_heads * self.d_k, rngs=rngs)

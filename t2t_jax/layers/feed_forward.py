@@ -7,7 +7,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t_jax.errors import require
+from t2t_jax.errors import require_choice
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
 
@@ -30,10 +30,7 @@ class FeedForward(nnx.Module):
         dropout: float = 0.0,
         rngs: nnx.Rngs,
     ) -> None:
-        require(
-            activation in ACTIVATIONS,
-            f"activation is {activation!r}; choose from {', '.join(ACTIVATIONS)}.",
-        )
+        require_choice("activation", activation, ACTIVATIONS)
         self.activation = activation
         self.dropout = dropout
         self.inner = Linear(d_model, d_ff, rngs=rngs)

@@ -1,12 +1,15 @@
 """Everything that defines a model, apart from its weights."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
 
-from t2t_jax.errors import require
+from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 from t2t_jax.layers import LayerOptions
+from t2t_jax.layers.attention import head_sizes
+from t2t_jax.layers.feed_forward import ACTIVATIONS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,21 +24,19 @@ class Architecture(LayerOptions):
     dtype: str = "auto"
 
     def __post_init__(self) -> None:
-        sizes = "d_model d_ff num_heads d_k d_v num_encoder_layers num_decoder_layers max_positions"
-        for name in (*sizes.split(), "norm_epsilon"):
-            size = getattr(self, name)
-            require(size is None or size > 0, f"{name} is {size}; it must be positive.")
-        for name in ("dropout", "attention_dropout", "activation_dropout"):
-            rate = getattr(self, name)
-            require(0 <= rate < 1, f"{name} is {rate}; it must be at least 0 and below 1.")
-        require(
-            self.positions in ("sinusoidal", "learned"),
-            f"positions is {self.positions!r}; choose sinusoidal or learned.",
-        )
-        require(
-            self.dtype in ("auto", "float32", "bfloat16"),
-            f"dtype is {self.dtype!r}; choose auto, float32 or bfloat16.",
-        )
+        require_at_least(1, self, "d_model", "d_ff", "num_heads", "d_k", "d_v", "max_positions")
+        require_at_least(1, self, "num_encoder_layers", "num_decoder_layers")
+        require(self.norm_epsilon > 0, f"norm_epsilon is {self.norm_epsilon}; it must be positive.")
+        require_fractions(self, "dropout", "attention_dropout", "activation_dropout")
+        require_choice("activation", self.activation, ACTIVATIONS)
+        require_choice("positions", self.positions, ("sinusoidal", "learned"))
+        require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
+        head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
+
+    @property
+    def position_limit(self) -> float:
+        """The longest sentence that the model can represent, in tokens."""
+        return self.max_positions if self.positions == "learned" else math.inf
 
     @property
     def compute_dtype(self) -> jnp.dtype:

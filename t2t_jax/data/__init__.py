@@ -1,0 +1,1 @@
+"""Corpora, vocabularies, packing and the input pipeline. Only `pipeline` imports TensorFlow."""

@@ -1,0 +1,37 @@
+"""The `data` section of a config."""
+
+import dataclasses
+
+from t2t_jax.errors import require, require_at_least, require_choice
+
+# Prepared rows hold 16-bit ids.
+MAX_VOCAB_SIZE = 2**16
+MAX_ROW_LENGTH = 16_384
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    train: str = ""
+    valid: str = ""
+    test: str = ""
+    source_lang: str = "en"
+    target_lang: str = "de"
+    encoding: str = "utf-8"
+    vocab_size: int = 37_000  # at most; a small corpus may yield fewer pieces
+    vocab_type: str = "bpe"
+    joint_vocab: bool = True
+    vocab: str = ""  # a SentencePiece model to use instead of training one
+    source_vocab: str = ""  # with `vocab`, another one for the source side
+    row_length: int = 0  # 0 fits it to the corpus
+
+    def __post_init__(self) -> None:
+        require_at_least(0, self, "row_length")
+        require_at_least(1, self, "vocab_size")
+        require_choice("vocab_type", self.vocab_type, ("bpe", "unigram"))
+        for name, limit in (("vocab_size", MAX_VOCAB_SIZE), ("row_length", MAX_ROW_LENGTH)):
+            require(getattr(self, name) <= limit, f"{name} may be at most {limit:,}.")
+        require(
+            self.source_lang != self.target_lang,
+            f"source_lang and target_lang are both {self.source_lang!r}; give each side its own name.",
+        )
+        require(self.vocab or not self.source_vocab, "source_vocab needs data.vocab as well.")

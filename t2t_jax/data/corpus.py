@@ -1,0 +1,78 @@
+"""Turns a CORPUS string into sentence pairs."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Iterator
+
+from etils import epath
+
+from t2t_jax.data import formats, multi30k, numbers
+from t2t_jax.data.formats import Languages, Pair
+from t2t_jax.data.text import suffix
+from t2t_jax.errors import UserError, require
+
+_TABLES = {".tsv": formats.read_tsv, ".jsonl": formats.read_jsonl}
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Pairs of source and target sentences, which can be read any number of times."""
+
+    name: str
+    read: Callable[[], Iterator[Pair]]
+    files: tuple[str, ...] = ()
+
+    def sides(self) -> tuple[list[str], list[str]]:
+        """All sources and all targets, for a corpus that is small enough to hold."""
+        pairs = list(self.read())
+        require(pairs, f"{self.name} holds no sentence pairs. Check the file.")
+        return [source for source, _ in pairs], [target for _, target in pairs]
+
+    def fingerprint(self) -> str:
+        """A hash of the content, which survives copying to another machine."""
+        digest = hashlib.sha256(b"" if self.files else self.name.encode())
+        for path in self.files:
+            with epath.Path(path).open("rb") as file:
+                while chunk := file.read(2**24):
+                    digest.update(chunk)  # type: ignore[arg-type]
+            digest.update(b"\0")
+        return digest.hexdigest()
+
+
+def open_corpus(name: str, languages: Languages, encoding: str = "utf-8") -> Corpus:
+    """Finds the corpus, downloading it if it is Multi30k. Nothing is read yet."""
+    scheme, _, split = name.partition(":")
+    if scheme == "numbers":
+        return Corpus(name, functools.partial(numbers.read, split, languages))
+    if scheme in multi30k.EDITIONS:
+        return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
+
+    sides = [_plain_or_gzipped(f"{name}.{language}") for language in languages]
+    if any(epath.Path(side).exists() for side in sides):
+        return _aligned(name, sides, encoding)
+    if name.count(",") == 1 and not epath.Path(name).exists():
+        return _aligned(name, name.split(","), encoding)
+    if suffix(name) in _TABLES:
+        read = functools.partial(_TABLES[suffix(name)], name, languages, encoding)
+        return Corpus(name, read, _existing([name]))
+    raise UserError(
+        f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
+        f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, a .tsv or a .jsonl."
+    )
+
+
+def _aligned(name: str, sides: list[str], encoding: str) -> Corpus:
+    source, target = files = _existing(sides)
+    return Corpus(name, functools.partial(formats.read_aligned, source, target, encoding), files)
+
+
+def _plain_or_gzipped(path: str) -> str:
+    gzipped = f"{path}.gz"
+    return gzipped if not epath.Path(path).exists() and epath.Path(gzipped).exists() else path
+
+
+def _existing(paths: list[str]) -> tuple[str, ...]:
+    for path in paths:
+        require(epath.Path(path).exists(), f"{path} does not exist. Check the path and languages.")
+    return tuple(paths)

@@ -1,0 +1,81 @@
+"""The prepared corpus: packed rows of 16-bit ids, in files of equal size.
+
+A row is its source tokens followed by its target tokens, each side filled up with padding.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from etils import epath
+from jaxtyping import Int, UInt16
+
+from t2t_jax.files import write_whole
+
+BLOCK_ROWS = 4096
+TOKEN = np.dtype("<u2")
+
+
+class Batch(NamedTuple):
+    """Packed rows. Segments number the sentences of a row from 1, with 0 for padding."""
+
+    source: Int[np.ndarray, "rows source_length"]
+    target: Int[np.ndarray, "rows target_length"]
+    source_segments: Int[np.ndarray, "rows source_length"]
+    target_segments: Int[np.ndarray, "rows target_length"]
+
+
+@dataclasses.dataclass(frozen=True)
+class RowLayout:
+    """What it takes to read the blocks."""
+
+    source_length: int
+    target_length: int
+    source_eos_id: int
+    target_eos_id: int
+    blocks: int
+    block_rows: int
+
+    def rows_in(self, batch_tokens: int) -> int:
+        """How many rows make a batch of at most this many tokens on each side."""
+        return batch_tokens // max(self.source_length, self.target_length)
+
+
+class Side(NamedTuple):
+    """The sentences of one language, as spans of one long array."""
+
+    tokens: UInt16[np.ndarray, " tokens"]
+    starts: Int[np.ndarray, " pairs"]
+    lengths: Int[np.ndarray, " pairs"]
+    pad_id: int
+
+
+def block_path(folder: epath.Path, block: int) -> epath.Path:
+    return folder / f"rows-{block:05d}.bin"
+
+
+def write_blocks(
+    folder: epath.Path, layout: RowLayout, source: Side, target: Side, rows: Int[np.ndarray, " pairs"]
+) -> None:
+    """Writes pair i into row `rows[i]`. Only one block is in memory at a time."""
+    by_row = np.argsort(rows, kind="stable")
+    bounds = np.searchsorted(rows[by_row], np.arange(layout.blocks + 1) * layout.block_rows)
+    for block in range(layout.blocks):
+        pairs = by_row[bounds[block] : bounds[block + 1]]
+        halves = [
+            _fill(side, pairs, rows[pairs] % layout.block_rows, (layout.block_rows, length))
+            for side, length in ((source, layout.source_length), (target, layout.target_length))
+        ]
+        write_whole(block_path(folder, block), np.hstack(halves).tobytes())
+
+
+def _fill(
+    side: Side, pairs: Int[np.ndarray, " n"], rows: Int[np.ndarray, " n"], shape: tuple[int, int]
+) -> UInt16[np.ndarray, "rows length"]:
+    lengths = side.lengths[pairs]
+    shift = side.starts[pairs] - (np.cumsum(lengths) - lengths)
+    tokens = side.tokens[np.repeat(shift, lengths) + np.arange(lengths.sum())]
+    used = np.bincount(rows, weights=lengths, minlength=shape[0])
+    block = np.full(shape, side.pad_id, TOKEN)
+    block[np.arange(shape[1]) < used[:, None]] = tokens
+    return block

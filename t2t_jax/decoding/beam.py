@@ -1,0 +1,93 @@
+"""Beam search with the paper's length penalty (section 6.1)."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t_jax.decoding.step import Hypotheses, State, Step
+from t2t_jax.errors import require
+
+
+def length_penalty(length: Int[Array, "*batch"], alpha: float) -> Float[Array, "*batch"]:
+    """((5 + length) / 6)^alpha. A hypothesis scores its log-probability divided by this."""
+    return ((5 + length) / 6) ** alpha
+
+
+class _Search(NamedTuple):
+    position: Int[Array, ""]
+    state: Any
+    # The beams that are still growing.
+    tokens: Int[Array, "batch beams capacity"]
+    log_probs: Float[Array, "batch beams"]
+    parents: Int[Array, "batch beams"]
+    finished: Hypotheses
+
+
+def beam_search(
+    step: Step[State],
+    state: State,
+    max_lengths: Int[Array, " batch"],
+    *,
+    capacity: int,
+    start_id: int,
+    eos_id: int,
+    beam_size: int = 4,
+    alpha: float = 0.6,
+    num_best: int = 1,
+) -> Hypotheses:
+    """The `num_best` highest-scoring sequences that a beam of this size finds for each input.
+
+    A sequence ends with `eos_id`, or whole at its input's entry in `max_lengths`. `capacity` is a
+    static bound on those. Where fewer sequences exist, the rest score -inf.
+    """
+    require(num_best <= beam_size, f"{num_best} best need a beam_size of at least {num_best}.")
+    caps = jnp.minimum(max_lengths, capacity)[:, None]
+    batch = len(caps)
+
+    def could_improve(search: _Search) -> Bool[Array, ""]:
+        # A log-probability can only fall, so the kindest penalty still ahead bounds the score.
+        kindest = jnp.maximum(length_penalty(search.position + 1, alpha), length_penalty(caps, alpha))
+        return (search.log_probs[:, :1] / kindest > search.finished.scores[:, -1:]).any()
+
+    def advance(search: _Search) -> _Search:
+        position, length = search.position, search.position + 1
+        last = jnp.where(position == 0, start_id, search.tokens[:, :, position - 1])
+        next_log_probs, state = step(search.state, last, search.parents, position)
+        vocab = next_log_probs.shape[-1]
+
+        # Each beam can end in one way only, so twice the beam leaves enough that go on.
+        extended = (search.log_probs[:, :, None] + next_log_probs).reshape(batch, -1)
+        log_probs, choices = jax.lax.top_k(extended, min(2, vocab) * beam_size)
+        parents, token = jnp.divmod(choices, vocab)
+        tokens = _pick(search.tokens, parents).at[:, :, position].set(token)
+        ends = (token == eos_id) | (length >= caps)
+
+        scores = jnp.where(ends, log_probs / length_penalty(length, alpha), -jnp.inf)
+        candidates = Hypotheses(tokens, jnp.full_like(token, length), scores)
+        pool = jax.tree.map(lambda *both: jnp.concatenate(both, 1), search.finished, candidates)
+        best = jax.lax.top_k(pool.scores, num_best)[1]
+        finished = jax.tree.map(lambda x: _pick(x, best), pool)
+
+        log_probs, alive = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beam_size)
+        return _Search(length, state, _pick(tokens, alive), log_probs, _pick(parents, alive), finished)
+
+    start = _Search(
+        position=jnp.array(0),
+        state=state,
+        tokens=jnp.zeros((batch, beam_size, capacity), jnp.int32),
+        # The beams start out alike, so only the first is alive.
+        log_probs=jnp.where((jnp.arange(beam_size) == 0) & (caps > 0), 0.0, -jnp.inf),
+        parents=jnp.zeros((batch, beam_size), jnp.int32),
+        finished=Hypotheses(
+            jnp.zeros((batch, num_best, capacity), jnp.int32),
+            jnp.zeros((batch, num_best), jnp.int32),
+            jnp.full((batch, num_best), -jnp.inf),
+        ),
+    )
+    return jax.lax.while_loop(could_improve, advance, start).finished
+
+
+def _pick(x: Array, beams: Int[Array, "batch picked"]) -> Array:
+    return jax.vmap(lambda row, indices: row[indices])(x, beams)

@@ -1,0 +1,75 @@
+"""Scores translations against references."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from sacrebleu.metrics import BLEU, CHRF
+
+from t2t_jax.errors import UserError, require, require_choice
+
+# Those of sacreBLEU that download nothing.
+TOKENIZERS = ("auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScoreConfig:
+    """The `score` section of a config, which a model folder keeps as its defaults."""
+
+    tokenize: str = "auto"  # sacreBLEU's choice for the target language; "none" for tokenised text
+    lowercase: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("tokenize", self.tokenize, TOKENIZERS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Each score comes with the signature that says how to reproduce it."""
+
+    bleu: float
+    bleu_signature: str
+    chrf: float
+    chrf_signature: str
+
+    def __str__(self) -> str:
+        return (
+            f"BLEU {self.bleu:.2f}  {self.bleu_signature}\n"
+            f"chrF {self.chrf:.2f}  {self.chrf_signature}"
+        )
+
+
+class Scorer:
+    """Compares translations with fixed references: one or more lists, each with every sentence."""
+
+    def __init__(
+        self, references: Sequence[Sequence[str]], target_lang: str, config: ScoreConfig
+    ) -> None:
+        self.size = len(references[0])
+        require(self.size, "There are no sentences to score. Check the files.")
+        language = target_lang.lower().replace("_", "-").partition("-")[0]
+        try:
+            self._bleu = BLEU(
+                lowercase=config.lowercase,
+                tokenize=None if config.tokenize == "auto" else config.tokenize,
+                trg_lang=language,
+                force=config.tokenize == "none",
+                references=references,
+            )
+        except RuntimeError as error:  # MeCab is an extra of sacreBLEU
+            raise UserError(
+                f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{language}]'. "
+                "Or score characters (--tokenize char, or score.tokenize in a config)."
+            ) from error
+        self._chrf = CHRF(lowercase=config.lowercase, references=references)
+
+    def __call__(self, hypotheses: Sequence[str]) -> Scores:
+        require(
+            len(hypotheses) == self.size,
+            f"There are {len(hypotheses)} translations for {self.size} references.",
+        )
+        return Scores(
+            bleu=self._bleu.corpus_score(hypotheses, None).score,
+            bleu_signature=str(self._bleu.get_signature()),
+            chrf=self._chrf.corpus_score(hypotheses, None).score,
+            chrf_signature=str(self._chrf.get_signature()),
+        )

@@ -1,0 +1,63 @@
+"""Arranges the devices in a mesh. One code path serves a single CPU and a pod."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.experimental import mesh_utils
+from jax.sharding import AxisType, Mesh
+
+from t2t_jax.errors import require, require_at_least
+
+AXES = ("data", "fsdp", "tensor")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MeshConfig:
+    """The `mesh` section of a config. One axis may be -1, and takes all remaining devices."""
+
+    data: int = -1  # splits the batch
+    fsdp: int = 1  # splits the batch, the weights and the optimiser's state
+    tensor: int = 1  # splits the heads and the feed-forward's inner layer
+
+    def __post_init__(self) -> None:
+        require_at_least(-1, self, *AXES)
+        for axis in AXES:
+            require(getattr(self, axis), f"{axis} is 0; give a size, or -1 for all other devices.")
+
+    def shape(self, devices: int) -> tuple[int, ...]:
+        sizes = [getattr(self, axis) for axis in AXES]
+        if sizes[0] == -1 and -1 in sizes[1:]:  # `--config.mesh.fsdp=-1` alone should do
+            sizes[0] = 1
+        require(sizes.count(-1) <= 1, "mesh.fsdp and mesh.tensor are both -1; give one a size.")
+        fixed = abs(math.prod(sizes))
+        described = " x ".join(f"{axis} {size}" for axis, size in zip(AXES, sizes, strict=True))
+        require(
+            devices % fixed == 0 if -1 in sizes else devices == fixed,
+            f"The mesh ({described}) needs {'a multiple of ' * (-1 in sizes)}{fixed} devices, "
+            f"but there are {devices}. Change mesh.data, mesh.fsdp or mesh.tensor.",
+        )
+        return tuple(devices // fixed if size == -1 else size for size in sizes)
+
+
+def make_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
+    """Only the data axis crosses the slow network between TPU slices or GPU nodes, if it can."""
+    devices = devices or jax.devices()
+    data, fsdp, tensor = config.shape(len(devices))
+    slices = len({getattr(device, "slice_index", 0) for device in devices})
+    if slices > 1 and data % slices == 0:
+        grid = mesh_utils.create_hybrid_device_mesh(
+            (data // slices, fsdp, tensor), (slices, 1, 1), devices, allow_split_physical_axes=True
+        )
+    else:
+        require(
+            slices == 1 or devices[0].platform != "tpu",
+            f"mesh.data is {data}, but must be a multiple of the {slices} TPU slices. "
+            "Lower mesh.fsdp or mesh.tensor.",
+        )
+        grid = mesh_utils.create_device_mesh(
+            (data, fsdp, tensor), devices, allow_split_physical_axes=True
+        )
+    return Mesh(grid, AXES, axis_types=(AxisType.Auto,) * len(AXES))

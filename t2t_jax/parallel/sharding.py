@@ -1,0 +1,77 @@
+"""Which axis of each array is split over which axis of the mesh. The layers know nothing of it."""
+
+import math
+import re
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+Tree = TypeVar("Tree")
+
+BATCH_AXES = ("data", "fsdp")
+
+# By the end of a weight's name. What matches no rule is small, and is copied to every device.
+_RULES = {
+    r"(query|key|value|inner)\.kernel": ("fsdp", "tensor"),
+    r"(query|key|value|inner)\.bias": ("tensor",),
+    r"output\.kernel": ("tensor", "fsdp"),
+    r"table": (None, "fsdp"),  # not along the vocabulary, whose size is rarely round
+}
+
+
+def weight_spec(name: str, *, gathered: bool = False) -> P:
+    """How a weight is stored or, if `gathered`, how it is used: whole along the fsdp axis."""
+    axes = next((axes for end, axes in _RULES.items() if re.search(rf"\b{end}$", name)), ())
+    return P(*(None if gathered and axis == "fsdp" else axis for axis in axes))
+
+
+def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
+    """The shardings of any tree that keeps weights, or their optimiser moments, under their names."""
+
+    def sharding(path: tuple[Any, ...], _: Any) -> NamedSharding:
+        return NamedSharding(mesh, weight_spec(str(getattr(path[-1], "key", "")), gathered=gathered))
+
+    return jax.tree.map_with_path(sharding, tree)
+
+
+def gather(weights: Tree, mesh: Mesh) -> Tree:
+    """Under jit, makes the weights travel to the activations rather than the other way round."""
+    shardings = tree_shardings(weights, mesh, gathered=True)
+    return jax.lax.with_sharding_constraint(weights, shardings)  # type: ignore[no-any-return]
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, P())
+
+
+def by_rows(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, P(BATCH_AXES))
+
+
+def filled_rows(rows: int, mesh: Mesh, micro_batches: int = 1) -> int:
+    """`rows`, and as many empty ones as it takes to give each device the same number."""
+    multiple = micro_batches * math.prod(mesh.shape[axis] for axis in BATCH_AXES)
+    return multiple * math.ceil(rows / multiple)
+
+
+def own_rows(rows: int, mesh: Mesh) -> slice:
+    """The stretch of a global batch that covers this process's devices."""
+    indices = by_rows(mesh).addressable_devices_indices_map((rows,)).values()
+    spans = [index[0].indices(rows) for index in indices if index]
+    return slice(min(span[0] for span in spans), max(span[1] for span in spans))
+
+
+def put_rows(tree: Tree, mesh: Mesh, rows: int, first_row: int = 0) -> Tree:
+    """Makes global arrays of `rows` rows from NumPy arrays that begin at `first_row`."""
+
+    def put(local: np.ndarray) -> jax.Array:
+        def shard(index: Any) -> np.ndarray:
+            start, stop, _ = index[0].indices(rows)
+            return local[start - first_row : stop - first_row]
+
+        return jax.make_array_from_callback((rows, *local.shape[1:]), by_rows(mesh), shard)
+
+    return jax.tree.map(put, tree)  # type: ignore[no-any-return]

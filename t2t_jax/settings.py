@@ -1,0 +1,59 @@
+"""Builds frozen dataclasses from plain dictionaries, checking every key and type."""
+
+import dataclasses
+import difflib
+import math
+import typing
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+from t2t_jax.errors import UserError, require
+
+Settings = TypeVar("Settings")
+
+_KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+def from_dict(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
+    """The inverse of `dataclasses.asdict`. Missing keys take their defaults."""
+    require(isinstance(values, Mapping), f"{prefix[:-1]} must be a section, not {values!r}.")
+    types = typing.get_type_hints(kind)
+    checked = {}
+    for key, value in values.items():
+        require_known(prefix + key, [prefix + name for name in types])
+        if dataclasses.is_dataclass(types[key]):
+            checked[key] = from_dict(types[key], value, f"{prefix}{key}.")
+        else:
+            checked[key] = _typed(prefix + key, value, types[key])
+    try:
+        return kind(**checked)
+    except UserError as error:
+        raise UserError(f"{prefix}{error}") from None
+
+
+def key_types(kind: type, prefix: str = "") -> dict[str, Any]:
+    """Every dotted key of a nested dataclass, with its type."""
+    types: dict[str, Any] = {}
+    for key, hint in typing.get_type_hints(kind).items():
+        nested = isinstance(hint, type) and dataclasses.is_dataclass(hint)
+        types |= key_types(hint, f"{prefix}{key}.") if nested else {prefix + key: hint}
+    return types
+
+
+def require_known(key: str, known: Collection[str]) -> None:
+    if key not in known:
+        same_name = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+        guesses = same_name or difflib.get_close_matches(key, known, n=1, cutoff=0)
+        raise UserError(f"There is no config key {key}. Did you mean {guesses[0]}?")
+
+
+def _typed(key: str, value: Any, hint: Any) -> Any:
+    allowed = typing.get_args(hint) or (hint,)
+    if isinstance(value, float):
+        require(math.isfinite(value), f"{key} is {value}; it must be finite.")
+    if type(value) in allowed:
+        return value
+    for number in (int, float):  # 1e5 steps, or a dropout of 0
+        if number in allowed and type(value) in (int, float) and number(value) == value:
+            return number(value)
+    raise UserError(f"{key} is {value!r}; it must be {_KINDS[allowed[0]]}.")

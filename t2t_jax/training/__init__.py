@@ -1,0 +1,1 @@
+"""The loss, the schedule, the training step and the loop around it."""

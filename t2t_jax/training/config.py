@@ -1,0 +1,54 @@
+"""The `train` section of a config."""
+
+import dataclasses
+
+from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """The defaults are the paper's (section 5)."""
+
+    steps: int = 100_000
+    batch_tokens: int = 25_000  # per side and step, over all devices and micro-batches
+    micro_batches: int = 1  # gradient accumulation: less memory, the same result
+    label_smoothing: float = 0.1
+
+    warmup_steps: int = 4000
+    learning_rate: float | None = None  # the peak; the paper's is (d_model * warmup_steps)^-0.5
+    schedule: str = "inverse_sqrt"
+    decay_steps: int | None = None  # the step at which a linear or cosine schedule reaches 0
+    adam_b1: float = 0.9
+    adam_b2: float = 0.98
+    adam_epsilon: float = 1e-9
+    weight_decay: float = 0.0
+    clip_norm: float | None = None
+
+    log_every: int = 100
+    eval_every: int = 1000
+    checkpoint_every: int = 1500  # the paper's ten minutes
+    keep_checkpoints: int = 5  # the last ones; the best is kept as well
+    patience: int | None = None  # stop after this many validations without a better BLEU
+    final_weights: str = "last"
+    average_last: int = 5  # how many checkpoints final_weights="average" takes at most
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "steps", "batch_tokens", "micro_batches", "warmup_steps")
+        require_at_least(1, self, "log_every", "eval_every", "checkpoint_every")
+        require_at_least(1, self, "keep_checkpoints", "patience", "average_last")
+        require_at_least(0, self, "weight_decay")
+        require_fractions(self, "label_smoothing", "adam_b1", "adam_b2")
+        for name in ("learning_rate", "adam_epsilon", "clip_norm"):
+            value = getattr(self, name)
+            require(value is None or value > 0, f"{name} is {value}; it must be positive.")
+        require_choice("schedule", self.schedule, ("inverse_sqrt", "linear", "cosine"))
+        require_choice("final_weights", self.final_weights, ("last", "best", "average"))
+        require(
+            self.schedule == "inverse_sqrt" or (self.decay_steps or 0) > self.warmup_steps,
+            f"decay_steps is {self.decay_steps}; the {self.schedule} schedule needs more than "
+            f"train.warmup_steps ({self.warmup_steps}).",
+        )
+
+    @property
+    def checkpoints_to_keep(self) -> int:
+        return max(self.keep_checkpoints, self.average_last * (self.final_weights == "average"))

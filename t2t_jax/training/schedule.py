@@ -1,0 +1,49 @@
+"""The learning rate (section 5.3)."""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from t2t_jax.errors import require, require_choice
+
+Schedule = Callable[[ArrayLike], Float[Array, "..."]]
+
+
+def paper_schedule(d_model: int, warmup_steps: int = 4000) -> Schedule:
+    """Equation 3: d_model^-0.5 * min(step^-0.5, step * warmup_steps^-1.5).
+
+    >>> print(f"{paper_schedule(512)(3999):.2e}")
+    6.99e-04
+    """
+    return warmup_schedule(paper_peak(d_model, warmup_steps), warmup_steps)
+
+
+def paper_peak(d_model: int, warmup_steps: int) -> float:
+    """Equation 3 at the end of the warm-up."""
+    return 1 / math.sqrt(d_model * warmup_steps)
+
+
+def warmup_schedule(
+    peak: float, warmup_steps: int, decay: str = "inverse_sqrt", decay_steps: int | None = None
+) -> Schedule:
+    """Rises in a line to `peak`, then decays. Linear and cosine decay end at `decay_steps`.
+
+    As in optax, the schedule takes the number of steps done: 0 for the paper's step 1.
+    """
+    require_choice("decay", decay, ("inverse_sqrt", "linear", "cosine"))
+    span = (decay_steps or 0) - warmup_steps
+    require(decay == "inverse_sqrt" or span > 0, "decay_steps must be more than warmup_steps.")
+
+    def schedule(steps_done: ArrayLike) -> Float[Array, "..."]:
+        step = jnp.asarray(steps_done) + 1
+        if decay == "inverse_sqrt":
+            falling = jnp.sqrt(warmup_steps / step)
+        else:
+            progress = jnp.clip((step - warmup_steps) / span, 0, 1)
+            falling = 1 - progress if decay == "linear" else (1 + jnp.cos(jnp.pi * progress)) / 2
+        return peak * jnp.minimum(step / warmup_steps, falling)
+
+    return schedule

@@ -1,0 +1,135 @@
+"""The training step: one jitted function from a state and a batch to the next state."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int, Key
+
+from t2t_jax.data.rows import Batch
+from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
+from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
+from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.loss import LossSums, output_loss
+from t2t_jax.training.schedule import paper_peak, warmup_schedule
+
+
+class Tally(NamedTuple):
+    """Totals since the last line of the log. They stay on the devices until then."""
+
+    sums: LossSums
+    gradient_norm: Float[Array, ""]  # the largest
+    skipped: Int[Array, ""]  # steps whose gradient was not finite
+    longest_skip: Int[Array, ""]  # the most of those in a row
+
+    @classmethod
+    def empty(cls) -> "Tally":
+        return cls(LossSums(*jnp.zeros(3)), jnp.zeros(()), *jnp.zeros(2, jnp.int32))
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]  # how many are done
+    weights: Weights
+    optimizer: optax.OptState
+    skipped_in_a_row: Int[Array, ""]
+    tally: Tally
+
+
+class Trainer:
+    """Makes and advances a `TrainState` that is spread over a mesh."""
+
+    def __init__(self, model: TransformerConfig, config: TrainConfig, mesh: Mesh, seed: int) -> None:
+        self.model, self.config, self.mesh, self.seed = model, config, mesh, seed
+        peak = config.learning_rate or paper_peak(model.d_model, config.warmup_steps)
+        self.schedule = warmup_schedule(peak, config.warmup_steps, config.schedule, config.decay_steps)
+        # Always the same three parts, so that a checkpoint fits whatever these settings become.
+        self.optimizer = optax.chain(
+            optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
+            optax.scale_by_adam(config.adam_b1, config.adam_b2, config.adam_epsilon),
+            optax.add_decayed_weights(config.weight_decay, mask=_matrices),
+        )
+
+        shapes = jax.eval_shape(self._initial_state)
+        self.shardings: TrainState = tree_shardings(shapes, mesh)
+        self.abstract_state: TrainState = jax.tree.map(
+            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            shapes,
+            self.shardings,
+        )
+        self.initial_state = jax.jit(self._initial_state, out_shardings=self.shardings)
+        self.empty_tally = jax.jit(Tally.empty, out_shardings=self.shardings.tally)
+        self.step = jax.jit(
+            self._step,
+            in_shardings=(self.shardings, by_rows(mesh)),
+            out_shardings=self.shardings,
+            donate_argnums=0,
+        )
+
+    def _key(self, purpose: int) -> Key[Array, ""]:
+        return jax.random.fold_in(jax.random.key(self.seed), purpose)
+
+    def _initial_state(self) -> TrainState:
+        weights = get_weights(Transformer(self.model, rngs=nnx.Rngs(self._key(0))))
+        zero = jnp.zeros((), jnp.int32)
+        return TrainState(zero, weights, self.optimizer.init(weights), zero, Tally.empty())
+
+    def _step(self, state: TrainState, batch: Batch) -> TrainState:
+        # A row's dropout depends on the step and its place in the global batch, not on its device.
+        step_key = jax.random.fold_in(self._key(1), state.step)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(len(batch.target)))
+        gradients, sums = self._accumulate(state.weights, batch, keys)
+        gradients = jax.tree.map(lambda g: g / jnp.maximum(sums.tokens, 1), gradients)
+
+        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.weights)
+        rate = self.schedule(state.step)
+        weights = jax.tree.map(lambda w, update: w - rate * update, state.weights, updates)
+
+        norm = optax.tree.norm(gradients)
+        finite = jnp.isfinite(norm)
+        weights, optimizer, sums, norm = optax.tree.where(
+            finite,
+            (weights, optimizer, sums, norm),
+            (state.weights, state.optimizer, optax.tree.zeros_like(sums), 0.0),
+        )
+        in_a_row = jnp.where(finite, 0, state.skipped_in_a_row + 1)
+        tally = Tally(
+            sums=optax.tree.add(state.tally.sums, sums),
+            gradient_norm=jnp.maximum(state.tally.gradient_norm, norm),
+            skipped=state.tally.skipped + ~finite,
+            longest_skip=jnp.maximum(state.tally.longest_skip, in_a_row),
+        )
+        return TrainState(state.step + 1, weights, optimizer, in_a_row, tally)
+
+    def _accumulate(
+        self, weights: Weights, batch: Batch, keys: Key[Array, " rows"]
+    ) -> tuple[Weights, LossSums]:
+        """The gradient of the summed loss, one micro-batch at a time."""
+        gradient = jax.grad(self._loss, has_aux=True)
+        parts = self.config.micro_batches
+        if parts == 1:
+            return gradient(weights, batch, keys)  # type: ignore[no-any-return]
+        # Every k-th row, so that each micro-batch is spread over all devices.
+        rows = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, keys))
+        zeros = (optax.tree.zeros_like(weights), Tally.empty().sums)
+        return jax.lax.scan(
+            lambda total, part: (optax.tree.add(total, gradient(weights, *part)), None), zeros, rows
+        )[0]
+
+    def _loss(
+        self, weights: Weights, batch: Batch, keys: Key[Array, " rows"]
+    ) -> tuple[Float[Array, ""], LossSums]:
+        model = with_weights(self.model, gather(weights, self.mesh))
+        features = model.features(*batch, dropout_key=keys)
+        counted = batch.target_segments > 0
+        sums = output_loss(
+            features, model.output_table, batch.target, counted, self.config.label_smoothing
+        )
+        return sums.loss, sums
+
+
+def _matrices(weights: Weights) -> dict[str, bool]:
+    """Biases and norms do not decay."""
+    return {name: weight.ndim > 1 for name, weight in weights.items()}
