@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from t2t_jax.errors import UserError
+    from t2t_jax.experiment.config import default_config
     from t2t_jax.inference import Translator
     from t2t_jax.model import Transformer, TransformerConfig
 
-__all__ = ["Transformer", "TransformerConfig", "Translator", "UserError"]
+__all__ = ["Transformer", "TransformerConfig", "Translator", "UserError", "default_config"]
 
 # Imported on first use, so that `--help` loads no JAX and the layers load no SentencePiece.
 _HOMES = {
@@ -16,6 +17,7 @@ _HOMES = {
     "TransformerConfig": "model",
     "Translator": "inference",
     "UserError": "errors",
+    "default_config": "experiment.config",
 }
 
 

@@ -1,10 +1,14 @@
-"""The one exception that stands for a user's mistake rather than a bug."""
+"""The exceptions that stand for something else than a bug, and the checks that raise them."""
 
 from collections.abc import Collection
 
 
 class UserError(ValueError):
     """Bad input. The message names the cause and the mend, and is shown without a traceback."""
+
+
+class Interrupted(Exception):  # noqa: N818
+    """A run was asked to stop, and has saved its state."""
 
 
 def require(condition: object, message: str) -> None:

@@ -1,7 +1,11 @@
 """Writing files whole, and reading versioned JSON, locally or in a bucket."""
 
+import contextlib
+import errno
 import json
-from typing import Any
+import os
+from collections.abc import Iterator
+from typing import IO, Any
 
 from etils import epath
 
@@ -14,21 +18,33 @@ def is_remote(path: epath.Path) -> bool:
     return "://" in str(path)
 
 
-def write_whole(path: epath.Path, content: bytes) -> None:
-    """Writes all of a file or none: a failure or a kill leaves what was there before."""
+@contextlib.contextmanager
+def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
+    """Opens a file to write all of it or none: a failure or a kill leaves what was there."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    if is_remote(path):  # a bucket cannot rename, but shows an object only once it is complete
-        path.write_bytes(content)
+    # A bucket cannot rename, but shows an object only once it is closed. A device stays a device.
+    if is_remote(path) or (path.exists() and not os.path.isfile(path)) or os.path.islink(path):
+        with path.open("wb") as file:
+            yield file  # type: ignore[misc]
         return
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_bytes(content)
+        with open(partial, "wb") as local_file:
+            yield local_file
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
         raise UserError(
             f"Could not write {path}: {error.strerror}. Make room there, and run the command again."
         ) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: epath.Path, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_json(path: epath.Path, content: dict[str, Any]) -> None:
@@ -42,14 +58,17 @@ def read_json(path: epath.Path) -> dict[str, Any]:
         content = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from error
+    require_format(content, path)
+    return {key: value for key, value in content.items() if key != "format_version"}
+
+
+def require_format(content: Any, path: epath.Path) -> None:
     require(
         isinstance(content, dict) and "format_version" in content,
         f"{path} has no format_version, so t2t-jax did not write it. Name another folder.",
     )
-    version = content.pop("format_version")
     require(
-        version == FORMAT_VERSION,
-        f"{path} has format_version {version!r}, and this release reads {FORMAT_VERSION}. "
-        "Upgrade t2t-jax.",
+        content["format_version"] == FORMAT_VERSION,
+        f"{path} has format_version {content['format_version']!r}, and this release reads "
+        f"{FORMAT_VERSION}. Upgrade t2t-jax.",
     )
-    return dict(content)

@@ -25,6 +25,9 @@ def from_dict(kind: type[Settings], values: Mapping[str, Any], prefix: str = "")
             checked[key] = from_dict(types[key], value, f"{prefix}{key}.")
         else:
             checked[key] = _typed(prefix + key, value, types[key])
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        has_default = field.default is not dataclasses.MISSING
+        require(has_default or field.name in checked, f"{prefix}{field.name} is missing.")
     try:
         return kind(**checked)
     except UserError as error:

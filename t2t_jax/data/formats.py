@@ -14,7 +14,9 @@ Languages = tuple[str, str]  # source, target
 
 def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
     """Line N of one file with line N of the other."""
-    pairs = itertools.zip_longest(read_sentences(source, encoding), read_sentences(target, encoding))
+    pairs = itertools.zip_longest(
+        read_sentences(source, encoding), read_sentences(target, encoding)
+    )
     for count, pair in enumerate(pairs):
         if pair[0] is None or pair[1] is None:
             longer = count + 1 + sum(1 for _ in pairs)

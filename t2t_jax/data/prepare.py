@@ -57,21 +57,23 @@ class Preparation:
         return Vocabulary(source, target)
 
     def vocabulary_changes(self) -> list[str]:
-        """How the vocabulary that is asked for differs from the one in the folder."""
+        """How the vocabulary that is asked for differs from the one in the folder, if any."""
         if not (stored := self._manifest("vocabulary")):
-            return ["the vocabulary is missing"]
+            return []
         if given := self.given_vocabulary():
             return [] if given.fingerprint == stored["fingerprint"] else ["data.vocab differs"]
         if not stored["inputs"]:
             return ["data.vocab was set, and is now empty"]
         return [
-            f"{key} has changed" if key == "the training corpus" else f"{key} was {old}, is now {new}"
+            f"{key} has changed"
+            if key == "the training corpus"
+            else f"{key} was {old}, is now {new}"
             for key, new in self._vocabulary_inputs().items()
             if (old := stored["inputs"].get(key, new)) != new
         ]
 
     def vocabulary(self) -> Vocabulary:
-        if not self.vocabulary_changes():
+        if self._manifest("vocabulary") and not self.vocabulary_changes():
             return Vocabulary.load(self.folder)
         given = self.given_vocabulary()
         vocabulary = given or self._learn_vocabulary()
@@ -79,7 +81,8 @@ class Preparation:
         vocabulary.save(self.folder)
         inputs = {} if given else self._vocabulary_inputs()
         write_json(
-            self.folder / "vocabulary.json", {"inputs": inputs, "fingerprint": vocabulary.fingerprint}
+            self.folder / "vocabulary.json",
+            {"inputs": inputs, "fingerprint": vocabulary.fingerprint},
         )
         return vocabulary
 
@@ -90,7 +93,11 @@ class Preparation:
             "seed": self.seed,
         }
         manifest = self._manifest("rows")
-        if manifest and manifest["inputs"] == inputs and self._whole(RowLayout(**manifest["layout"])):
+        if (
+            manifest
+            and manifest["inputs"] == inputs
+            and self._whole(RowLayout(**manifest["layout"]))
+        ):
             log.info("Reusing the prepared corpus in %s", self.folder)
         else:
             (self.folder / "rows.json").unlink(missing_ok=True)
@@ -132,7 +139,9 @@ class Preparation:
         if self.config.joint_vocab:
             joint = Tokenizer.train(sources + targets, size, kind)
             return Vocabulary(joint, joint)
-        return Vocabulary(Tokenizer.train(sources, size, kind), Tokenizer.train(targets, size, kind))
+        return Vocabulary(
+            Tokenizer.train(sources, size, kind), Tokenizer.train(targets, size, kind)
+        )
 
     def _write_rows(self, vocabulary: Vocabulary) -> tuple[RowLayout, dict[str, float]]:
         source, target = _tokenize(self._read("Tokenising"), vocabulary)
@@ -169,6 +178,10 @@ class Preparation:
             "source_fill": fill[0],
             "target_fill": fill[1],
         }
+
+
+def prepared_layout(folder: epath.Path) -> RowLayout:
+    return RowLayout(**read_json(folder / "rows.json")["layout"])
 
 
 def _sample(pairs: Iterator[Pair], size: int) -> list[Pair]:

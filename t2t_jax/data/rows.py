@@ -55,7 +55,11 @@ def block_path(folder: epath.Path, block: int) -> epath.Path:
 
 
 def write_blocks(
-    folder: epath.Path, layout: RowLayout, source: Side, target: Side, rows: Int[np.ndarray, " pairs"]
+    folder: epath.Path,
+    layout: RowLayout,
+    source: Side,
+    target: Side,
+    rows: Int[np.ndarray, " pairs"],
 ) -> None:
     """Writes pair i into row `rows[i]`. Only one block is in memory at a time."""
     by_row = np.argsort(rows, kind="stable")

@@ -75,6 +75,8 @@ def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Itera
             # Files joined with `cat` have a byte-order mark at the start of each part.
             yield line.lstrip("\ufeff").rstrip("\r\n")
     except LookupError:
-        raise UserError(f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252.") from None
+        raise UserError(
+            f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252."
+        ) from None
     except UnicodeError as error:
         raise UserError(f"{name}: not {encoding} text ({error}). {mend}") from error

@@ -48,7 +48,9 @@ def beam_search(
 
     def could_improve(search: _Search) -> Bool[Array, ""]:
         # A log-probability can only fall, so the kindest penalty still ahead bounds the score.
-        kindest = jnp.maximum(length_penalty(search.position + 1, alpha), length_penalty(caps, alpha))
+        kindest = jnp.maximum(
+            length_penalty(search.position + 1, alpha), length_penalty(caps, alpha)
+        )
         return (search.log_probs[:, :1] / kindest > search.finished.scores[:, -1:]).any()
 
     def advance(search: _Search) -> _Search:
@@ -71,7 +73,9 @@ def beam_search(
         finished = jax.tree.map(lambda x: _pick(x, best), pool)
 
         log_probs, alive = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beam_size)
-        return _Search(length, state, _pick(tokens, alive), log_probs, _pick(parents, alive), finished)
+        return _Search(
+            length, state, _pick(tokens, alive), log_probs, _pick(parents, alive), finished
+        )
 
     start = _Search(
         position=jnp.array(0),

@@ -1,8 +1,10 @@
 """The `decode` section of a config, which a model folder keeps as its defaults."""
 
 import dataclasses
+from typing import Any
 
 from t2t_jax.errors import require, require_at_least
+from t2t_jax.settings import from_dict
 
 MAX_BEAM_SIZE = 256
 MAX_SENTENCE_TOKENS = 16_384
@@ -16,7 +18,9 @@ class DecodeConfig:
     length_penalty: float = 0.6  # alpha
     extra_length: int = 50  # a translation has at most this many tokens more than its source
     batch_size: int = 32  # sentences
-    max_source_length: int | None = None  # longer lines go in pieces; by default, the trained length
+    max_source_length: int | None = (
+        None  # longer lines go in pieces; by default, the trained length
+    )
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "beam_size", "batch_size")
@@ -29,3 +33,8 @@ class DecodeConfig:
                 (getattr(self, name) or 0) <= MAX_SENTENCE_TOKENS,
                 f"{name} may be at most {MAX_SENTENCE_TOKENS:,}.",
             )
+
+    def overridden(self, **settings: Any) -> "DecodeConfig":
+        """A copy with those of the settings that are not None."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        return from_dict(DecodeConfig, dataclasses.asdict(self) | given)

@@ -1,6 +1,7 @@
 """Scores translations against references."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 
 from sacrebleu.metrics import BLEU, CHRF
@@ -30,11 +31,13 @@ class Scores:
     bleu_signature: str
     chrf: float
     chrf_signature: str
+    exact: float  # the percentage of sentences that equal a reference
 
     def __str__(self) -> str:
         return (
             f"BLEU {self.bleu:.2f}  {self.bleu_signature}\n"
-            f"chrF {self.chrf:.2f}  {self.chrf_signature}"
+            f"chrF {self.chrf:.2f}  {self.chrf_signature}\n"
+            f"Exactly right: {self.exact:.1f}%"
         )
 
 
@@ -45,6 +48,7 @@ class Scorer:
         self, references: Sequence[Sequence[str]], target_lang: str, config: ScoreConfig
     ) -> None:
         self.size = len(references[0])
+        self._by_sentence = list(zip(*references, strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
         language = target_lang.lower().replace("_", "-").partition("-")[0]
         try:
@@ -72,4 +76,5 @@ class Scorer:
             bleu_signature=str(self._bleu.get_signature()),
             chrf=self._chrf.corpus_score(hypotheses, None).score,
             chrf_signature=str(self._chrf.get_signature()),
+            exact=100 * sum(map(operator.contains, self._by_sentence, hypotheses)) / self.size,
         )

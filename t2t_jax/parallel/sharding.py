@@ -32,7 +32,9 @@ def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
     """The shardings of any tree that keeps weights, or their optimiser moments, under their names."""
 
     def sharding(path: tuple[Any, ...], _: Any) -> NamedSharding:
-        return NamedSharding(mesh, weight_spec(str(getattr(path[-1], "key", "")), gathered=gathered))
+        return NamedSharding(
+            mesh, weight_spec(str(getattr(path[-1], "key", "")), gathered=gathered)
+        )
 
     return jax.tree.map_with_path(sharding, tree)
 

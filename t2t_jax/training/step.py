@@ -41,10 +41,14 @@ class TrainState(NamedTuple):
 class Trainer:
     """Makes and advances a `TrainState` that is spread over a mesh."""
 
-    def __init__(self, model: TransformerConfig, config: TrainConfig, mesh: Mesh, seed: int) -> None:
+    def __init__(
+        self, model: TransformerConfig, config: TrainConfig, mesh: Mesh, seed: int
+    ) -> None:
         self.model, self.config, self.mesh, self.seed = model, config, mesh, seed
         peak = config.learning_rate or paper_peak(model.d_model, config.warmup_steps)
-        self.schedule = warmup_schedule(peak, config.warmup_steps, config.schedule, config.decay_steps)
+        self.schedule = warmup_schedule(
+            peak, config.warmup_steps, config.schedule, config.decay_steps
+        )
         # Always the same three parts, so that a checkpoint fits whatever these settings become.
         self.optimizer = optax.chain(
             optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
@@ -112,7 +116,9 @@ class Trainer:
         if parts == 1:
             return gradient(weights, batch, keys)  # type: ignore[no-any-return]
         # Every k-th row, so that each micro-batch is spread over all devices.
-        rows = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, keys))
+        rows = jax.tree.map(
+            lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, keys)
+        )
         zeros = (optax.tree.zeros_like(weights), Tally.empty().sums)
         return jax.lax.scan(
             lambda total, part: (optax.tree.add(total, gradient(weights, *part)), None), zeros, rows

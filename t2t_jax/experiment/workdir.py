@@ -1,0 +1,97 @@
+"""The work folder, and the checks that keep a new command from harming an old run."""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+from collections.abc import Iterator
+
+from etils import epath
+
+from t2t_jax.errors import UserError, require
+from t2t_jax.experiment.config import Config
+from t2t_jax.files import is_remote, read_json, write_json
+from t2t_jax.settings import from_dict
+from t2t_jax.storage.checkpoints import saved_steps
+from t2t_jax.storage.model_folder import Description
+
+# These change how a model is computed, and not what it is.
+_FREE_TO_CHANGE = ("dtype",)
+
+
+class Workdir:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        require(str(path), "The work folder's name is empty. Give one.")
+        self.path = epath.Path(path).expanduser()
+        if not is_remote(self.path):
+            self.path = self.path.resolve()  # Orbax takes absolute paths only
+        self.config_file = self.path / "config.json"
+        self.prepared = self.path / "prepared"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model"
+
+    def read_config(self) -> Config:
+        require(
+            self.config_file.exists(), f"{self.path} is not a work folder: it has no config.json."
+        )
+        content = read_json(self.config_file)
+        require("train" in content, f"{self.path} is a model folder. Name a work folder.")
+        return from_dict(Config, content)
+
+    def write_config(self, config: Config) -> None:
+        write_json(self.config_file, dataclasses.asdict(config))
+
+    def trained(self) -> Description | None:
+        """The model that the checkpoints hold, if there are any."""
+        return Description.load(self.checkpoints) if saved_steps(self.checkpoints) else None
+
+    def require_usable(self, config: Config) -> None:
+        """Refuses a folder that holds something else than this run."""
+        if self.config_file.exists():
+            self.read_config()
+        else:
+            for taken in (self.prepared, self.checkpoints, self.path / "metrics.jsonl"):
+                require(
+                    not taken.exists(),
+                    f"{taken} exists, but {self.config_file} does not. Name another work folder.",
+                )
+        if trained := self.trained():
+            self.require_unchanged(
+                [
+                    f"model.{key} was {old}, is now {new}"
+                    for key, new in dataclasses.asdict(config.model).items()
+                    if (old := getattr(trained.settings.model, key)) != new
+                    and key not in _FREE_TO_CHANGE
+                ]
+            )
+        else:
+            require(
+                not self.model.exists(),
+                f"{self.model} exists, but there are no checkpoints to go on from. "
+                "Name another work folder, or move that model away.",
+            )
+
+    def require_unchanged(self, changes: list[str], mend: str = "") -> None:
+        require(
+            not changes,
+            f"{self.path} holds another run: {'; '.join(changes)}.\n"
+            f"Name a new work folder, or undo the change.{mend}",
+        )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second command out, where the file system has locks."""
+        with contextlib.ExitStack() as stack:
+            if not is_remote(self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+                folder = os.open(self.path, os.O_RDONLY)
+                stack.callback(os.close, folder)
+                try:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise UserError(
+                        f"Another command is running in {self.path}. Wait for it."
+                    ) from None
+                except OSError:
+                    pass
+            yield

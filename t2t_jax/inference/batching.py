@@ -1,0 +1,47 @@
+"""Sorts sentences by length into a few shapes, since each shape is compiled."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t_jax.inference.programs import Padded
+from t2t_jax.parallel.sharding import filled_rows, put_rows
+
+_NARROWEST = 16
+
+
+class Group(NamedTuple):
+    """Some sentences, by their places in the input, and the shape of their batch."""
+
+    indices: list[int]
+    rows: int
+    width: int
+
+    def pad(self, sentences: Sequence[Sequence[int]], mesh: Mesh) -> Padded:
+        rows = filled_rows(self.rows, mesh)
+        tokens, lengths = np.zeros((rows, self.width), np.int32), np.zeros(rows, np.int32)
+        for row, index in enumerate(self.indices):
+            lengths[row] = len(sentences[index])
+            tokens[row, : lengths[row]] = sentences[index]
+        return put_rows(Padded(tokens, lengths), mesh, rows)  # type: ignore[arg-type]
+
+
+def group_by_length(lengths: Sequence[int], most_rows: Callable[[int], int]) -> Iterator[Group]:
+    """A sentence's width depends on its own length alone. `most_rows` limits a width's batches."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    for width, same_width in itertools.groupby(
+        order, lambda i: _round_up(lengths[i], _NARROWEST, 2)
+    ):
+        indices = list(same_width)
+        rows = min(_round_up(len(indices), 1, 8), max(1, most_rows(width)))
+        for start in range(0, len(indices), rows):
+            yield Group(indices[start : start + rows], rows, width)
+
+
+def _round_up(number: int, size: int, factor: int) -> int:
+    while size < number:
+        size *= factor
+    return size

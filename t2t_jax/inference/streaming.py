@@ -1,0 +1,58 @@
+"""Translates a file or standard input of any size, holding only a chunk of it."""
+
+import contextlib
+import itertools
+import os
+import sys
+from collections.abc import Iterator
+from typing import IO, Any
+
+from etils import epath
+from tqdm import tqdm
+
+from t2t_jax.data.text import decode_lines, read_sentences
+from t2t_jax.errors import require
+from t2t_jax.files import replacing
+from t2t_jax.inference.translator import Translator
+
+# Enough to sort into full batches of like length.
+_CHUNK_BATCHES = 64
+
+
+def translate_file(
+    translator: Translator, source: str | None, output: str | None, encoding: str, **decoding: Any
+) -> None:
+    """None and "-" stand for the standard streams. `decoding` goes to `Translator.translate`."""
+    translator.translate([], **decoding)  # checks the settings
+    source, output = (None if name == "-" else name for name in (source, output))
+    if source and output and os.path.exists(source) and os.path.exists(output):
+        require(
+            not os.path.samefile(source, output), f"{output} is the input. Name another output."
+        )
+
+    batch_size = decoding.get("batch_size") or translator.settings.decode.batch_size
+    typed = not source and sys.stdin.isatty()
+    chunk_size = 1 if typed or batch_size == 1 else _CHUNK_BATCHES * batch_size
+    lines, count = _input(source, encoding)
+    quiet = typed or (not output and sys.stdout.isatty())
+    with (
+        _output(output) as stream,
+        tqdm(total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
+    ):
+        while chunk := list(itertools.islice(lines, chunk_size)):
+            translations = translator.translate(chunk, **decoding)
+            stream.write("".join(f"{line}\n" for line in translations).encode())
+            stream.flush()
+            bar.update(len(chunk))
+
+
+def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
+    if name is None:
+        return decode_lines(sys.stdin.buffer, "Standard input", encoding), None
+    # Counting the lines finds a bad one before the work starts. A pipe can be read only once.
+    count = sum(1 for _ in read_sentences(name, encoding)) if os.path.isfile(name) else None
+    return read_sentences(name, encoding), count
+
+
+def _output(name: str | None) -> contextlib.AbstractContextManager[IO[bytes]]:
+    return replacing(epath.Path(name)) if name else contextlib.nullcontext(sys.stdout.buffer)

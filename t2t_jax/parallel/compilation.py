@@ -1,0 +1,14 @@
+"""JAX's persistent compilation cache."""
+
+import os
+from pathlib import Path
+
+import jax
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs for later processes, unless the user has set up a cache already."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "t2t-jax" / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,73 @@
+"""Several processes as one job: starting, taking turns and stopping together."""
+
+import contextlib
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from types import FrameType
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from t2t_jax.errors import UserError
+
+
+def is_leader() -> bool:
+    """Whether this is the one process that writes logs and results."""
+    return jax.process_index() == 0
+
+
+def on_leader(work: Callable[[], object]) -> None:
+    """Runs `work` in one process, while the others wait for as long as it takes."""
+    if jax.process_count() == 1:
+        work()
+        return
+    done: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(work() if is_leader() else None)
+        except Exception as error:
+            done.set_exception(error)
+
+    # A barrier would time out. Many short exchanges cannot, and they carry a failure too.
+    threading.Thread(target=run, daemon=True).start()
+    finished = failed = False
+    while not finished:
+        finished = bool(wait([done], timeout=1).done)
+        news = np.array([finished, finished and done.exception() is not None], np.int32)
+        finished, failed = multihost_utils.broadcast_one_to_all(news)
+    done.result()
+    if failed:
+        raise UserError("Process 0 has stopped with an error; its log names the cause.")
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[Callable[[int], bool]]:
+    """Turns SIGTERM and Ctrl-C into a question to ask at every step: is this the one to stop at?
+
+    All processes get the answer yes at the same step. A second Ctrl-C interrupts at once.
+    """
+    alone = not jax.distributed.is_initialized()
+    requested = threading.Event()
+
+    def request(number: int, frame: FrameType | None) -> None:
+        requested.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if not alone:  # JAX's own handler of SIGTERM tells the other processes
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if alone else (signal.SIGINT,)
+    before = {number: signal.signal(number, request) for number in numbers}
+    try:
+        yield (
+            (lambda _: requested.is_set())
+            if alone
+            else multihost_utils.reached_preemption_sync_point
+        )
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

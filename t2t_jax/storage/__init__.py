@@ -1,0 +1,1 @@
+"""What outlives a process: checkpoints, their averages, and the model folder."""

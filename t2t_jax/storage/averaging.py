@@ -1,0 +1,29 @@
+"""Checkpoint averaging (section 6.1)."""
+
+import logging
+from collections.abc import Sequence
+
+from etils import epath
+
+from t2t_jax.model import Weights
+from t2t_jax.storage.checkpoints import read_weights
+
+log = logging.getLogger(__name__)
+
+
+def periodic_steps(steps: Sequence[int], every: int) -> list[int]:
+    """The checkpoints of the regular schedule, and the newest.
+
+    Others were written for a best score or an interruption, which must not change an average.
+    """
+    return [step for step in steps if step % every == 0 or step == steps[-1]]
+
+
+def average_weights(folder: epath.Path, steps: Sequence[int]) -> Weights:
+    """The mean of these checkpoints, of which one is in memory at a time."""
+    log.info("Taking the weights of step %s", " + ".join(map(str, steps)))
+    total = {name: w.astype("float64") for name, w in read_weights(folder, steps[0]).items()}
+    for step in steps[1:]:
+        for name, weight in read_weights(folder, step).items():
+            total[name] += weight
+    return {name: (weight / len(steps)).astype("float32") for name, weight in total.items()}

@@ -1,0 +1,101 @@
+"""The model folder: settings, vocabulary and weights, with nothing to unpickle."""
+
+import dataclasses
+import json
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from etils import epath
+
+from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.errors import UserError, require
+from t2t_jax.files import read_json, write_json, write_whole
+from t2t_jax.metrics import ScoreConfig
+from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.model.weights import weight_shapes
+from t2t_jax.settings import from_dict
+
+CONFIG_FILE = "config.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    """The content of a model folder's config.json."""
+
+    source_lang: str
+    target_lang: str
+    model: TransformerConfig
+    decode: DecodeConfig = DecodeConfig()
+    score: ScoreConfig = ScoreConfig()
+
+
+class Description(NamedTuple):
+    """All of a trained model but its weights."""
+
+    settings: ModelSettings
+    vocabulary: Vocabulary
+
+    @classmethod
+    def load(cls, folder: epath.Path) -> "Description":
+        path = folder / CONFIG_FILE
+        require(path.exists(), f"{path} does not exist. Restore it, or name another folder.")
+        content = read_json(path)
+        try:
+            settings = from_dict(ModelSettings, content)
+        except UserError as error:
+            raise UserError(f"{path} is damaged. {error}") from error
+        return cls(settings, Vocabulary.load(folder))
+
+    def save(self, folder: epath.Path) -> None:
+        self.vocabulary.save(folder)
+        write_json(folder / CONFIG_FILE, dataclasses.asdict(self.settings))
+
+    def check(self, weights: Weights, fingerprint: str | None, where: epath.Path) -> None:
+        """Refuses weights that were made for another vocabulary or another model."""
+        require(
+            fingerprint == self.vocabulary.fingerprint,
+            f"{where} was trained with another vocabulary than the one beside it. "
+            "Restore the vocabulary files of the same run.",
+        )
+        expected = weight_shapes(self.settings.model)
+        for name in sorted(expected | weights):
+            found = weights[name].shape if name in weights else "absent"
+            require(
+                found == expected.get(name),
+                f"{where} does not fit its {CONFIG_FILE}: {name} is {found}, and should be "
+                f"{expected.get(name, 'absent')}. Restore both from the same run.",
+            )
+
+
+def save_model(folder: epath.Path, description: Description, weights: Weights) -> None:
+    arrays = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
+    metadata = {"vocabulary": description.vocabulary.fingerprint}
+    write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(arrays, metadata))
+    description.save(folder)
+
+
+def load_model(folder: epath.Path) -> tuple[Description, Weights]:
+    """Reads a model folder, or the one inside a work folder."""
+    require(folder.is_dir(), f"{folder} is not a folder. Name a model folder or a work folder.")
+    if not (folder / WEIGHTS_FILE).exists() and (folder / "model").is_dir():
+        folder = folder / "model"
+    path = folder / WEIGHTS_FILE
+    require(
+        path.exists() or not (folder / "checkpoints").exists(),
+        f"The run in {folder} has not finished, so it has no model yet. "
+        "`t2t-jax average --last 1` makes one from its newest checkpoint.",
+    )
+    require(path.exists(), f"{path} does not exist. Name a model folder or a work folder.")
+    description = Description.load(folder)
+    content = path.read_bytes()
+    try:
+        weights: Weights = safetensors.numpy.load(content)  # type: ignore[assignment]
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+    # safetensors gives the metadata of local files only.
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    description.check(weights, header.get("__metadata__", {}).get("vocabulary"), path)
+    return description, weights

@@ -1,0 +1,104 @@
+"""The training loop. Between logged steps it only dispatches work, and never waits for a result."""
+
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import jax
+
+from t2t_jax.data.rows import Batch
+from t2t_jax.errors import require
+from t2t_jax.model import Weights
+from t2t_jax.training.best import Best
+from t2t_jax.training.step import Tally, Trainer, TrainState
+
+log = logging.getLogger(__name__)
+
+MOST_SKIPS_IN_A_ROW = 5
+
+Metrics = dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hooks:
+    """All that the loop knows of the world outside."""
+
+    save: Callable[[int, TrainState, Best], None]
+    report: Callable[[int, Metrics], None] = lambda step, metrics: None
+    validate: Callable[[Weights], Metrics] | None = None  # gives valid_bleu and valid_perplexity
+    after_step: Callable[[int], None] = lambda step: None
+    should_stop: Callable[[int], bool] = lambda step: False
+
+
+def train(
+    trainer: Trainer, state: TrainState, best: Best, batches: Iterator[Batch], hooks: Hooks
+) -> tuple[int, Best]:
+    """Trains until the steps or the patience run out, or a stop is asked for. Returns the step."""
+    config = trainer.config
+    step = int(state.step)
+    meter = _Meter(float(state.tally.sums.tokens))
+    stopping = False
+    while step < config.steps and not stopping and not best.out_of_patience(step, config):
+        state = trainer.step(state, next(batches))
+        step += 1
+        hooks.after_step(step)
+        stopping = hooks.should_stop(step)
+
+        last = step == config.steps
+        validation_due = hooks.validate is not None and step % config.eval_every == 0
+        line_due = validation_due or step % config.log_every == 0
+        checkpoint_due = step % config.checkpoint_every == 0 or last or stopping
+        if not (line_due or checkpoint_due):
+            continue
+
+        tally = jax.device_get(state.tally)
+        _require_few_skips(tally, step)
+        if line_due or last:
+            metrics = meter.read(tally) | {"learning_rate": float(trainer.schedule(step - 1))}
+            if tally.skipped:
+                log.warning("Step %d: skipped %d non-finite gradient(s).", step, tally.skipped)
+            if hooks.validate and (validation_due or last):
+                metrics |= hooks.validate(state.weights)
+                best = best.updated(step, metrics["valid_bleu"], metrics["valid_perplexity"])
+            hooks.report(step, metrics)
+            meter.restart()
+        # An extra line at the last step keeps its tally, so that training on logs the same means.
+        if line_due:
+            state = state._replace(tally=trainer.empty_tally())
+        if checkpoint_due or best.step == step or best.out_of_patience(step, config):
+            hooks.save(step, state, best)
+    return step, best
+
+
+def _require_few_skips(tally: Tally, step: int) -> None:
+    require(
+        tally.longest_skip < MOST_SKIPS_IN_A_ROW,
+        f"Stopped at step {step}: the gradient was not finite {tally.longest_skip} times in a row. "
+        "None of those reached the weights.\nLower train.learning_rate, raise train.warmup_steps "
+        "or set train.clip_norm, and run again.",
+    )
+
+
+class _Meter:
+    """Turns a tally into means per token, and into speed since the last line."""
+
+    def __init__(self, earlier_tokens: float) -> None:
+        self._earlier_tokens = earlier_tokens  # those that a resumed tally already holds
+        self._first_start = self._start = time.monotonic()
+
+    def restart(self) -> None:
+        self._earlier_tokens, self._start = 0.0, time.monotonic()
+
+    def read(self, tally: Tally) -> Metrics:
+        loss, nll, tokens = map(float, tally.sums)
+        now = time.monotonic()
+        return {
+            "loss": loss / tokens if tokens else math.nan,
+            "perplexity": math.exp(min(nll / tokens, 700)) if tokens else math.nan,
+            "tokens_per_second": (tokens - self._earlier_tokens) / (now - self._start),
+            "gradient_norm": float(tally.gradient_norm),
+            "skipped": int(tally.skipped),
+            "seconds": now - self._first_start,
+        }
