@@ -20,14 +20,14 @@ def get_config() -> ConfigDict:
     config.model.num_heads = 4
     config.model.dropout = 0.0
 
-    config.train.steps = 1500
+    config.train.steps = 600
     config.train.batch_tokens = 1024
     config.train.learning_rate = 0.005
-    config.train.warmup_steps = 200
+    config.train.warmup_steps = 150
     config.train.schedule = "linear"
-    config.train.decay_steps = 1500
-    config.train.eval_every = 500
-    config.train.checkpoint_every = 500
+    config.train.decay_steps = 600
+    config.train.eval_every = 300
+    config.train.checkpoint_every = 300
 
     config.score.tokenize = "char"  # a German number is one word, and has no word 4-grams
     return config

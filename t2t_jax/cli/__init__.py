@@ -14,6 +14,7 @@ EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: a launcher should run the same command aga
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(sys.argv[1:] if arguments is None else arguments)
     os.environ.setdefault("EPATH_USE_TF", "0")  # reading a file is no reason to load TensorFlow
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # before JAX sets it lower
     from t2t_jax.cli import commands, console
 
     console.log_to_stderr()

@@ -12,7 +12,6 @@ from etils import epath
 
 from t2t_jax.data.rows import Batch, RowLayout, block_path
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # of no use here, and announced on stderr
 import tensorflow as tf
 

@@ -1,0 +1,62 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+# The tests and the commands they start share one compilation cache, which is not the user's.
+CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
+os.environ["XDG_CACHE_HOME"] = CACHE
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+os.environ["EPATH_USE_TF"] = "0"
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is not float32
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+def pytest_unconfigure():
+    shutil.rmtree(CACHE, ignore_errors=True)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "T2T_JAX_DATA" not in os.environ:
+        pytest.skip("T2T_JAX_DATA does not name a folder of public corpora")
+    return Path(os.environ["T2T_JAX_DATA"])
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """A short run of the real command. Tests that change it work on a copy."""
+    pytest.importorskip("tensorflow")
+    from tests.runs import Run
+
+    run = Run(tmp_path_factory.mktemp("unbroken"))
+    run.result = run.train()
+    return run
+
+
+@pytest.fixture
+def copied(unbroken, tmp_path):
+    return unbroken.copy_to(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def random_model(tmp_path_factory):
+    """A model folder with untrained weights, which are the harder case for search."""
+    from tests.models import save_random_model
+
+    return save_random_model(tmp_path_factory.mktemp("random") / "model")

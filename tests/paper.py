@@ -1,0 +1,113 @@
+"""The paper's equations in float64 NumPy, one sentence and one head at a time.
+
+This shares nothing with the package but the names of the weights.
+"""
+
+import math
+
+import numpy as np
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "gelu": lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
+    "swish": lambda x: x / (1 + np.exp(-x)),
+}
+
+
+def log_softmax(x):
+    x = x - x.max(-1, keepdims=True)
+    return x - np.log(np.exp(x).sum(-1, keepdims=True))
+
+
+def positional_encoding(length, d_model):
+    table = np.zeros((length, d_model))
+    for position in range(length):
+        for i in range(d_model // 2):
+            table[position, 2 * i] = math.sin(position / 10000 ** (2 * i / d_model))
+            table[position, 2 * i + 1] = math.cos(position / 10000 ** (2 * i / d_model))
+    return table
+
+
+class Paper:
+    def __init__(self, config, weights):
+        self.config = config
+        self.w = {name: np.array(weight, np.float64) for name, weight in weights.items()}
+
+    def linear(self, name, x):
+        return x @ self.w[f"{name}.kernel"] + self.w[f"{name}.bias"]
+
+    def norm(self, name, x):
+        normal = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+        return normal * self.w[f"{name}.scale"] + self.w[f"{name}.bias"]
+
+    def attention(self, name, x, memory, causal=False):
+        inputs = {"query": x, "key": memory, "value": memory}
+        split = [
+            np.split(self.linear(f"{name}.{part}", y), self.config.num_heads, axis=1)
+            for part, y in inputs.items()
+        ]
+        heads = []
+        for q, k, v in zip(*split, strict=True):
+            scores = q @ k.T / math.sqrt(q.shape[1])
+            if causal:
+                scores[np.triu_indices(len(q), 1)] = -np.inf
+            heads.append(np.exp(log_softmax(scores)) @ v)
+        return self.linear(f"{name}.output", np.hstack(heads))
+
+    def sublayer(self, name, x, memory, causal):
+        if name.endswith("feed_forward"):
+            inner = ACTIVATIONS[self.config.activation](self.linear(f"{name}.inner", x))
+            return self.linear(f"{name}.output", inner)
+        if name.endswith("cross_attention"):
+            return self.attention(name, x, memory)
+        return self.attention(name, x, x, causal)
+
+    def stack(self, side, layers, x, memory=None):
+        decoder = side == "decoder"
+        for layer in range(layers):
+            for kind in ["self_attention", *["cross_attention"] * decoder, "feed_forward"]:
+                name = f"{side}.layers.{layer}.{kind}"
+                norm = f"{name}_residual.norm"
+                if self.config.pre_norm:
+                    x = x + self.sublayer(name, self.norm(norm, x), memory, decoder)
+                else:
+                    x = self.norm(norm, x + self.sublayer(name, x, memory, decoder))
+        return self.norm(f"{side}.final_norm", x) if self.config.pre_norm else x
+
+    def table(self, name):
+        return self.w.get(f"{name}.table", self.w["embedding.table"])
+
+    def embed(self, name, tokens):
+        d_model = self.config.d_model
+        if self.config.positions == "learned":
+            positions = self.w["position_embedding.table"][: len(tokens)] * math.sqrt(d_model)
+        else:
+            positions = positional_encoding(len(tokens), d_model)
+        return self.table(name)[tokens] * math.sqrt(d_model) + positions
+
+    def logits(self, source, target):
+        config = self.config
+        memory = self.stack(
+            "encoder", config.num_encoder_layers, self.embed("source_embedding", source)
+        )
+        shifted = self.embed("embedding", [config.start_id, *target[:-1]])
+        features = self.stack("decoder", config.num_decoder_layers, shifted, memory)
+        return features @ self.table("output_embedding").T
+
+    def loss(self, pairs, smoothing):
+        """Summed over all target tokens."""
+        total = 0.0
+        for source, target in pairs:
+            wanted = (1 - smoothing) * np.eye(self.config.vocab_size)[target]
+            wanted += smoothing / self.config.vocab_size
+            total -= (wanted * log_softmax(self.logits(source, target))).sum()
+        return total
+
+    def derivative(self, name, index, pairs, smoothing, step=1e-6):
+        """Of the loss by one weight, as a central difference."""
+        original, losses = self.w[name][index], []
+        for change in (step, -step):
+            self.w[name][index] = original + change
+            losses.append(self.loss(pairs, smoothing))
+        self.w[name][index] = original
+        return (losses[0] - losses[1]) / (2 * step)

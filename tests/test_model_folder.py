@@ -1,0 +1,33 @@
+import shutil
+
+import pytest
+
+from t2t_jax import Translator, UserError
+from tests.models import number_tokenizer
+
+
+def replace(old, new):
+    return lambda content: content.replace(old, new)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("model.safetensors", None, "model.safetensors does not exist"),
+        ("model.safetensors", lambda content: content[:-10], "model.safetensors is damaged"),
+        ("vocab.model", None, "vocab.model does not exist"),
+        ("vocab.model", lambda _: b"", "not a SentencePiece model"),
+        ("vocab.model", lambda _: number_tokenizer(319).serialized, "another vocabulary"),
+        ("config.json", None, "config.json does not exist"),
+        ("config.json", lambda content: content[:50], "not valid JSON"),
+        ("config.json", replace(b'"format_version": 1', b'"format_version": 9'), "Upgrade"),
+        ("config.json", replace(b'"d_ff": 24', b'"d_ff": 25'), r"inner.bias is \(24,\)"),
+        ("config.json", replace(b'"d_ff"', b'"dff"'), "Did you mean model.d_ff"),
+        ("config.json", replace(b'"source_lang": "en",', b""), "source_lang is missing"),
+    ],
+)
+def test_damage_is_named(random_model, tmp_path, name, damage, message):
+    path = shutil.copytree(random_model, tmp_path / "model") / name
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(UserError, match=message):
+        Translator.load(path.parent)

@@ -1,0 +1,145 @@
+"""From a corpus to rows on disk, and from there to batches."""
+
+import itertools
+import logging
+
+import numpy as np
+import pytest
+from etils import epath
+from hypothesis import given
+from hypothesis import strategies as st
+
+from t2t_jax import UserError
+from t2t_jax.data import numbers, prepare
+from t2t_jax.data.config import DataConfig
+from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data.packing import pack
+from tests.runs import write_numbers
+
+NUMBERS = range(1000, 1400)
+
+
+def prepared(folder, corpus=None, seed=0, **changes):
+    if corpus is None and not (corpus := folder / "c.tsv").exists():
+        write_numbers(corpus, NUMBERS)
+    config = DataConfig(**{"vocab_size": 320} | changes)
+    corpus = open_corpus(str(corpus), ("en", "de"))
+    preparation = prepare.Preparation(corpus, config, seed, epath.Path(folder / "prepared"))
+    vocabulary = preparation.vocabulary()
+    return vocabulary, preparation.rows(vocabulary)
+
+
+def batches(folder, layout, count, **options):
+    pytest.importorskip("tensorflow")
+    from t2t_jax.data import pipeline
+
+    endless = pipeline.batches(epath.Path(folder / "prepared"), layout, **{"seed": 0} | options)
+    return list(itertools.islice(endless, count))
+
+
+def stamps(folder):
+    return {path.name: path.stat().st_mtime_ns for path in (folder / "prepared").iterdir()}
+
+
+@given(st.integers(0, 999), st.integers(1, 2500))
+def test_no_row_overflows_and_none_is_empty(seed, count):
+    lengths = np.random.default_rng(seed).integers(1, [21, 31], (count, 2))
+    rows = pack(lengths, (20, 30))
+    for side, room in enumerate((20, 30)):
+        used = np.bincount(rows, lengths[:, side])
+        assert 0 < used.min() <= used.max() <= room
+
+
+@pytest.mark.parametrize("joint", [True, False])
+def test_an_epoch_holds_every_pair_once_with_its_partner(tmp_path, monkeypatch, joint):
+    monkeypatch.setattr(prepare, "BLOCK_ROWS", 32)
+    vocabulary, layout = prepared(tmp_path, joint_vocab=joint)
+    assert vocabulary.joint == joint
+    assert 1 < layout.blocks <= 8
+    epochs = batches(tmp_path, layout, 2, rows=layout.blocks * layout.block_rows)
+    assert (epochs[0].source != epochs[1].source).any()
+    for epoch in epochs:
+        pairs = [
+            (
+                vocabulary.source.decode(source[source_segments == n].tolist()),
+                vocabulary.target.decode(target[target_segments == n].tolist()),
+            )
+            for source, target, source_segments, target_segments in zip(*epoch, strict=True)
+            for n in range(1, source_segments.max() + 1)
+        ]
+        assert sorted(pairs) == sorted((numbers.english(n), numbers.german(n)) for n in NUMBERS)
+
+
+def test_a_batch_depends_on_the_seed_and_the_step_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(prepare, "BLOCK_ROWS", 8)
+    _, layout = prepared(tmp_path)
+    assert layout.blocks > 8  # so that windows and epochs differ
+    whole = np.array([batch.target for batch in batches(tmp_path, layout, 90, rows=7)])
+
+    def targets(count, **options):
+        return np.array(
+            [batch.target for batch in batches(tmp_path, layout, count, rows=7, **options)]
+        )
+
+    for done in (1, 9, 64):
+        np.testing.assert_array_equal(targets(20, steps_done=done), whole[done : done + 20])
+    assert (targets(1, seed=1) != whole[0]).any()
+    far = 10**10  # which no pipeline could reach by skipping
+    np.testing.assert_array_equal(targets(3, steps_done=far)[2], targets(1, steps_done=far + 2)[0])
+
+    hosts = [targets(5, own_rows=slice(start, start + 4)) for start in (0, 4, 8)]
+    np.testing.assert_array_equal(
+        np.concatenate(hosts, 1), np.pad(whole[:5], [(0, 0), (0, 5), (0, 0)])
+    )
+
+
+def test_empty_and_long_pairs_are_dropped_and_counted(tmp_path, caplog):
+    (tmp_path / "c.tsv").write_text(f"a b\tc d\n\tonly\nonly\t \n{'a ' * 99}\tb\nb\tc\n")
+    with caplog.at_level(logging.INFO):
+        prepared(tmp_path, row_length=16)
+    assert "Kept 2 pairs; dropped 2 empty and 1 too long" in caplog.text
+
+
+def test_it_is_reused_until_an_input_changes(tmp_path):
+    prepared(tmp_path)
+    first = stamps(tmp_path)
+    prepared(tmp_path)
+    assert stamps(tmp_path) == first
+    assert prepared(tmp_path, row_length=64)[1].target_length == 64
+    assert stamps(tmp_path)["vocab.model"] == first["vocab.model"]
+    write_numbers(tmp_path / "c.tsv", range(50))
+    assert prepared(tmp_path, row_length=64)[1].block_rows < 50
+    assert stamps(tmp_path)["vocab.model"] != first["vocab.model"]
+
+
+def test_an_interrupted_or_damaged_one_is_made_again(tmp_path, monkeypatch):
+    prepared(tmp_path)
+    block = tmp_path / "prepared" / "rows-00000.bin"
+    expected, write_blocks = block.read_bytes(), prepare.write_blocks
+
+    def interrupted(*arguments):
+        write_blocks(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(prepare, "write_blocks", interrupted)
+        prepared(tmp_path, seed=1)
+    prepared(tmp_path)
+    assert block.read_bytes() == expected
+    block.write_bytes(expected[:-2])
+    prepared(tmp_path)
+    assert block.read_bytes() == expected
+
+
+def test_a_given_vocabulary_is_used_as_it_is(tmp_path, random_model):
+    vocabulary, _ = prepared(tmp_path, vocab=str(random_model / "vocab.model"))
+    assert vocabulary.target.serialized == (random_model / "vocab.model").read_bytes()
+    with pytest.raises(UserError, match="not a SentencePiece model"):
+        prepared(tmp_path, vocab=str(tmp_path / "c.tsv"))
+
+
+def test_multi30k_fills_its_rows(tmp_path, public_data):
+    _, layout = prepared(tmp_path, public_data / "multi30k" / "train", vocab_size=5000)
+    blocks = [np.fromfile(path, "<u2") for path in (tmp_path / "prepared").glob("rows-*.bin")]
+    rows = np.concatenate(blocks).reshape(-1, layout.source_length + layout.target_length)
+    assert min((side != 0).mean() for side in np.hsplit(rows, [layout.source_length])) >= 0.93

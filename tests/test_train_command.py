@@ -1,0 +1,132 @@
+"""`train`, `prepare` and `average`, from the outside."""
+
+import resource
+import signal
+import time
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from etils import epath
+
+from t2t_jax import Translator
+from t2t_jax.cli import main
+from t2t_jax.experiment.config import load_config
+from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.storage.checkpoints import read_weights, saved_steps
+from tests.runs import Run, refusal, write_numbers
+
+
+def wait_for(process, condition):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.002)
+
+
+def test_a_run_leaves_what_the_manual_says(unbroken):
+    lines, result = unbroken.metrics(), unbroken.result
+    assert [line["step"] for line in lines] == list(range(2, 21, 2))
+    assert lines[-1]["loss"] < lines[0]["loss"]
+    assert all(line["tokens_per_second"] > 0 for line in lines)
+    validated = [line for line in lines if "valid_bleu" in line]
+    best = max(validated, key=lambda line: (line["valid_bleu"], -line["valid_perplexity"]))
+    assert set(saved_steps(epath.Path(unbroken.workdir / "checkpoints"))) == {
+        12,
+        16,
+        20,
+        best["step"],
+    }
+    assert list((unbroken.workdir / "tensorboard").glob("events.*"))
+    assert "Reference:   zweiundzwanzig" in result.stdout
+    assert "nrefs:1|case:mixed" in result.stdout
+    assert "en: zero\n  de: null" in result.stderr
+    assert "\r" not in result.stderr
+    assert load_config(str(unbroken.workdir / "config.json")).model.d_model == 16
+
+
+def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_path):
+    run = Run(tmp_path)
+    checkpoints = run.workdir / "checkpoints"
+    moments = [
+        lambda: (run.workdir / "prepared" / "vocab.model").exists(),
+        lambda: any(checkpoints.glob("4.*")),  # in the first save
+        None,  # 7 steps, and a regular end
+        lambda: any(checkpoints.glob("16.*")),  # in a later save, with lines logged past the last
+    ]
+    for moment in moments:
+        if moment is None:
+            run.train({"train.steps": 7, "data.valid": ""})
+            continue
+        with run.start() as process:
+            wait_for(process, moment)
+            process.kill()
+    assert "Resuming from step" in run.train().stderr
+    assert [line for line in run.losses() if line[0] != 7] == unbroken.losses()
+    assert run.weights() == unbroken.weights()
+
+
+def test_ctrl_c_saves_and_exits(copied):
+    with copied.start({"train.steps": 10**6}) as process:
+        wait_for(process, lambda: '"step": 22' in (copied.workdir / "metrics.jsonl").read_text())
+        process.send_signal(signal.SIGINT)
+        errors = process.communicate(timeout=60)[1]
+    newest = saved_steps(epath.Path(copied.workdir / "checkpoints"))[-1]
+    assert process.returncode == 75
+    assert f"Stopped and saved at step {newest}." in errors
+    assert newest >= 22
+
+
+def test_a_full_disk_during_a_save_loses_nothing(copied):
+    def small_files_only():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
+
+    before = copied.files()
+    errors = copied.train({"train.steps": 24}, status=1, preexec_fn=small_files_only).stderr
+    assert "Could not save a checkpoint" in errors
+    assert "Traceback" not in errors
+    for path, content in before.items():
+        assert path.name in ("metrics.jsonl", "config.json") or path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model.d_ff": 64}, "model.d_ff was 32, is now 64"),
+        ({"model.num_heads": 4}, "model.num_heads was 2, is now 4"),
+        ({"data.vocab_size": 300}, "data.vocab_size was 350, is now 300"),
+        ({"data.train": "numbers:valid"}, "the training corpus has changed"),
+        ({"data.test": "missing.tsv"}, "missing.tsv does not exist"),
+        ({"mesh.data": 3}, "needs 3 devices"),
+    ],
+)
+def test_a_refused_command_overwrites_nothing(copied, changes, message):
+    before = copied.files()
+    assert message in refusal(*copied.arguments(changes))
+    assert copied.files() == before
+
+
+def test_new_data_can_be_prepared_with_the_runs_vocabulary(copied):
+    write_numbers(copied.folder / "train.tsv", range(9))
+    main(copied.arguments({"data.vocab": copied.workdir / "checkpoints/vocab.model"}, "prepare"))
+    assert '"kept": 9' in (copied.workdir / "prepared" / "rows.json").read_text()
+
+
+def test_folders_that_hold_something_else_are_refused(copied):
+    with Workdir(copied.workdir).locked():
+        assert "Another command is running" in refusal(*copied.arguments())
+    (copied.workdir / "checkpoints").rename(copied.folder / "moved")
+    assert "no checkpoints to go on from" in refusal(*copied.arguments())
+    copied.workdir /= "model"
+    assert "is a model folder" in refusal(*copied.arguments())
+
+
+def test_an_average_is_the_mean_and_translates_like_any_model(unbroken, tmp_path):
+    arguments = ["average", "--workdir", str(unbroken.workdir), "--output", str(tmp_path / "mean")]
+    assert "has 3 checkpoint(s): steps 12, 16, 20" in refusal(*arguments, "--last", 4)
+    main([*arguments, "--last", "2"])
+    assert "exists already" in refusal(*arguments, "--last", 2)
+    parts = [read_weights(epath.Path(unbroken.workdir / "checkpoints"), step) for step in (16, 20)]
+    assert (parts[0]["embedding.table"] != parts[1]["embedding.table"]).any()
+    for name, mean in safetensors.numpy.load_file(tmp_path / "mean/model.safetensors").items():
+        np.testing.assert_allclose(mean, (parts[0][name] + parts[1][name]) / 2, atol=1e-7)
+    assert all(Translator.load(tmp_path / "mean").translate(["one", "two"]))
