@@ -12,6 +12,8 @@ CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = CACHE
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["EPATH_USE_TF"] = "0"
+# The models are so small that compiling is most of the time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is not float32

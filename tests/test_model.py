@@ -80,7 +80,7 @@ def test_bfloat16_is_close_and_finite_with_a_row_of_padding():
     (loss, logits), gradients = differentiate(rough, weights, batch)
     expected = differentiate(exact, weights, batch)[0][0]
     assert loss != expected
-    assert loss == pytest.approx(expected, rel=0.02)
+    assert float(loss) == pytest.approx(float(expected), rel=0.02)
     for array in (logits, *gradients.values()):
         assert array.dtype == jnp.float32
         assert np.isfinite(array).all()

@@ -77,11 +77,11 @@ def test_ctrl_c_saves_and_exits(copied):
 
 
 def test_a_full_disk_during_a_save_loses_nothing(copied):
-    def small_files_only():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
-
     before = copied.files()
-    errors = copied.train({"train.steps": 24}, status=1, preexec_fn=small_files_only).stderr
+    with copied.start({"train.steps": 24}) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (12_000, 12_000))
+        errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 1
     assert "Could not save a checkpoint" in errors
     assert "Traceback" not in errors
     for path, content in before.items():

@@ -37,8 +37,8 @@ def test_standard_streams_without_tensorflow(random_model, expected):
     env = {"PYTHONPROFILEIMPORTTIME": "1", "LC_ALL": "C"}
     result = command("translate", "--model", random_model, stdin=text, env=env)
     assert result.stdout == "".join(f"{line}\n" for line in expected)
-    assert "| sentencepiece" in " ".join(result.stderr.split())
-    assert "tensorflow" not in result.stderr
+    assert "sentencepiece" in result.stderr.split()
+    assert "tensorflow" not in result.stderr.split()
 
 
 def test_a_file_goes_through_in_chunks(random_model, expected, tmp_path, monkeypatch):

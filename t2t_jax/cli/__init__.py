@@ -15,8 +15,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(sys.argv[1:] if arguments is None else arguments)
     os.environ.setdefault("EPATH_USE_TF", "0")  # reading a file is no reason to load TensorFlow
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # before JAX sets it lower
-    from t2t_jax.cli import commands, console
+    from t2t_jax.cli import allocator, commands, console
 
+    if options.command == "train":
+        allocator.keep_freed_memory()
     console.log_to_stderr()
     try:
         getattr(commands, options.command)(options)

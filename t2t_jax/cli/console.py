@@ -17,3 +17,10 @@ def log_to_stderr() -> None:
     ours.handlers, ours.propagate = [_AboveTheBar()], False
     ours.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises
+    sys.unraisablehook = _hide_late_callbacks
+
+
+def _hide_late_callbacks(event: "sys.UnraisableHookArgs") -> None:
+    """When a save fails, each write that was under way reports to an event loop that is gone."""
+    if str(event.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(event)

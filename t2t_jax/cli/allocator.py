@@ -1,0 +1,22 @@
+"""Tunes glibc's allocator for running on a CPU."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Keeps XLA's scratch memory in the process. Call it before any thread starts.
+
+    Otherwise every step returns that memory to the kernel, and the next faults it in again.
+    """
+    accelerated = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
+    on_cpu = not accelerated or os.environ.get("JAX_PLATFORMS") == "cpu"
+    if on_cpu and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)  # only the main arena can hold large blocks
