@@ -4,6 +4,8 @@ import contextlib
 import errno
 import json
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -22,15 +24,21 @@ def is_remote(path: epath.Path) -> bool:
 def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
     """Opens a file to write all of it or none: a failure or a kill leaves what was there."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A bucket cannot rename, but shows an object only once it is closed. A device stays a device.
-    if is_remote(path) or (path.exists() and not os.path.isfile(path)) or os.path.islink(path):
-        with path.open("wb") as file:
-            yield file  # type: ignore[misc]
+    if is_remote(path):  # a bucket cannot rename, but shows an object only once it is complete
+        with tempfile.TemporaryFile() as spool:
+            yield spool
+            spool.seek(0)
+            with path.open("wb") as upload:
+                shutil.copyfileobj(spool, upload)  # type: ignore[misc]
+        return
+    if os.path.islink(path) or (path.exists() and not os.path.isfile(path)):  # such as /dev/stdout
+        with open(path, "wb") as file:
+            yield file
         return
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with open(partial, "wb") as local_file:
-            yield local_file
+        with open(partial, "wb") as file:
+            yield file
         partial.replace(path)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -15,6 +15,7 @@ os.environ["EPATH_USE_TF"] = "0"
 # The models are so small that compiling is most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
+jax.config.update("jax_compilation_cache_dir", f"{CACHE}/t2t-jax/compiled")
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is not float32
 
@@ -62,3 +63,10 @@ def random_model(tmp_path_factory):
     from tests.models import save_random_model
 
     return save_random_model(tmp_path_factory.mktemp("random") / "model")
+
+
+@pytest.fixture
+def pod_environment():
+    """For processes that find each other on loopback, and share what they compile."""
+    plain = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
+    return plain | {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": f"{CACHE}/pods"}

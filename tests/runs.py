@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -58,6 +60,19 @@ def refusal(*arguments):
     return message
 
 
+def wait_for(process, condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 def write_numbers(path, values):
     path.write_text("".join(f"{numbers.english(n)}\t{numbers.german(n)}\n" for n in values))
 
@@ -92,6 +107,10 @@ class Run:
     def metrics(self):
         lines = (self.workdir / "metrics.jsonl").read_text().splitlines()
         return [json.loads(line) for line in lines]
+
+    def has_logged(self, step):
+        path = self.workdir / "metrics.jsonl"
+        return path.exists() and f'"step": {step},' in path.read_text()
 
     def losses(self):
         return [(line["step"], line["loss"]) for line in self.metrics()]

@@ -2,7 +2,6 @@
 
 import resource
 import signal
-import time
 
 import numpy as np
 import pytest
@@ -14,13 +13,7 @@ from t2t_jax.cli import main
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.storage.checkpoints import read_weights, saved_steps
-from tests.runs import Run, refusal, write_numbers
-
-
-def wait_for(process, condition):
-    while not condition():
-        assert process.poll() is None, process.communicate()[1]
-        time.sleep(0.002)
+from tests.runs import Run, refusal, wait_for, write_numbers
 
 
 def test_a_run_leaves_what_the_manual_says(unbroken):
@@ -65,15 +58,22 @@ def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_pa
     assert run.weights() == unbroken.weights()
 
 
-def test_ctrl_c_saves_and_exits(copied):
-    with copied.start({"train.steps": 10**6}) as process:
-        wait_for(process, lambda: '"step": 22' in (copied.workdir / "metrics.jsonl").read_text())
+def test_a_damaged_checkpoint_is_passed_over_a_trace_is_taken_and_ctrl_c_saves(copied, unbroken):
+    for path in (copied.workdir / "checkpoints" / "20" / "weights").rglob("d/*"):
+        path.write_bytes(path.read_bytes()[:100])
+    with copied.start({"train.steps": 10**6}, "--profile", "18:19") as process:
+        wait_for(process, lambda: copied.has_logged(22))
         process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=60)[1]
     newest = saved_steps(epath.Path(copied.workdir / "checkpoints"))[-1]
     assert process.returncode == 75
     assert f"Stopped and saved at step {newest}." in errors
     assert newest >= 22
+    assert "checkpoints/20 cannot be read" in errors
+    assert "Resuming from step 16" in errors
+    assert list((copied.workdir / "checkpoints").glob("20.damaged-*/notes"))
+    assert copied.losses()[:10] == unbroken.losses()
+    assert list((copied.workdir / "tensorboard").rglob("*.xplane.pb"))
 
 
 def test_a_full_disk_during_a_save_loses_nothing(copied):
@@ -96,7 +96,9 @@ def test_a_full_disk_during_a_save_loses_nothing(copied):
         ({"data.vocab_size": 300}, "data.vocab_size was 350, is now 300"),
         ({"data.train": "numbers:valid"}, "the training corpus has changed"),
         ({"data.test": "missing.tsv"}, "missing.tsv does not exist"),
-        ({"mesh.data": 3}, "needs 3 devices"),
+        ({"mesh.data": 3}, "needs 3 devices, but there are"),
+        ({"mesh.tensor": 4}, "mesh.tensor is 4, which does not divide model.num_heads (2)"),
+        ({"train.attention": "splash"}, "does not run on"),
     ],
 )
 def test_a_refused_command_overwrites_nothing(copied, changes, message):

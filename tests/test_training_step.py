@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from t2t_jax import TransformerConfig
+from t2t_jax.parallel.collectives import collectives
 from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.loss import output_loss
@@ -18,7 +20,9 @@ from tests.paper import Paper
 
 def make_trainer(mesh=None, model=None, **changes):
     config = TrainConfig(**{"warmup_steps": 5, "learning_rate": 0.01} | changes)
-    return Trainer(model or small_config(dropout=0.3), config, mesh or one_device(), seed=0)
+    return Trainer(
+        model or small_config(dropout=0.3), config, mesh or one_device(), seed=0, row_length=16
+    )
 
 
 def losses(trainer, batches):
@@ -96,15 +100,34 @@ def test_two_steps_are_adam_with_clipping_and_decay_on_the_mean_over_tokens():
 
 
 @pytest.mark.parametrize(
-    ("mesh", "micro_batches"), [((8, 1, 1), 1), ((1, 8, 1), 1), ((2, 2, 2), 1), ((2, 1, 1), 4)]
+    ("mesh", "changes"),
+    [
+        ((8, 1, 1), {}),
+        ((1, 8, 1), {}),
+        ((2, 2, 2), {}),
+        ((2, 1, 1), {"micro_batches": 4, "remat": True}),
+    ],
 )
-def test_meshes_micro_batches_and_empty_rows_leave_the_losses_alone(
-    plain_losses, mesh, micro_batches
-):
-    trainer = make_trainer(cpu_mesh(*mesh), micro_batches=micro_batches)
+def test_meshes_micro_batches_and_empty_rows_leave_the_losses_alone(plain_losses, mesh, changes):
+    trainer = make_trainer(cpu_mesh(*mesh), **changes)
     batches = [put_rows(random_batch(step, empty_rows=2), trainer.mesh, 8) for step in range(30)]
     assert losses(trainer, batches) == pytest.approx(plain_losses, abs=1e-4)
     assert trainer.step._cache_size() == 1
+    if mesh == (8, 1, 1):  # nothing travels but sums
+        program = trainer.step.lower(trainer.abstract_state, batches[0]).compile().as_text()
+        assert set(collectives(program)) == {"all-reduce"}
+
+
+def test_with_fsdp_8_a_device_holds_at_most_15_percent_of_base():
+    state = jax.tree.leaves(make_trainer(cpu_mesh(fsdp=8), TransformerConfig()).abstract_state)
+    held = sum(math.prod(x.sharding.shard_shape(x.shape)) for x in state)
+    assert 1 / 8 < held / sum(x.size for x in state) <= 0.15
+
+
+def test_the_step_lowers_for_cuda(trainer):
+    batch = random_batch(0)
+    exported = jax.export.export(trainer.step, platforms=["cuda"])(trainer.abstract_state, batch)
+    assert "stablehlo.dot_general" in exported.mlir_module()
 
 
 def test_rows_and_steps_do_not_share_dropout_masks(trainer):

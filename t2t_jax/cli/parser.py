@@ -44,6 +44,17 @@ def _parser() -> argparse.ArgumentParser:
         _add_config(each)
         each.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
 
+    train.add_argument("--profile", type=_steps, metavar="FIRST:LAST", help="trace these steps")
+
+    plan = command("plan", "Show a config's size, sharding and memory. It needs no corpus.")
+    _add_config(plan)
+    hardware = plan.add_mutually_exclusive_group()
+    hardware.add_argument("--devices", type=int, metavar="N", help="default: this machine's")
+    hardware.add_argument("--target", metavar="SLICE", help="compile for it, e.g. v5litepod-16")
+    plan.add_argument("--slices", type=int, default=1, metavar="N", help="how many such slices")
+    plan.add_argument("--search", action="store_true", help="compile beam search for it too")
+    plan.add_argument("--json", action="store_true", help="print one JSON object")
+
     translate = command("translate", "Translate text, one sentence to a line.")
     translate.add_argument("--model", required=True, help="a model folder or a work folder")
     translate.add_argument("--input", metavar="FILE", help="default: standard input")
@@ -67,7 +78,22 @@ def _parser() -> argparse.ArgumentParser:
     average.add_argument("--workdir", required=True, metavar="DIR")
     average.add_argument("--last", required=True, type=int, metavar="N")
     average.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+
+    for each in (train, translate, evaluate):
+        group = each.add_argument_group(
+            "several processes", "Not needed on TPU VMs or under Slurm."
+        )
+        group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+        group.add_argument("--num-processes", type=int, metavar="N")
+        group.add_argument("--process-id", type=int, metavar="I", help="from 0")
     return parser
+
+
+def _steps(text: str) -> range:
+    first, _, last = text.partition(":")
+    if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last)):
+        raise argparse.ArgumentTypeError(f"{text} is not two steps in order, such as 10:12")
+    return range(int(first), int(last) + 1)
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:

@@ -32,6 +32,6 @@ class DataConfig:
             require(getattr(self, name) <= limit, f"{name} may be at most {limit:,}.")
         require(
             self.source_lang != self.target_lang,
-            f"source_lang and target_lang are both {self.source_lang!r}; give each side its own name.",
+            f"source_lang and target_lang are both {self.source_lang!r}; give each its own name.",
         )
         require(self.vocab or not self.source_vocab, "source_vocab needs data.vocab as well.")

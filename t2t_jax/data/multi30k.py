@@ -51,5 +51,5 @@ def _download(name: str, edition: str) -> str:
         cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
         raise UserError(
             f"Could not download {SOURCE}{name} ({cause}).\nTry again, or set T2T_JAX_DATA to a "
-            f"folder that holds {edition}/train.en, val.en, test_2016_flickr.en and their .de twins."
+            f"folder that holds {edition}/train.en, val.en, test_2016_flickr.en and their .de."
         ) from error

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from etils import epath
 
 from t2t_jax.data.rows import Batch, RowLayout, block_path
+from t2t_jax.files import is_remote
 
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # of no use here, and announced on stderr
 import tensorflow as tf
@@ -38,6 +39,7 @@ def batches(
     """
     own_rows = own_rows or slice(0, rows)
     paths = tf.constant([str(block_path(folder, block)) for block in range(layout.blocks)])
+    read_file = _read_object if is_remote(folder) else tf.io.read_file
     window_blocks = min(_WINDOW_BLOCKS, layout.blocks)
     window_rows = window_blocks * layout.block_rows
     first_window, skipped = divmod(steps_done * rows, window_rows)
@@ -49,7 +51,7 @@ def batches(
 
     def read_block(visit: tf.Tensor) -> tf.Tensor:
         block = permutation(layout.blocks, 2 * (visit // layout.blocks))[visit % layout.blocks]
-        tokens = tf.io.decode_raw(tf.io.read_file(paths[block]), tf.uint16)
+        tokens = tf.io.decode_raw(read_file(paths[block]), tf.uint16)
         return tf.reshape(tokens, [layout.block_rows, layout.source_length + layout.target_length])
 
     def shuffle_window(window: tf.Tensor, blocks: tf.Tensor) -> tf.Tensor:
@@ -76,6 +78,14 @@ def batches(
         .prefetch(4)
     )
     return dataset.as_numpy_iterator()  # type: ignore[no-any-return]
+
+
+def _read_object(path: tf.Tensor) -> tf.Tensor:
+    """By the same client and credentials that wrote it, which TensorFlow's own need not be."""
+    content = tf.numpy_function(
+        lambda name: epath.Path(name.decode()).read_bytes(), [path], tf.string
+    )
+    return tf.reshape(content, [])
 
 
 def _segments(tokens: tf.Tensor, eos_id: int) -> tf.Tensor:

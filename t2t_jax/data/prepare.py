@@ -31,6 +31,10 @@ log = logging.getLogger(__name__)
 # More than this hardly changes a vocabulary, and SentencePiece holds all of it in memory.
 VOCABULARY_SAMPLE = 500_000
 _CHUNK = 10_000
+_SUMMARY = (
+    "Kept {kept:,} pairs; dropped {empty:,} empty and {too_long:,} too long. {rows:,} rows of "
+    "{source_length} + {target_length} tokens, {source_fill:.1%} and {target_fill:.1%} full"
+)
 
 
 class Preparation:
@@ -45,22 +49,11 @@ class Preparation:
             "data.encoding": config.encoding,
         }
 
-    def given_vocabulary(self) -> Vocabulary | None:
-        if not self.config.vocab:
-            return None
-        target = Tokenizer.load(epath.Path(self.config.vocab))
-        source = Tokenizer.load(epath.Path(self.config.source_vocab or self.config.vocab))
-        require(
-            max(source.size, target.size) <= MAX_VOCAB_SIZE,
-            f"data.vocab has more than {MAX_VOCAB_SIZE:,} pieces. Use a smaller one.",
-        )
-        return Vocabulary(source, target)
-
     def vocabulary_changes(self) -> list[str]:
         """How the vocabulary that is asked for differs from the one in the folder, if any."""
         if not (stored := self._manifest("vocabulary")):
             return []
-        if given := self.given_vocabulary():
+        if given := given_vocabulary(self.config):
             return [] if given.fingerprint == stored["fingerprint"] else ["data.vocab differs"]
         if not stored["inputs"]:
             return ["data.vocab was set, and is now empty"]
@@ -75,7 +68,7 @@ class Preparation:
     def vocabulary(self) -> Vocabulary:
         if self._manifest("vocabulary") and not self.vocabulary_changes():
             return Vocabulary.load(self.folder)
-        given = self.given_vocabulary()
+        given = given_vocabulary(self.config)
         vocabulary = given or self._learn_vocabulary()
         (self.folder / "vocabulary.json").unlink(missing_ok=True)
         vocabulary.save(self.folder)
@@ -106,12 +99,7 @@ class Preparation:
             layout, counts = self._write_rows(vocabulary)
             manifest = {"inputs": inputs, "layout": dataclasses.asdict(layout), "counts": counts}
             write_json(self.folder / "rows.json", manifest)
-        log.info(
-            "Kept {kept:,} pairs; dropped {empty:,} empty and {too_long:,} too long. {rows:,} rows of "
-            "{source_length} + {target_length} tokens, {source_fill:.1%} and {target_fill:.1%} full".format(
-                **manifest["counts"], **manifest["layout"]
-            )
-        )
+        log.info("%s", _SUMMARY.format(**manifest["counts"], **manifest["layout"]))
         return RowLayout(**manifest["layout"])
 
     def _manifest(self, stage: str) -> dict[str, Any]:
@@ -178,6 +166,18 @@ class Preparation:
             "source_fill": fill[0],
             "target_fill": fill[1],
         }
+
+
+def given_vocabulary(config: DataConfig) -> Vocabulary | None:
+    if not config.vocab:
+        return None
+    target = Tokenizer.load(epath.Path(config.vocab))
+    source = Tokenizer.load(epath.Path(config.source_vocab or config.vocab))
+    require(
+        max(source.size, target.size) <= MAX_VOCAB_SIZE,
+        f"data.vocab has more than {MAX_VOCAB_SIZE:,} pieces. Use a smaller one.",
+    )
+    return Vocabulary(source, target)
 
 
 def prepared_layout(folder: epath.Path) -> RowLayout:

@@ -36,9 +36,9 @@ class RowLayout:
     blocks: int
     block_rows: int
 
-    def rows_in(self, batch_tokens: int) -> int:
-        """How many rows make a batch of at most this many tokens on each side."""
-        return batch_tokens // max(self.source_length, self.target_length)
+    @property
+    def longest(self) -> int:
+        return max(self.source_length, self.target_length)
 
 
 class Side(NamedTuple):

@@ -18,7 +18,7 @@ def greedy_search(
     start_id: int,
     eos_id: int,
 ) -> Hypotheses:
-    """One hypothesis per input, scored by its log-probability. Arguments are as in `beam_search`."""
+    """One hypothesis per input, scored by its log-probability. Arguments are `beam_search`'s."""
     caps = jnp.minimum(max_lengths, capacity)[:, None]
     zeros = jnp.zeros_like(caps)
 

@@ -31,6 +31,7 @@ def corpus_of(config: Config, name: str) -> Corpus:
 def prepare(config: Config, workdir: Workdir) -> None:
     """Checks the work folder, then makes what is missing of the vocabulary and the rows."""
     require(config.data.train, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
+    require_rows_fit(config, config.data.row_length)
     workdir.require_usable(config)
     corpus = corpus_of(config, config.data.train)
     if first := next(corpus.read(), None):
@@ -52,17 +53,7 @@ def prepare(config: Config, workdir: Workdir) -> None:
 def read_prepared(config: Config, workdir: Workdir) -> Prepared:
     """The model that this config means, now that the vocabulary and the rows are known."""
     vocabulary, layout = Vocabulary.load(workdir.prepared), prepared_layout(workdir.prepared)
-    longest = max(layout.source_length, layout.target_length)
-    require(
-        config.train.batch_tokens >= longest,
-        f"train.batch_tokens is {config.train.batch_tokens}, less than one row of {longest} tokens. "
-        "Raise it, or lower data.row_length.",
-    )
-    require(
-        config.model.position_limit >= longest,
-        f"model.max_positions is {config.model.max_positions}, less than one row of {longest} "
-        "tokens. Raise it, or lower data.row_length.",
-    )
+    require_rows_fit(config, layout.longest)
     model = TransformerConfig(
         **dataclasses.asdict(config.model),
         vocab_size=vocabulary.target.size,
@@ -80,3 +71,16 @@ def read_prepared(config: Config, workdir: Workdir) -> Prepared:
         score=config.score,
     )
     return Prepared(Description(settings, vocabulary), layout)
+
+
+def require_rows_fit(config: Config, row_length: int) -> None:
+    limits = {
+        "train.batch_tokens": config.train.batch_tokens,
+        "model.max_positions": config.model.position_limit,
+    }
+    for key, limit in limits.items():
+        require(
+            limit >= row_length,
+            f"{key} is {limit}, less than one row of {row_length} tokens. "
+            "Raise it, or lower data.row_length.",
+        )

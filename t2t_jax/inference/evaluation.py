@@ -32,10 +32,13 @@ def score_file(
 
 
 def score_model(
-    model: str, test_set: str | Sequence[str], encoding: str, scoring: Scoring, **decoding: Any
+    translator: Translator,
+    test_set: str | Sequence[str],
+    encoding: str,
+    scoring: Scoring,
+    **decoding: Any,
 ) -> Scores:
     """`test_set` is a corpus, or a source file followed by reference files."""
-    translator = Translator.load(model)
     settings = translator.settings
     if isinstance(test_set, str):
         languages = settings.source_lang, scoring.target_lang or settings.target_lang

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import IO, Any
 
+import jax
 from etils import epath
 from tqdm import tqdm
 
@@ -14,6 +15,7 @@ from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
 from t2t_jax.files import replacing
 from t2t_jax.inference.translator import Translator
+from t2t_jax.parallel.processes import is_leader
 
 # Enough to sort into full batches of like length.
 _CHUNK_BATCHES = 64
@@ -30,11 +32,13 @@ def translate_file(
             not os.path.samefile(source, output), f"{output} is the input. Name another output."
         )
 
+    require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
+
     batch_size = decoding.get("batch_size") or translator.settings.decode.batch_size
     typed = not source and sys.stdin.isatty()
     chunk_size = 1 if typed or batch_size == 1 else _CHUNK_BATCHES * batch_size
     lines, count = _input(source, encoding)
-    quiet = typed or (not output and sys.stdout.isatty())
+    quiet = typed or not is_leader() or (not output and sys.stdout.isatty())
     with (
         _output(output) as stream,
         tqdm(total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
@@ -55,4 +59,6 @@ def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
 
 
 def _output(name: str | None) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if not is_leader():
+        return open(os.devnull, "wb")
     return replacing(epath.Path(name)) if name else contextlib.nullcontext(sys.stdout.buffer)

@@ -47,10 +47,13 @@ class Translator:
         self._kinds = programs.TokenKinds(target.eos_id, banned, blank)  # type: ignore[arg-type]
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str]) -> "Translator":
-        """Opens a model folder or a work folder, on all of this process's devices."""
+    def load(cls, model: str | os.PathLike[str], *, mesh: Mesh | None = None) -> "Translator":
+        """Opens a model folder or a work folder, by default on all of this process's devices.
+
+        With a mesh that spans processes, all of them must make the same calls.
+        """
         cache_compilations()
-        return cls(*load_model(epath.Path(model).expanduser()))
+        return cls(*load_model(epath.Path(model).expanduser()), mesh)
 
     def translate(
         self,

@@ -7,8 +7,9 @@ from t2t_jax.layers.attention import KeyValues, MultiHeadAttention, scaled_dot_p
 from t2t_jax.layers.decoder import Decoder, DecoderCache
 from t2t_jax.layers.embedding import Embedding, sinusoids
 from t2t_jax.layers.encoder import Encoder
+from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.feed_forward import FeedForward
-from t2t_jax.layers.masks import causal_mask, padding_mask, segment_mask, segment_positions
+from t2t_jax.layers.masks import SegmentMask, causal_mask, padding_mask, segment_positions
 from t2t_jax.layers.options import LayerOptions
 
 __all__ = [
@@ -16,14 +17,15 @@ __all__ = [
     "DecoderCache",
     "Embedding",
     "Encoder",
+    "Execution",
     "FeedForward",
     "KeyValues",
     "LayerOptions",
     "MultiHeadAttention",
+    "SegmentMask",
     "causal_mask",
     "padding_mask",
     "scaled_dot_product_attention",
-    "segment_mask",
     "segment_positions",
     "sinusoids",
 ]

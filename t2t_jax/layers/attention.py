@@ -1,5 +1,6 @@
 """Scaled dot-product and multi-head attention (section 3.2)."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,10 +11,13 @@ from jaxtyping import Array, Float
 from t2t_jax.errors import require
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
-from t2t_jax.layers.masks import Mask
+from t2t_jax.layers.masks import Mask, SegmentMask
 
 # Finite, so that a query with nothing to attend to gives an average and not NaN.
 _HIDDEN = -1e30
+
+# Anything with the arguments of `scaled_dot_product_attention`.
+AttentionFunction = Callable[..., Float[Array, "batch heads queries d_v"]]
 
 
 def scaled_dot_product_attention(
@@ -30,7 +34,8 @@ def scaled_dot_product_attention(
     scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
     scores = scores * d_k**-0.5
     if mask is not None:
-        scores = jnp.where(mask[:, None], scores, _HIDDEN)
+        visible = mask.dense() if isinstance(mask, SegmentMask) else mask
+        scores = jnp.where(visible[:, None], scores, _HIDDEN)
     weights = dropout(jax.nn.softmax(scores), dropout_rate, dropout_key)
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value)
 
@@ -66,11 +71,13 @@ class MultiHeadAttention(nnx.Module):
         d_k: int | None = None,
         d_v: int | None = None,
         dropout: float = 0.0,
+        attend: AttentionFunction = scaled_dot_product_attention,
         rngs: nnx.Rngs,
     ) -> None:
         self.num_heads = num_heads
         self.d_k, self.d_v = head_sizes(d_model, num_heads, d_k, d_v)
         self.dropout = dropout
+        self.attend = attend
         self.query = Linear(d_model, num_heads * self.d_k, rngs=rngs)
         self.key = Linear(d_model, num_heads * self.d_k, rngs=rngs)
         self.value = Linear(d_model, num_heads * self.d_v, rngs=rngs)
@@ -88,7 +95,7 @@ class MultiHeadAttention(nnx.Module):
         if not isinstance(memory, KeyValues):
             memory = self.key_values(x if memory is None else memory)
         query = self._split_heads(self.query(x))
-        heads = scaled_dot_product_attention(
+        heads = self.attend(
             query, *memory, mask, dropout_rate=self.dropout, dropout_key=dropout_key
         )
         return self.output(heads.swapaxes(1, 2).reshape(*x.shape[:2], -1))

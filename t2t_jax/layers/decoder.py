@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Int
 
-from t2t_jax.layers.attention import KeyValues
+from t2t_jax.layers.attention import AttentionFunction, KeyValues
 from t2t_jax.layers.dropout import DropoutKey, split_key
-from t2t_jax.layers.masks import Mask, causal_mask
+from t2t_jax.layers.execution import Execution
+from t2t_jax.layers.masks import Mask, made_causal
 from t2t_jax.layers.options import LayerOptions
 from t2t_jax.layers.residual import Vectors
 
@@ -25,10 +26,10 @@ class DecoderCache(NamedTuple):
 class DecoderLayer(nnx.Module):
     """Masked self-attention, attention to the encoder's output, then the feed-forward network."""
 
-    def __init__(self, options: LayerOptions, rngs: nnx.Rngs) -> None:
-        self.self_attention = options.make_attention(rngs)
+    def __init__(self, options: LayerOptions, attend: AttentionFunction, rngs: nnx.Rngs) -> None:
+        self.self_attention = options.make_attention(attend, rngs)
         self.self_attention_residual = options.make_residual()
-        self.cross_attention = options.make_attention(rngs)
+        self.cross_attention = options.make_attention(attend, rngs)
         self.cross_attention_residual = options.make_residual()
         self.feed_forward = options.make_feed_forward(rngs)
         self.feed_forward_residual = options.make_residual()
@@ -67,9 +68,14 @@ class DecoderLayer(nnx.Module):
 class Decoder(nnx.Module):
     """A stack of identical layers over vectors. `options` are the fields of `LayerOptions`."""
 
-    def __init__(self, num_layers: int, *, rngs: nnx.Rngs, **options: Any) -> None:
+    def __init__(
+        self, num_layers: int, *, rngs: nnx.Rngs, execution: Execution = Execution(), **options: Any
+    ) -> None:
+        self.execution = execution
         layer = LayerOptions(**options)
-        self.layers = nnx.List([DecoderLayer(layer, rngs) for _ in range(num_layers)])
+        self.layers = nnx.List(
+            [DecoderLayer(layer, execution.attend, rngs) for _ in range(num_layers)]
+        )
         self.final_norm = layer.make_final_norm()
 
     def __call__(
@@ -82,10 +88,12 @@ class Decoder(nnx.Module):
         dropout_key: DropoutKey = None,
     ) -> Vectors:
         """Decodes all positions at once. It is always causal; `mask` can only hide more."""
-        causal = causal_mask(x.shape[1])
-        mask = causal if mask is None else causal & mask
-        for layer, key in zip(self.layers, split_key(dropout_key, len(self.layers)), strict=True):
-            x, _ = layer(x, memory, mask, memory_mask, key)
+        causal = made_causal(mask, x.shape[1])
+
+        def apply(layer: DecoderLayer, x: Vectors, key: DropoutKey) -> Vectors:
+            return layer(x, memory, causal, memory_mask, key)[0]
+
+        x = self.execution.through(self.layers, apply, x, dropout_key)
         return self.final_norm(x) if self.final_norm else x
 
     def init_cache(self, memory: Vectors, slots: int) -> DecoderCache:

@@ -3,12 +3,29 @@
 A row may hold several sentences. Its *segments* number them from 1, with 0 for padding.
 """
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SegmentMask:
+    """Hides the padding and the other sentences of a row, in a form that fused kernels can read."""
+
+    queries: Int[Array, "batch queries"]
+    keys: Int[Array, "batch keys"]
+    causal: bool = dataclasses.field(default=False, metadata={"static": True})
+
+    def dense(self) -> Bool[Array, "batch queries keys"]:
+        mask = (self.queries[:, :, None] == self.keys[:, None, :]) & padding_mask(self.keys, 0)
+        return mask & causal_mask(mask.shape[1]) if self.causal else mask
+
+
 # An axis of length 1 is broadcast.
-Mask = Bool[Array, "#batch #queries keys"]
+Mask = Bool[Array, "#batch #queries keys"] | SegmentMask
 
 
 def padding_mask(tokens: Int[Array, "batch keys"], pad_id: int) -> Bool[Array, "batch 1 keys"]:
@@ -21,11 +38,11 @@ def causal_mask(length: int) -> Bool[Array, "1 length length"]:
     return jnp.tri(length, dtype=bool)[None]
 
 
-def segment_mask(
-    query_segments: Int[Array, "batch queries"], key_segments: Int[Array, "batch keys"]
-) -> Bool[Array, "batch queries keys"]:
-    """Hides the padding and the other sentences of a row."""
-    return (query_segments[:, :, None] == key_segments[:, None, :]) & padding_mask(key_segments, 0)
+def made_causal(mask: Mask | None, length: int) -> Mask:
+    """Hides later positions as well."""
+    if isinstance(mask, SegmentMask):
+        return dataclasses.replace(mask, causal=True)
+    return causal_mask(length) if mask is None else causal_mask(length) & mask
 
 
 def segment_positions(segments: Int[Array, "batch length"]) -> Int[Array, "batch length"]:

@@ -4,7 +4,7 @@ import dataclasses
 
 from flax import nnx
 
-from t2t_jax.layers.attention import MultiHeadAttention
+from t2t_jax.layers.attention import AttentionFunction, MultiHeadAttention
 from t2t_jax.layers.feed_forward import FeedForward
 from t2t_jax.layers.residual import LayerNorm, Residual
 
@@ -25,13 +25,14 @@ class LayerOptions:
     pre_norm: bool = False
     norm_epsilon: float = 1e-6
 
-    def make_attention(self, rngs: nnx.Rngs) -> MultiHeadAttention:
+    def make_attention(self, attend: AttentionFunction, rngs: nnx.Rngs) -> MultiHeadAttention:
         return MultiHeadAttention(
             self.d_model,
             self.num_heads,
             d_k=self.d_k,
             d_v=self.d_v,
             dropout=self.attention_dropout,
+            attend=attend,
             rngs=rngs,
         )
 

@@ -40,10 +40,13 @@ class Architecture(LayerOptions):
 
     @property
     def compute_dtype(self) -> jnp.dtype:
+        return jnp.dtype(self.dtype_on(jax.default_backend()))
+
+    def dtype_on(self, platform: str) -> str:
         """The dtype of activations: "auto" is bfloat16 on accelerators, float32 on a CPU."""
         if self.dtype == "auto":
-            return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
-        return jnp.dtype(self.dtype)
+            return "float32" if platform == "cpu" else "bfloat16"
+        return self.dtype
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,9 @@ from t2t_jax.layers import (
     Decoder,
     Embedding,
     Encoder,
+    Execution,
     LayerOptions,
-    segment_mask,
+    SegmentMask,
     segment_positions,
     sinusoids,
 )
@@ -31,7 +32,9 @@ class Transformer(nnx.Module):
     (1, 3, 100)
     """
 
-    def __init__(self, config: TransformerConfig, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, config: TransformerConfig, *, rngs: nnx.Rngs, execution: Execution = Execution()
+    ) -> None:
         def table(size: int, needed: bool) -> Embedding | None:
             return Embedding(size, config.d_model, rngs=rngs) if needed else None
 
@@ -46,8 +49,8 @@ class Transformer(nnx.Module):
         self.position_embedding = table(config.max_positions, needed=config.positions == "learned")
 
         options = {f.name: getattr(config, f.name) for f in dataclasses.fields(LayerOptions)}
-        self.encoder = Encoder(config.num_encoder_layers, rngs=rngs, **options)
-        self.decoder = Decoder(config.num_decoder_layers, rngs=rngs, **options)
+        self.encoder = Encoder(config.num_encoder_layers, rngs=rngs, execution=execution, **options)
+        self.decoder = Decoder(config.num_decoder_layers, rngs=rngs, execution=execution, **options)
 
     def __call__(
         self,
@@ -87,8 +90,8 @@ class Transformer(nnx.Module):
         return self.decoder(
             self.embed(self.embedding, shifted, positions, embedding_key),
             memory,
-            mask=segment_mask(target_segments, target_segments),
-            memory_mask=segment_mask(target_segments, source_segments),
+            mask=SegmentMask(target_segments, target_segments),
+            memory_mask=SegmentMask(target_segments, source_segments),
             dropout_key=decoder_key,
         )
 
@@ -100,7 +103,7 @@ class Transformer(nnx.Module):
         embedding_key, encoder_key = split_key(dropout_key, 2)
         embedding = self.source_embedding or self.embedding
         x = self.embed(embedding, source, segment_positions(segments), embedding_key)
-        return self.encoder(x, segment_mask(segments, segments), dropout_key=encoder_key)
+        return self.encoder(x, SegmentMask(segments, segments), dropout_key=encoder_key)
 
     def embed(
         self,

@@ -6,6 +6,7 @@ import jax
 from flax import nnx
 from jaxtyping import Array
 
+from t2t_jax.layers import Execution
 from t2t_jax.model.config import TransformerConfig
 from t2t_jax.model.transformer import Transformer
 
@@ -19,9 +20,11 @@ def get_weights(model: Transformer) -> Weights:
     return {".".join(map(str, path)): parameter.get_value() for path, parameter in flat}
 
 
-def with_weights(config: TransformerConfig, weights: Weights) -> Transformer:
+def with_weights(
+    config: TransformerConfig, weights: Weights, execution: Execution = Execution()
+) -> Transformer:
     """The model that holds these weights. This is free under `jax.jit`."""
-    structure, state = nnx.split(_abstract_model(config))
+    structure, state = nnx.split(_abstract_model(config, execution))
     filled = nnx.map_state(
         lambda path, parameter: parameter.replace(weights[".".join(map(str, path))]), state
     )
@@ -30,9 +33,12 @@ def with_weights(config: TransformerConfig, weights: Weights) -> Transformer:
 
 def weight_shapes(config: TransformerConfig) -> dict[str, tuple[int, ...]]:
     """The name and shape of every weight, found without allocating any."""
-    return {name: weight.shape for name, weight in get_weights(_abstract_model(config)).items()}
+    return {
+        name: weight.shape
+        for name, weight in get_weights(_abstract_model(config, Execution())).items()
+    }
 
 
-@functools.cache
-def _abstract_model(config: TransformerConfig) -> Transformer:
-    return jax.eval_shape(lambda: Transformer(config, rngs=nnx.Rngs(0)))
+@functools.lru_cache(16)
+def _abstract_model(config: TransformerConfig, execution: Execution) -> Transformer:
+    return jax.eval_shape(lambda: Transformer(config, rngs=nnx.Rngs(0), execution=execution))

@@ -20,6 +20,11 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def true_everywhere(condition: bool) -> bool:
+    """Whether the condition holds in all processes, each of which must ask."""
+    return bool(multihost_utils.process_allgather(np.array(condition)).all())
+
+
 def on_leader(work: Callable[[], object]) -> None:
     """Runs `work` in one process, while the others wait for as long as it takes."""
     if jax.process_count() == 1:

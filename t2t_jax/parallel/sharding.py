@@ -2,12 +2,15 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+
+from t2t_jax.errors import require
 
 Tree = TypeVar("Tree")
 
@@ -28,8 +31,23 @@ def weight_spec(name: str, *, gathered: bool = False) -> P:
     return P(*(None if gathered and axis == "fsdp" else axis for axis in axes))
 
 
+def require_even_split(mesh: Mapping[str, int], d_model: int, d_ff: int, num_heads: int) -> None:
+    """Refuses a mesh, given by its shape, over which the rules cannot split such a model."""
+    sizes = [
+        ("fsdp", "d_model", d_model),
+        ("tensor", "num_heads", num_heads),
+        ("tensor", "d_ff", d_ff),
+    ]
+    for axis, name, size in sizes:
+        require(
+            size % mesh[axis] == 0,
+            f"mesh.{axis} is {mesh[axis]}, which does not divide model.{name} ({size}). "
+            f"Choose a mesh.{axis} that does.",
+        )
+
+
 def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
-    """The shardings of any tree that keeps weights, or their optimiser moments, under their names."""
+    """The shardings of any tree that keeps weights, or Adam's moments, under their names."""
 
     def sharding(path: tuple[Any, ...], _: Any) -> NamedSharding:
         return NamedSharding(

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import logging
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,13 +13,15 @@ import orbax.checkpoint as ocp
 from etils import epath
 
 from t2t_jax.errors import UserError
-from t2t_jax.files import FORMAT_VERSION, require_format
+from t2t_jax.files import FORMAT_VERSION, is_remote, require_format
 from t2t_jax.model import Weights
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.model_folder import Description
 
+log = logging.getLogger(__name__)
+
 Tree = TypeVar("Tree")
-Keep = Callable[[Sequence[int]], Collection[int]]  # from the steps on disk to those that stay
+Keep = Callable[[list[int]], Collection[int]]  # from the steps on disk to those that stay
 
 
 class DamagedCheckpointError(UserError):
@@ -90,15 +94,34 @@ def read_weights(folder: epath.Path, step: int) -> Weights:
     return dict(_read(folder, step, weights=weights).weights)
 
 
+def set_aside(folder: epath.Path, step: int) -> None:
+    """Makes way for a new checkpoint of this step, and keeps the damaged one."""
+    path, aside = folder / str(step), folder / f"{step}.damaged-{int(time.time())}"
+    if is_remote(folder):  # a bucket has no folders to rename
+        for parent, _, names in path.walk():
+            for name in names:
+                (parent / name).copy(aside / parent.relative_to(path) / name)
+        path.rmtree()
+    else:
+        path.rename(aside)
+    log.warning("Moved the damaged checkpoint to %s", aside)
+
+
 def _read(folder: epath.Path, step: int, **trees: Any) -> Any:
     path = folder / str(step)
     wanted = {name: ocp.args.StandardRestore(tree) for name, tree in trees.items()}
+    # Each process reads without waiting for the others, so that a failure in one hangs none.
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=jax.process_index(), active_processes={jax.process_index()}
+    )
     try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+        with ocp.Checkpointer(
+            ocp.CompositeCheckpointHandler(), multiprocessing_options=alone
+        ) as reader:
             items = reader.restore(path, ocp.args.Composite(notes=ocp.args.JsonRestore(), **wanted))
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
         raise DamagedCheckpointError(
-            f"The checkpoint {path} cannot be read ({_brief(error)}). Restore or remove it."
+            f"The checkpoint {path} cannot be read ({_brief(error)})."
         ) from error
     require_format(items.notes, path)
     Description.load(folder).check(items.weights, items.notes["vocabulary"], path)

@@ -11,8 +11,13 @@ class TrainConfig:
 
     steps: int = 100_000
     batch_tokens: int = 25_000  # per side and step, over all devices and micro-batches
-    micro_batches: int = 1  # gradient accumulation: less memory, the same result
     label_smoothing: float = 0.1
+
+    # How the step is computed. None of these changes the result beyond rounding.
+    micro_batches: int = 1  # gradient accumulation
+    remat: bool = False
+    scan_layers: bool = False
+    attention: str = "auto"
 
     warmup_steps: int = 4000
     learning_rate: float | None = None  # the peak; the paper's is (d_model * warmup_steps)^-0.5
@@ -42,6 +47,7 @@ class TrainConfig:
             value = getattr(self, name)
             require(value is None or value > 0, f"{name} is {value}; it must be positive.")
         require_choice("schedule", self.schedule, ("inverse_sqrt", "linear", "cosine"))
+        require_choice("attention", self.attention, ("auto", "xla", "cudnn", "splash"))
         require_choice("final_weights", self.final_weights, ("last", "best", "average"))
         require(
             self.schedule == "inverse_sqrt" or (self.decay_steps or 0) > self.warmup_steps,

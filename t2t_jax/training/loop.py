@@ -21,15 +21,15 @@ MOST_SKIPS_IN_A_ROW = 5
 Metrics = dict[str, float]
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass
 class Hooks:
     """All that the loop knows of the world outside."""
 
     save: Callable[[int, TrainState, Best], None]
+    should_stop: Callable[[int], bool]
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
     validate: Callable[[Weights], Metrics] | None = None  # gives valid_bleu and valid_perplexity
-    after_step: Callable[[int], None] = lambda step: None
-    should_stop: Callable[[int], bool] = lambda step: False
+    after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
 
 def train(
@@ -43,7 +43,8 @@ def train(
     while step < config.steps and not stopping and not best.out_of_patience(step, config):
         state = trainer.step(state, next(batches))
         step += 1
-        hooks.after_step(step)
+        for hook in hooks.after_step:
+            hook(step, state)
         stopping = hooks.should_stop(step)
 
         last = step == config.steps

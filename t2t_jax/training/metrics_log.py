@@ -15,9 +15,16 @@ log = logging.getLogger(__name__)
 
 
 class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
-    """Continues the log after `steps_done`. Later lines are dropped, since those steps run again."""
+    """Continues the log after `steps_done`. Later lines are dropped: those steps run again."""
 
-    def __init__(self, workdir: epath.Path, steps_done: int, steps: int) -> None:
+    def __init__(
+        self,
+        workdir: epath.Path,
+        steps_done: int,
+        steps: int,
+        peak_tokens_per_second: float | None = None,
+    ) -> None:
+        self._peak = peak_tokens_per_second
         self._path = workdir / "metrics.jsonl"
         # What follows the last line end is a line that a kill tore.
         old = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
@@ -29,10 +36,12 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         )
         self._steps, self._first_step = steps, steps_done
 
-    def advance(self, step: int) -> None:
+    def advance(self) -> None:
         self._bar.update()
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
+        if self._peak:
+            metrics = metrics | {"mfu": metrics["tokens_per_second"] / self._peak}
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self._lines.append(json.dumps({"step": step} | dict.fromkeys(metrics) | finite) + "\n")
         if is_remote(self._path):  # a bucket cannot append
@@ -47,6 +56,8 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
 
     def _show(self, step: int, metrics: dict[str, float]) -> None:
         speed = f"loss {metrics['loss']:.3f}, {metrics['tokens_per_second']:,.0f} tokens/s"
+        if "mfu" in metrics:
+            speed += f", MFU {metrics['mfu']:.1%}"
         if self._bar.disable:
             left = metrics["seconds"] / (step - self._first_step) * (self._steps - step)
             log.info(

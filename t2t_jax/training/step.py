@@ -1,5 +1,6 @@
 """The training step: one jitted function from a state and a batch to the next state."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -10,9 +11,11 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key
 
 from t2t_jax.data.rows import Batch
+from t2t_jax.layers import Execution
 from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
 from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
 from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.kernels import attention_function, choose_kernel
 from t2t_jax.training.loss import LossSums, output_loss
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
 
@@ -42,9 +45,17 @@ class Trainer:
     """Makes and advances a `TrainState` that is spread over a mesh."""
 
     def __init__(
-        self, model: TransformerConfig, config: TrainConfig, mesh: Mesh, seed: int
+        self, model: TransformerConfig, config: TrainConfig, mesh: Mesh, seed: int, row_length: int
     ) -> None:
-        self.model, self.config, self.mesh, self.seed = model, config, mesh, seed
+        platform = mesh.devices.flat[0].platform
+        self.model = dataclasses.replace(model, dtype=model.dtype_on(platform))
+        self.config, self.mesh, self.seed = config, mesh, seed
+        self.attention = choose_kernel(config.attention, model, platform, row_length)
+        self.execution = Execution(
+            attend=attention_function(self.attention, mesh),
+            remat=config.remat,
+            scan=config.scan_layers,
+        )
         peak = config.learning_rate or paper_peak(model.d_model, config.warmup_steps)
         self.schedule = warmup_schedule(
             peak, config.warmup_steps, config.schedule, config.decay_steps
@@ -127,7 +138,7 @@ class Trainer:
     def _loss(
         self, weights: Weights, batch: Batch, keys: Key[Array, " rows"]
     ) -> tuple[Float[Array, ""], LossSums]:
-        model = with_weights(self.model, gather(weights, self.mesh))
+        model = with_weights(self.model, gather(weights, self.mesh), self.execution)
         features = model.features(*batch, dropout_key=keys)
         counted = batch.target_segments > 0
         sums = output_loss(

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The pins are for Python 3.11. `make test CONSTRAINTS=` takes the newest of everything.
+CONSTRAINTS ?= constraints.txt
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+	$(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
+PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+.PHONY: demo install test test-pods lint constraints
+
+demo: $(VENV)/.installed
+	$(BIN)/t2t-jax train --config demo --workdir runs/demo
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.dev
+	$(PYTEST) -m "not pods and not tpu_compiler"
+
+# Several processes, launchers, buckets and the TPU compiler. Linux only.
+test-pods: $(VENV)/.dev $(VENV)/.tpu
+	JAX_PLATFORMS=cpu $(PYTEST) -m "pods or tpu_compiler"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	shellcheck launch/*.sh tests/stand_ins/* .ci/run
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 --extra dev --extra tpu \
+		--no-header --no-annotate --output-file constraints.txt pyproject.toml
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.tpu: $(VENV)/.%: $(VENV)/.installed
+	$(INSTALL) --editable ".[$*]"
+	touch $@

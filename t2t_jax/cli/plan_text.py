@@ -1,0 +1,49 @@
+"""A plan, laid out for people."""
+
+import itertools
+import re
+from typing import Any
+
+
+def plan_text(plan: dict[str, Any]) -> str:
+    mesh = ", ".join(f"{axis} {size}" for axis, size in plan["mesh"].items())
+    empty = f", and {plan['empty_rows']} empty ones" if plan.get("empty_rows") else ""
+    lines = [
+        *_weights(plan["weights"]),
+        "",
+        f"Devices            {plan['devices']} ({mesh})",
+        f"Parameters         {plan['parameters']:,}",
+        f"Batch              {plan['rows']} rows of {plan['row_length']} tokens a side{empty}",
+        f"FLOPs per step     {plan['flops_per_step']:.3g}",
+    ]
+    if "target" not in plan:
+        memory = f"{_size(plan['memory_per_device'])} without activations, which --target adds"
+        return "\n".join([*lines, f"Memory per device  {memory}"])
+    lines += [f"Attention          {plan['attention']}", ""]
+    lines += [f"The training step fits on {plan['target']}.", *_compiled(plan)]
+    if "search" in plan:
+        lines += ["", f"Beam search fits on {plan['target']}.", *_compiled(plan["search"])]
+    return "\n".join(lines)
+
+
+def _weights(weights: dict[str, Any]) -> list[str]:
+    """The layers of a stack are alike, and stand once."""
+    lines = []
+    for name, weight in {re.sub(r"\.\d+\.", ".*.", n): w for n, w in weights.items()}.items():
+        axes = itertools.zip_longest(weight["shape"], weight["sharding"])
+        shape = " x ".join(f"{size} over {axis}" if axis else str(size) for size, axis in axes)
+        lines.append(f"{name:54} {shape}")
+    return lines
+
+
+def _compiled(figures: dict[str, Any]) -> list[str]:
+    kinds = figures["collectives"].items()
+    exchanged = "; ".join(f"{x['count']} {kind} ({_size(x['bytes'])})" for kind, x in kinds)
+    return [
+        f"Memory per device  {_size(figures['memory_per_device'])}",
+        f"Collectives        {exchanged or 'none'}",
+    ]
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"

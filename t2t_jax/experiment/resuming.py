@@ -1,0 +1,57 @@
+"""Between a run's state and its checkpoints: what is saved, what is kept, and what is resumed."""
+
+import dataclasses
+import logging
+
+from etils import epath
+
+from t2t_jax.parallel.processes import on_leader, true_everywhere
+from t2t_jax.storage import checkpoints
+from t2t_jax.storage.averaging import periodic_steps
+from t2t_jax.training.best import Best
+from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.step import Trainer, TrainState
+
+log = logging.getLogger(__name__)
+
+
+def save(
+    writer: checkpoints.CheckpointWriter,
+    config: TrainConfig,
+    step: int,
+    state: TrainState,
+    best: Best,
+) -> None:
+    def keep(steps: list[int]) -> set[int]:
+        periodic = periodic_steps(steps, config.checkpoint_every)
+        # Two at least, so that there is one to fall back on.
+        return {best.step, *steps[-2:], *periodic[-config.checkpoints_to_keep :]}
+
+    notes = {"best": dataclasses.asdict(best)}
+    writer.save(step, state.weights, state._replace(weights={}), notes, keep)
+
+
+def resume(trainer: Trainer, folder: epath.Path) -> tuple[TrainState, Best]:
+    """From the newest checkpoint that every process can read, or else from the start."""
+    if not (steps := checkpoints.saved_steps(folder)):
+        return trainer.initial_state(), Best()
+    abstract, damaged = trainer.abstract_state, []
+    for step in reversed(steps):
+        try:
+            restored = checkpoints.restore(
+                folder, step, abstract.weights, abstract._replace(weights={})
+            )
+        except checkpoints.DamagedCheckpointError as error:
+            log.warning("%s", error)
+            restored = None
+        if true_everywhere(restored is not None) and restored:
+            break
+        damaged.append(step)
+    else:
+        raise checkpoints.DamagedCheckpointError(
+            f"No checkpoint in {folder} can be read. Restore one, or name a new work folder."
+        )
+    on_leader(lambda: [checkpoints.set_aside(folder, step) for step in damaged])
+    log.info("Resuming from step %d", step)
+    weights, rest, notes = restored
+    return rest._replace(weights=weights), Best(**notes["best"])

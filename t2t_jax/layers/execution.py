@@ -1,0 +1,39 @@
+"""How a stack is computed. None of this changes its weights, or its result beyond rounding."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from t2t_jax.layers.attention import AttentionFunction, scaled_dot_product_attention
+from t2t_jax.layers.dropout import DropoutKey, split_key
+from t2t_jax.layers.residual import Vectors
+
+Layer = TypeVar("Layer")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Execution:
+    attend: AttentionFunction = scaled_dot_product_attention
+    remat: bool = False  # compute each layer again for its gradient: less memory, more time
+    scan: bool = False  # compile one layer, and loop over it
+
+    def through(
+        self,
+        layers: Sequence[Layer],
+        apply: Callable[[Layer, Vectors, DropoutKey], Vectors],
+        x: Vectors,
+        dropout_key: DropoutKey,
+    ) -> Vectors:
+        """Applies the layers to x in turn, each with a dropout key of its own."""
+        if self.remat:
+            apply = jax.checkpoint(apply, prevent_cse=not self.scan)
+        steps = list(zip(layers, split_key(dropout_key, len(layers)), strict=True))
+        if self.scan:
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)
+            return jax.lax.scan(lambda x, step: (apply(step[0], x, step[1]), None), x, stacked)[0]
+        for layer, key in steps:
+            x = apply(layer, x, key)
+        return x

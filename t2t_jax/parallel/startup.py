@@ -1,0 +1,64 @@
+"""Joins this process to the others of its job, before any device is used."""
+
+import os
+
+import jax
+
+from t2t_jax.errors import require
+
+# A process that has been silent for this long is dead, and the others exit.
+_HEARTBEAT_SECONDS = 30
+# Hosts of a new slice or allocation come up minutes apart.
+_STARTUP_SECONDS = 900
+
+
+def join_processes(coordinator: str | None, count: int | None, process_id: int | None) -> None:
+    """By the arguments if given, by itself on TPU VMs and under Slurm, and otherwise not at all."""
+    options: dict[str, object] = {}
+    if (coordinator, count, process_id) != (None, None, None):
+        require(
+            None not in (coordinator, count, process_id),
+            "--coordinator, --num-processes and --process-id go together. Give all three.",
+        )
+        host, _, port = str(coordinator).rpartition(":")
+        require(host and port.isdigit(), f"--coordinator is {coordinator}; give it as HOST:PORT.")
+        require(
+            process_id in range(count or 0),
+            f"--process-id is {process_id}; it counts from 0, below --num-processes ({count}).",
+        )
+        options = {
+            "coordinator_address": coordinator,
+            "num_processes": count,
+            "process_id": process_id,
+            "cluster_detection_method": "deactivate",
+        }
+        if host in ("localhost", "127.0.0.1"):  # JAX would listen on every interface
+            options["coordinator_bind_address"] = coordinator
+    elif _in_slurm_step():
+        options = {"cluster_detection_method": "slurm", "local_device_ids": _own_gpus()}
+    elif not _on_tpu_vm():
+        return
+    jax.distributed.initialize(
+        initialization_timeout=_STARTUP_SECONDS,
+        heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
+        **options,  # type: ignore[arg-type]
+    )
+
+
+def _in_slurm_step() -> bool:
+    """Whether srun has started several tasks. The allocation around a step may be larger."""
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", 1)
+    return "SLURM_STEP_NODELIST" in os.environ and int(tasks) > 1
+
+
+def _own_gpus() -> list[int] | None:
+    """JAX gives each Slurm task one GPU. A task that is alone on its node should have them all."""
+    alone = os.environ.get("SLURM_STEP_NUM_NODES") == os.environ.get("SLURM_NTASKS")
+    return list(range(int(os.environ.get("SLURM_GPUS_ON_NODE", 0)) * alone)) or None
+
+
+def _on_tpu_vm() -> bool:
+    """JAX names the TPU among its platforms when it finds chips. A notebook has no peers."""
+    platforms = jax.config.jax_platforms or ""  # type: ignore[attr-defined]
+    has_peers = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    return "tpu" in platforms and ("TPU_SKIP_MDS_QUERY" not in os.environ or has_peers)

@@ -1,0 +1,102 @@
+"""Fused attention for accelerators, which never holds the scores, and the choice among kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Float
+
+from t2t_jax.errors import require
+from t2t_jax.layers import SegmentMask, scaled_dot_product_attention
+from t2t_jax.layers.attention import AttentionFunction, head_sizes
+from t2t_jax.model.config import Architecture
+from t2t_jax.parallel.sharding import BATCH_AXES
+
+Heads = Float[Array, "batch heads length d"]
+Kernel = Callable[[Heads, Heads, Heads, SegmentMask], Heads]
+
+_FUSED = {"gpu": "cudnn", "tpu": "splash"}
+# On shorter rows the scores are small, and a fused kernel has little to save.
+_SHORTEST_FUSED_ROW = 512
+_SPLASH_BLOCK = 128
+
+
+def choose_kernel(wanted: str, model: Architecture, platform: str, row_length: int) -> str:
+    """Resolves "auto", and refuses a kernel that cannot compute this model here."""
+    fused = _FUSED.get(platform, "xla")
+    if wanted == "auto":
+        pays = row_length >= _SHORTEST_FUSED_ROW and not _obstacle(fused, model)
+        return fused if pays else "xla"
+    obstacle = (
+        _obstacle(wanted, model) if wanted in ("xla", fused) else f"does not run on {platform}"
+    )
+    require(not obstacle, f"train.attention is {wanted}, which {obstacle}. Set it to auto or xla.")
+    return wanted
+
+
+def _obstacle(kernel: str, model: Architecture) -> str:
+    d_k, d_v = head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v)
+    if kernel != "xla" and model.attention_dropout:
+        return "has no attention dropout"
+    if kernel == "cudnn" and (
+        model.dtype_on("gpu") != "bfloat16" or d_k != d_v or d_k % 8 or d_k > 128
+    ):
+        return "needs bfloat16, and d_k = d_v, a multiple of 8 up to 128"
+    return ""
+
+
+def attention_function(kernel: str, mesh: Mesh) -> AttentionFunction:
+    """Equation 1 by the named kernel. A fused one takes a `SegmentMask`, and no dropout."""
+    if kernel == "xla":
+        return scaled_dot_product_attention
+    if kernel == "cudnn":
+        fused = functools.partial(_padded, _cudnn, 2)
+    else:
+        interpret = mesh.devices.flat[0].platform != "tpu"
+        fused = functools.partial(_padded, functools.partial(_splash, interpret), _SPLASH_BLOCK)
+    # The compiler cannot split a kernel, so each device runs it on its own rows and heads.
+    heads = P(BATCH_AXES, "tensor")
+    specs = (heads, heads, heads, P(BATCH_AXES))
+    sharded = jax.shard_map(fused, mesh=mesh, in_specs=specs, out_specs=heads, check_vma=False)
+
+    def attend(query: Heads, key: Heads, value: Heads, mask: SegmentMask, **_: Any) -> Heads:
+        return sharded(query, key, value, mask)  # type: ignore[no-any-return]
+
+    return attend
+
+
+def _padded(
+    kernel: Kernel, multiple: int, query: Heads, key: Heads, value: Heads, mask: SegmentMask
+) -> Heads:
+    def pad(x: Array, axis: int) -> Array:
+        return jnp.pad(x, [(0, -n % multiple * (i == axis)) for i, n in enumerate(x.shape)])
+
+    queries, keys = pad(mask.queries, 1), pad(mask.keys, 1)
+    # A query with no key gives NaN. Padding, whose output nothing reads, joins the first segment.
+    mask = SegmentMask(jnp.where(queries == 0, keys[:, :1], queries), keys, mask.causal)
+    return kernel(pad(query, 2), pad(key, 2), pad(value, 2), mask)[:, :, : query.shape[2]]
+
+
+def _cudnn(query: Heads, key: Heads, value: Heads, mask: SegmentMask) -> Heads:
+    return jax.nn.dot_product_attention(
+        *(x.swapaxes(1, 2) for x in (query, key, value)),
+        mask=(mask.queries[:, :, None] == mask.keys[:, None, :])[:, None],
+        is_causal=mask.causal,
+        implementation="cudnn",
+    ).swapaxes(1, 2)
+
+
+def _splash(interpret: bool, query: Heads, key: Heads, value: Heads, mask: SegmentMask) -> Heads:
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    _, heads, length, d_k = query.shape
+    pattern = (splash.CausalMask if mask.causal else splash.FullMask)((length, key.shape[2]))
+    kernel = splash.make_splash_mha_single_device(
+        splash.MultiHeadMask([pattern] * heads), interpret=interpret
+    )
+    segments = splash.SegmentIds(mask.queries, mask.keys)
+    return jax.vmap(kernel)(query * d_k**-0.5, key, value, segments)  # type: ignore[return-value]

@@ -1,0 +1,152 @@
+"""A small Cloud Storage server for the loopback address.
+
+As in the real one, there are no folders, and objects can be neither renamed nor appended to.
+"""
+
+import base64
+import contextlib
+import email
+import hashlib
+import http.server
+import itertools
+import json
+import re
+import threading
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import google_crc32c
+
+
+class Bucket(http.server.ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.objects, self.generations, self.uploads = {}, {}, {}
+        self.counter, self.lock = itertools.count(1), threading.Lock()
+        self.address = f"127.0.0.1:{self.server_port}"
+
+    def put(self, name, content):
+        self.objects[name], self.generations[name] = content, str(next(self.counter))
+        return self.describe(name)
+
+    def describe(self, name):
+        content, time = self.objects[name], "2020-01-01T00:00:00.000Z"
+        return {
+            "kind": "storage#object",
+            "bucket": "bucket",
+            "name": name,
+            "size": str(len(content)),
+            "generation": self.generations[name],
+            "timeCreated": time,
+            "updated": time,
+            "md5Hash": base64.b64encode(hashlib.md5(content).digest()).decode(),
+            "crc32c": base64.b64encode(google_crc32c.value(content).to_bytes(4)).decode(),
+        }
+
+    def listing(self, prefix, delimiter):
+        names = sorted(name for name in self.objects if name.startswith(prefix))
+        deeper = {name for name in names if delimiter and "/" in name[len(prefix) :]}
+        return {
+            "kind": "storage#objects",
+            "items": [self.describe(name) for name in names if name not in deeper],
+            "prefixes": sorted({name[: name.index("/", len(prefix)) + 1] for name in deeper}),
+        }
+
+
+@contextlib.contextmanager
+def serve(home):
+    """Gives the bucket, and variables that turn every Google client to it and to nothing else."""
+    with Bucket() as bucket:
+        threading.Thread(target=bucket.serve_forever, args=(0.01,), daemon=True).start()
+        yield (
+            bucket,
+            dict.fromkeys(
+                ("STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"), f"http://{bucket.address}"
+            )
+            | dict.fromkeys(
+                ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), bucket.address
+            )
+            | dict.fromkeys(("HOME", "CLOUDSDK_CONFIG"), str(home))
+            | {
+                "GOOGLE_APPLICATION_CREDENTIALS": "",
+                "NO_GCE_CHECK": "true",
+                "no_proxy": "127.0.0.1",
+            }
+            | {"FSSPEC_GCS_TOKEN": "anon", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"},
+        )
+        bucket.shutdown()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with self.server.lock:
+            status, content, headers = self.route(self.command, self.path, body)
+        if isinstance(content, dict):
+            content, headers["Content-Type"] = json.dumps(content).encode(), "application/json"
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(content)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PUT = do_DELETE = answer  # noqa: N815
+
+    def route(self, method, url, body):
+        bucket, path, query = self.server, urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
+        if path.startswith("/batch"):
+            return self.delete_many(body)
+        if path.startswith("/upload"):
+            return self.upload(query, body)
+        if re.search("/b/bucket/?$", path):
+            return 200, {"kind": "storage#bucket", "name": "bucket"}, {}
+        if re.search("/b/bucket/o/?$", path):
+            return 200, bucket.listing(query.get("prefix", ""), query.get("delimiter")), {}
+        name = unquote(path.partition("/b/bucket/o/")[2])
+        if name not in bucket.objects:
+            return 404, {"error": {"code": 404, "message": "Not Found"}}, {}
+        if method == "DELETE":
+            del bucket.objects[name], bucket.generations[name]
+            return 204, b"", {}
+        if query.get("alt") != "media":
+            return 200, bucket.describe(name), {}
+        content, headers = bucket.objects[name], {"x-goog-generation": bucket.generations[name]}
+        if not (wanted := re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
+            return 200, content, headers
+        start, part = int(wanted[1]), content[int(wanted[1]) : int(wanted[2] or len(content)) + 1]
+        headers["Content-Range"] = f"bytes {start}-{start + len(part) - 1}/{len(content)}"
+        return 206, part, headers
+
+    def upload(self, query, body):
+        bucket, name = self.server, query.get("name")
+        if "upload_id" in query:
+            name = bucket.uploads.pop(query["upload_id"])
+        elif query["uploadType"] == "resumable":
+            ticket = str(next(bucket.counter))
+            bucket.uploads[ticket] = name or json.loads(body)["name"]
+            return 200, {}, {"Location": f"http://{bucket.address}/upload?upload_id={ticket}"}
+        elif query["uploadType"] == "multipart":
+            header = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
+            parts = email.message_from_bytes(header + body).get_payload()
+            metadata, body = (part.get_payload(decode=True) for part in parts)
+            name = json.loads(metadata)["name"]
+        current = bucket.generations.get(name, "0")
+        if query.get("ifGenerationMatch", current) != current:
+            return 412, {"error": {"code": 412, "message": "Precondition Failed"}}, {}
+        return 200, bucket.put(name, body), {}
+
+    def delete_many(self, body):
+        urls = re.findall(r"DELETE (\S+) HTTP", body.decode())
+        parts = (f"--end\n\nHTTP/1.1 {self.route('DELETE', url, b'')[0]} Done\n\n" for url in urls)
+        return (
+            200,
+            f"{''.join(parts)}--end--".encode(),
+            {"Content-Type": "multipart/mixed; boundary=end"},
+        )
