@@ -2,7 +2,7 @@
 # Runs t2t-jax on a Cloud TPU slice, from your own machine.
 #
 #   launch/tpu.sh --name NAME --zone ZONE [--type v5litepod-16] [--project ID] [--on-demand]
-#                 [--dry-run] ACTION [arguments of t2t-jax]
+#                 [--evaluate CORPUS] [--dry-run] ACTION [arguments of t2t-jax]
 #
 #   run ARGS...    all of the below until the job is done, through any number of preemptions
 #   create         queue for a spot slice
@@ -12,16 +12,18 @@
 #   logs           the end of every worker's log
 #   stop           ask the job to save and exit
 #   delete         give the slice back
+#
+# With --evaluate, the first worker's CPU scores each checkpoint on that corpus.
 set -euo pipefail
 
 usage() { sed -n '2,/^set/s/^# \{0,1\}//p' "$0"; }
 fail() { echo "Error: $*" >&2 && exit 1; }
 
-name='' zone='' project='' type='' spot=--spot dry_run=''
+name='' zone='' project='' type='' evaluate='' spot=--spot dry_run=''
 while [[ ${1-} == -* ]]; do
   case $1 in
-    --name=* | --zone=* | --project=* | --type=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
-    --name | --zone | --project | --type) printf -v "${1#--}" %s "${2?$1 needs a value}" && shift ;;
+    --name=* | --zone=* | --project=* | --type=* | --evaluate=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
+    --name | --zone | --project | --type | --evaluate) printf -v "${1#--}" %s "${2?$1 needs a value}" && shift ;;
     --on-demand) spot='' ;;
     --dry-run) dry_run=yes ;;
     -h | --help) usage && exit ;;
@@ -38,8 +40,15 @@ tpus() {
   set -- gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"} --quiet
   if [[ $dry_run ]]; then printf '%q ' "$@" && echo; else "$@"; fi
 }
-on_workers() { tpus tpu-vm ssh "$name" --worker=all "--command=$1"; }
+on_workers() { tpus tpu-vm ssh "$name" "--worker=${only:-all}" "--command=$1"; }
 worker() { on_workers "bash t2t-jax/launch/tpu_worker.sh $(quoted "$@")"; }
+
+workdir() {
+  while (($#)); do
+    case $1 in --workdir) echo "${2-}" ;; --workdir=*) echo "${1#*=}" ;; esac
+    shift
+  done
+}
 
 runtime() {
   case $type in
@@ -70,7 +79,12 @@ install() (
 )
 
 # gcloud repeats a command whose connection broke. The token tells a repeat from a new start.
-start() { worker start "$(date +%s)-$RANDOM" "$@"; }
+start() {
+  worker start main "$(date +%s)-$RANDOM" "$@" || return
+  [[ ! $evaluate ]] || only=0 worker start watch "$(date +%s)-$RANDOM" \
+    evaluate --watch --model "$(workdir "$@")" --data "$evaluate"
+}
+
 logs() { worker logs; }
 stop() { worker stop; }
 delete() { tpus queued-resources delete "$name" --force; }
@@ -128,7 +142,7 @@ run() {
 
 # A slice costs money while it exists, but its disks may hold the only copy of the work.
 finish() {
-  if [[ " $*" == *" --workdir"[\ =]gs://* ]]; then
+  if [[ $(workdir "$@") == gs://* ]]; then
     delete
   else
     echo "The work folder is not in a bucket, so the slice stays. Remember the delete action." >&2

@@ -1,38 +1,44 @@
 #!/usr/bin/env bash
 # The half of tpu.sh that runs on each worker. Any action can safely be repeated.
+# There are two jobs, main and watch. Each holds its lock for as long as it runs.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
-job=$HOME/t2t-jax-job
-mkdir -p "$job"
-exec 9>"$job/lock" # a running job holds it
-idle() { flock --wait 1 9; }
+state=$HOME/t2t-jax-job
+mkdir -p "$state"
+idle() { exec 9>"$state/$1.lock" && flock --wait 1 9; }
+status() {
+  if idle "$1"; then echo "exit $(cat "$state/$1.exit" 2>/dev/null || echo unknown)"; else echo running; fi
+}
 
 case $1 in
   install)
-    idle || exit 0
+    idle main || exit 0
     # The images' own Python is too old for JAX, so uv brings one.
     python3 -m pip install --quiet --user uv
-    python3 -m uv venv --quiet --allow-existing --python 3.11 "$job/venv"
-    python3 -m uv pip install --quiet --python "$job/venv/bin/python" --compile-bytecode \
+    python3 -m uv venv --quiet --allow-existing --python 3.11 "$state/venv"
+    python3 -m uv pip install --quiet --python "$state/venv/bin/python" --compile-bytecode \
       --reinstall-package t2t-jax --constraint constraints.txt '.[tpu]'
     ;;
-  start)
-    idle && [[ $(cat "$job/token" 2>/dev/null) != "$2" ]] || exit 0
-    echo "$2" >"$job/token"
-    rm -f "$job/exit"
-    nohup setsid bash "launch/tpu_worker.sh" job "${@:3}" 8>&9 >>"$job/log" 2>&1 </dev/null &
+  start) # JOB TOKEN ARGS...
+    idle "$2" && [[ $(cat "$state/$2.token" 2>/dev/null) != "$3" ]] || exit 0
+    echo "$3" >"$state/$2.token"
+    rm -f "$state/$2.exit"
+    nohup setsid bash launch/tpu_worker.sh job "$2" "${@:4}" >>"$state/$2.log" 2>&1 </dev/null &
     ;;
-  job) # descriptor 8 keeps the lock that start took
+  job) # JOB ARGS..., with the lock that start took
+    [[ $2 == main ]] || export JAX_PLATFORMS=cpu # training holds the chips
     trap '' TERM # a shutdown signals every process; the exit status should still be recorded
-    env --default-signal "$job/venv/bin/t2t-jax" "${@:2}" &
-    echo $! >"$job/pid"
+    env --default-signal "$state/venv/bin/t2t-jax" "${@:3}" &
+    echo $! >"$state/$2.pid"
     wait $! && code=0 || code=$?
-    echo "$code" >"$job/exit"
+    echo "$code" >"$state/$2.exit"
     ;;
-  status)
-    if idle; then echo "$HOSTNAME: exit $(cat "$job/exit" 2>/dev/null || echo unknown)"; else echo "$HOSTNAME: running"; fi
+  status) # once training is done, the worker is as far as its watcher
+    found=$(status main)
+    [[ $found != 'exit 0' || ! -e $state/watch.token ]] || found=$(status watch)
+    echo "$HOSTNAME: $found"
     ;;
-  logs) tail -n 30 "$job/log" ;;
-  stop) idle || kill -TERM "$(cat "$job/pid")" ;;
+  logs) tail -n 30 "$state"/*.log ;;
+  stop) for job in main watch; do idle "$job" || kill -TERM "$(cat "$state/$job.pid")"; done ;;
 esac

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from etils import epath
@@ -53,6 +53,10 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
 def write_whole(path: epath.Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def write_lines(path: epath.Path, lines: Iterable[str]) -> None:
+    write_whole(path, "".join(f"{line}\n" for line in lines).encode())
 
 
 def write_json(path: epath.Path, content: dict[str, Any]) -> None:

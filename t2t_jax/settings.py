@@ -54,6 +54,8 @@ def _typed(key: str, value: Any, hint: Any) -> Any:
     allowed = typing.get_args(hint) or (hint,)
     if isinstance(value, float):
         require(math.isfinite(value), f"{key} is {value}; it must be finite.")
+    if isinstance(value, list | tuple) and list[Any] in allowed:
+        return list(value)
     if type(value) in allowed:
         return value
     for number in (int, float):  # 1e5 steps, or a dropout of 0

@@ -73,6 +73,16 @@ def free_port():
         return server.getsockname()[1]
 
 
+def write(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return str(path)
+
+
+def evaluate(capsys, *arguments):
+    main(["evaluate", "--json", *map(str, arguments)])
+    return json.loads(capsys.readouterr().out)
+
+
 def write_numbers(path, values):
     path.write_text("".join(f"{numbers.english(n)}\t{numbers.german(n)}\n" for n in values))
 

@@ -41,7 +41,7 @@ class Cloud:
         return path.read_text().split(separator)[:-1] if path.exists() else []
 
     def signal_tasks(self, number):
-        for pid in self.read("pids")[-2:]:
+        for pid in self.read("pids")[-2:] + self.read("watcher"):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid), number)
 
@@ -58,7 +58,7 @@ def cloud(tmp_path, pod_environment):
 @pytest.mark.pods
 def test_a_tpu_job_is_launched_preempted_and_resumed(cloud, unbroken):
     arguments = cloud.run.arguments()
-    launcher = cloud.launch(*TPU, "run", *arguments)
+    launcher = cloud.launch(*TPU, "--evaluate", cloud.run.folder / "valid.tsv", "run", *arguments)
     wait_for(launcher, lambda: cloud.run.has_logged(10))
     (cloud.folder / "slice/state").write_text("PREEMPTED\n")
     cloud.signal_tasks(signal.SIGKILL)
@@ -73,6 +73,7 @@ def test_a_tpu_job_is_launched_preempted_and_resumed(cloud, unbroken):
     assert cloud.read("arguments", "\0") == arguments
     assert "Resuming from step" in output
     assert "BLEU" in output
+    assert list(cloud.run.workdir.glob("evaluation/*/step-20.txt"))
     assert dict(cloud.run.losses()) == pytest.approx(dict(unbroken.losses()), abs=1e-3)
 
 

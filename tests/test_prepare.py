@@ -24,7 +24,7 @@ def prepared(folder, corpus=None, seed=0, **changes):
         write_numbers(corpus, NUMBERS)
     config = DataConfig(**{"vocab_size": 320} | changes)
     corpus = open_corpus(str(corpus), ("en", "de"))
-    preparation = prepare.Preparation(corpus, config, seed, epath.Path(folder / "prepared"))
+    preparation = prepare.Preparation([corpus], config, seed, epath.Path(folder / "prepared"))
     vocabulary = preparation.vocabulary()
     return vocabulary, preparation.rows(vocabulary)
 
@@ -97,7 +97,7 @@ def test_empty_and_long_pairs_are_dropped_and_counted(tmp_path, caplog):
     (tmp_path / "c.tsv").write_text(f"a b\tc d\n\tonly\nonly\t \n{'a ' * 99}\tb\nb\tc\n")
     with caplog.at_level(logging.INFO):
         prepared(tmp_path, row_length=16)
-    assert "Kept 2 pairs; dropped 2 empty and 1 too long" in caplog.text
+    assert "Kept 2 pairs; dropped 2 empty, 1 too long" in caplog.text
 
 
 def test_it_is_reused_until_an_input_changes(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t_jax.decoding import beam_search, greedy_search
+from t2t_jax.decoding import beam_search, greedy_search, sample
 from tests.paper import log_softmax
 
 VOCAB, EOS, START, CAPACITY = 4, 1, 2, 5
@@ -99,3 +99,26 @@ def test_a_hypothesis_that_hits_its_cap_is_returned_whole(beam_size):
     found = search(toy_model(0, end_bias=-50), np.array([5, 2, 0]), beam_size)
     assert found.lengths[:, 0].tolist() == [5, 2, 0]
     assert EOS not in sequences(found, 0)[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "odds"),
+    [
+        ({}, [3, 1, 4, 2]),
+        ({"temperature": 0.5}, [9, 1, 16, 4]),
+        ({"top_k": 3}, [3, 0, 4, 2]),
+        ({"top_p": 0.65}, [3, 0, 4, 0]),
+        ({"top_k": 2, "top_p": 0.5}, [0, 0, 1, 0]),
+    ],
+)
+def test_samples_have_the_right_frequencies_at_independent_positions(options, odds):
+    log_probs = jnp.broadcast_to(jnp.log(jnp.array([0.3, 0.1, 0.4, 0.2])), (100, 200, VOCAB))
+    keys = jax.random.split(jax.random.key(0), 100)
+    found = sample(
+        lambda state, *_: (log_probs, state), (), jnp.full(100, 2), keys,
+        capacity=2, start_id=START, eos_id=9, num_samples=200, **options,
+    )  # fmt: skip
+    tokens, probs = np.asarray(found.tokens), np.array(odds) / sum(odds)
+    frequencies = np.bincount((tokens @ [VOCAB, 1]).ravel(), minlength=VOCAB**2) / 20_000
+    np.testing.assert_allclose(frequencies, np.outer(probs, probs).ravel(), atol=0.015)
+    np.testing.assert_allclose(found.scores, np.asarray(log_probs)[0, 0][tokens].sum(-1), atol=1e-5)

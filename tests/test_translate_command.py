@@ -1,6 +1,5 @@
 """`translate` and `evaluate`, from the outside."""
 
-import json
 import os
 import pty
 import subprocess
@@ -12,7 +11,7 @@ import sacrebleu
 from t2t_jax import Translator
 from t2t_jax.cli import main
 from t2t_jax.inference import streaming
-from tests.runs import COMMAND, command, refusal
+from tests.runs import COMMAND, command, evaluate, refusal, write
 
 LINES = ["one", "", "two\x85three", "seven"]
 
@@ -20,16 +19,6 @@ LINES = ["one", "", "two\x85three", "seven"]
 @pytest.fixture(scope="module")
 def expected(random_model):
     return Translator.load(random_model).translate(LINES)
-
-
-def write(path, lines):
-    path.write_text("".join(f"{line}\n" for line in lines))
-    return str(path)
-
-
-def evaluate(capsys, *arguments):
-    main(["evaluate", "--json", *map(str, arguments)])
-    return json.loads(capsys.readouterr().out)
 
 
 def test_standard_streams_without_tensorflow(random_model, expected):
@@ -117,3 +106,17 @@ def test_the_layers_load_no_text_libraries():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "flax" in loaded
     assert not loaded & {"tensorflow", "sentencepiece", "sacrebleu", "matplotlib"}
+
+
+def test_n_best_lists_and_scores_of_pairs(random_model, tmp_path, capfd):
+    translator, source = Translator.load(random_model), write(tmp_path / "t.en", ["one", "", "two"])
+    main(["translate", "--model", str(random_model), "--input", source, "--n-best", "2"])
+    lists = translator.n_best(["one", "", "two"], 2)
+    rows = [f"{n}\t{score:.4f}\t{text}" for n, best in enumerate(lists, 1) for text, score in best]
+    assert capfd.readouterr().out.splitlines() == rows
+    assert len(rows) == 5
+
+    write(tmp_path / "t.de", ["eins", "", "zwei"])
+    main(["score", "--model", str(random_model), "--data", str(tmp_path / "t")])
+    expected = translator.score(["one", "", "two"], ["eins", "", "zwei"])
+    assert list(map(float, capfd.readouterr().out.split())) == pytest.approx(expected, abs=1e-3)

@@ -1,18 +1,21 @@
+import dataclasses
 import math
 
 import numpy as np
 import pytest
+import sacrebleu
 from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t_jax import Translator, UserError
 from t2t_jax.data import numbers
+from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.inference import programs
 from t2t_jax.inference.pieces import cut
 from t2t_jax.storage.model_folder import load_model
-from tests.models import cpu_mesh, one_device
-from tests.paper import Paper
+from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
+from tests.paper import Paper, log_softmax
 
 SENTENCES = [numbers.english(n) for n in (7, 21, 777_777, 100, 13, 450, 999_999, 5, 64, 1001, 8)]
 
@@ -100,8 +103,64 @@ def test_the_prefix_goes_before_each_line_that_has_text(translator):
 
 @pytest.mark.parametrize(
     ("sentences", "options", "message"),
-    [("one", {}, "not a string"), (["one"], {"beam_size": 0}, "beam_size is 0")],
+    [
+        ("one", {}, "not a string"),
+        (["one"], {"beam_size": 0}, "beam_size is 0"),
+        (["one"], {"beam": 2}, "Did you mean beam_size"),
+        (["one"], {"top_k": 2}, "for sampling"),
+    ],
 )
 def test_misuse_is_refused(translator, sentences, options, message):
     with pytest.raises(UserError, match=message):
         translator.translate(sentences, **options)
+
+
+def test_an_n_best_list_begins_with_the_translation_and_falls_in_score(translator):
+    few = SENTENCES[3:6]
+    for best, translation in zip(translator.n_best(few, 3), translator.translate(few), strict=True):
+        assert best[0].text == translation
+        assert best[0].score > best[1].score > best[2].score
+
+
+def test_a_target_prefix_is_kept_even_if_it_is_longer_than_the_cap(translator):
+    starts = ["einundzwanzig", "", "drei vier acht drei vier acht neun elf"]
+    forced, free = (translator.translate(SENTENCES[3:6], target_prefix=x) for x in (starts, ""))
+    assert all(map(str.startswith, forced, starts))
+    assert (forced[1], len(forced[0]) > len(starts[0])) == (free[1], True)
+
+
+def test_samples_follow_the_seed_and_mbr_takes_the_one_that_agrees_best(translator):
+    few, options = SENTENCES[3:6], {"top_k": 4, "samples": 5}
+    drawn = translator.n_best(few, 5, method="sample", **options)
+    texts = [[sample.text for sample in samples] for samples in drawn]
+    assert translator.n_best(few[::-1], 5, method="sample", **options) == drawn[::-1]
+    assert translator.n_best(few, 5, method="sample", seed=1, **options) != drawn
+    expected = [
+        max(t, key=lambda a: sum(sacrebleu.sentence_chrf(a, [b]).score for b in t)) for t in texts
+    ]
+    assert translator.translate(few, method="mbr", **options) == expected
+
+
+def test_an_ensemble_averages_probabilities(stored):
+    description, weights = stored
+    config = small_config(vocab_size=description.settings.model.vocab_size, d_model=8)
+    partner = description._replace(settings=dataclasses.replace(description.settings, model=config))
+    papers = [Paper(description.settings.model, weights), Paper(config, random_weights(config, 1))]
+    both = Translator(*stored, one_device(), [(partner, random_weights(config, 1))])
+
+    def mean(source, target):
+        return np.mean([np.exp(log_softmax(paper.logits(source, target))) for paper in papers], 0)
+
+    source, target = both.vocabulary.target.encode(["twelve", "zwölf"])
+    expected = np.log(mean(source, target)[np.arange(len(target)), target]).sum()
+    assert both.score(["twelve"], ["zwölf"]) == pytest.approx([expected], abs=1e-4)
+    greedy, log_prob = [], 0
+    while len(greedy) < len(source) + 5 and greedy[-1:] != [2]:
+        probs = mean(source, [*greedy, 0])[-1, 2:]
+        greedy, log_prob = [*greedy, 2 + int(probs.argmax())], log_prob + np.log(probs.max())
+    ((found,),) = both.n_best(["twelve"], 1, beam_size=1)
+    assert found == (both.vocabulary.target.decode(greedy), pytest.approx(log_prob, abs=1e-4))
+
+    stranger = description._replace(vocabulary=Vocabulary(*[number_tokenizer(319)] * 2))
+    with pytest.raises(UserError, match="Model 2 of the ensemble has another vocabulary"):
+        Translator(*stored, one_device(), [(stranger, weights)])

@@ -1,30 +1,42 @@
 """One function for each command. Each imports only what it needs, to start quickly."""
 
+import dataclasses
 import json
 import logging
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from etils import epath
 
 from t2t_jax.errors import require
+from t2t_jax.files import write_lines
 
 if TYPE_CHECKING:
     from t2t_jax.inference import Translator
+    from t2t_jax.inference.evaluation import Evaluation, Figures
 
 
 def train(options: Namespace) -> None:
     from t2t_jax.experiment.config import load_config
     from t2t_jax.experiment.run import run
     from t2t_jax.experiment.workdir import Workdir
-    from t2t_jax.parallel.compilation import cache_compilations
 
     config = load_config(options.config, options.overrides)
     leader = _join(options)
-    cache_compilations()
     report = run(config, Workdir(options.workdir), options.profile)
     if report and leader:
         print(report)
+
+
+def prepare(options: Namespace) -> None:
+    from t2t_jax.experiment import preparation
+    from t2t_jax.experiment.config import load_config
+    from t2t_jax.experiment.workdir import Workdir
+
+    config, workdir = load_config(options.config, options.overrides), Workdir(options.workdir)
+    with workdir.locked():
+        preparation.prepare(config, workdir)
 
 
 def plan(options: Namespace) -> None:
@@ -41,65 +53,78 @@ def plan(options: Namespace) -> None:
     print(json.dumps(figures) if options.json else plan_text(figures))
 
 
-def prepare(options: Namespace) -> None:
-    from t2t_jax.experiment import preparation
-    from t2t_jax.experiment.config import load_config
-    from t2t_jax.experiment.workdir import Workdir
-
-    config, workdir = load_config(options.config, options.overrides), Workdir(options.workdir)
-    with workdir.locked():
-        preparation.prepare(config, workdir)
-
-
 def translate(options: Namespace) -> None:
     from t2t_jax.inference.streaming import translate_file
 
     _join(options)
-    translator = _translator(options)
-    translate_file(
-        translator, options.input, options.output, options.encoding, **_decoding(options)
-    )
+    files = options.input, options.output, options.encoding
+    translate_file(_translator(options), *files, options.n_best, **_decoding(options))
+
+
+def score(options: Namespace) -> None:
+    from t2t_jax.data.corpus import open_corpus
+    from t2t_jax.inference.streaming import score_corpus
+
+    leader, translator = _join(options), _translator(options)
+    languages = translator.settings.source_lang, translator.settings.target_lang
+    corpus = open_corpus(options.data, languages, options.encoding, options.tfds_dir)
+    for log_probability in score_corpus(translator, corpus):
+        if leader:
+            print(f"{log_probability:.4f}")
 
 
 def evaluate(options: Namespace) -> None:
-    from t2t_jax.inference import evaluation
+    from t2t_jax.inference.evaluation import Evaluation, figures_text
 
-    leader = bool(options.hypothesis) or _join(options)
-    files = {key for key in ("data", "source", "reference") if getattr(options, key)}
-    scoring = evaluation.Scoring(options.target_lang, options.tokenize, options.lowercase)
-    if options.hypothesis:
-        require(
-            files == {"reference"}, "--hypothesis needs --reference, and no --data or --source."
-        )
-        scores = evaluation.score_file(
-            options.hypothesis, options.reference, options.encoding, scoring
-        )
-    else:
-        require(
-            files in ({"data"}, {"source", "reference"}),
-            "--model needs either --data, or --source and --reference.",
-        )
-        test_set = options.data or [options.source, *options.reference]
-        scores = evaluation.score_model(
-            _translator(options), test_set, options.encoding, scoring, **_decoding(options)
-        )
-    if leader:
-        print(json.dumps(vars(scores)) if options.json else scores)
+    names = (field.name for field in dataclasses.fields(Evaluation) if field.name != "decoding")
+    job = Evaluation(**{n: getattr(options, n) for n in names}, decoding=_decoding(options))
+    results = _watch if options.watch else _evaluate_model
+    for figures in (
+        [job.of_file(options.hypothesis)] if options.hypothesis else results(options, job)
+    ):
+        print(json.dumps(figures) if options.json else figures_text(figures), flush=True)
 
 
 def average(options: Namespace) -> None:
-    from t2t_jax.experiment.average import average
+    from t2t_jax.experiment.snapshots import average
     from t2t_jax.experiment.workdir import Workdir
 
     average(Workdir(options.workdir), options.last, epath.Path(options.output))
 
 
+def compare(options: Namespace) -> None:
+    from t2t_jax.experiment.results import finished_runs, table
+
+    runs = finished_runs(epath.Path(options.folder))
+    print(json.dumps(runs) if options.json else table(runs))
+
+
+def _evaluate_model(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
+    leader = _join(options)
+    translations, figures = job.of_model(_translator(options))
+    if leader:
+        yield figures
+        if options.output:
+            write_lines(epath.Path(options.output), translations)
+
+
+def _watch(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
+    from t2t_jax.experiment.watch import watch
+    from t2t_jax.experiment.workdir import Workdir
+    from t2t_jax.parallel.compilation import cache_compilations
+
+    cache_compilations()
+    return watch(Workdir(options.model[0]), job, options.timeout)
+
+
 def _join(options: Namespace) -> bool:
     """Joins the job's other processes, if any. Returns whether this is the one that speaks."""
+    from t2t_jax.parallel.compilation import cache_compilations
     from t2t_jax.parallel.processes import is_leader
     from t2t_jax.parallel.startup import join_processes
 
     join_processes(options.coordinator, options.num_processes, options.process_id)
+    cache_compilations()
     if not is_leader():
         logging.getLogger("t2t_jax").setLevel(logging.WARNING)
     return is_leader()
@@ -109,9 +134,17 @@ def _translator(options: Namespace) -> "Translator":
     from t2t_jax.inference import Translator
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
-    return Translator.load(options.model, mesh=make_mesh(MeshConfig()))
+    mesh = make_mesh(MeshConfig())
+    if options.checkpoint is None and options.last is None:
+        return Translator.load(options.model, mesh=mesh)
+
+    from t2t_jax.experiment.snapshots import snapshot
+    from t2t_jax.experiment.workdir import Workdir
+
+    first, *others = (snapshot(Workdir(m), options.checkpoint, options.last) for m in options.model)
+    return Translator(*first, mesh, others)
 
 
 def _decoding(options: Namespace) -> dict[str, Any]:
-    names = ("beam_size", "length_penalty", "batch_size", "prefix")
-    return {name: getattr(options, name) for name in names}
+    given = vars(options).items()
+    return {key.removeprefix("decode."): value for key, value in given if key.startswith("decode.")}

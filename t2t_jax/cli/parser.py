@@ -2,10 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _OVERRIDE = "--config."
-_CORPUS = "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, pairs.tsv or pairs.jsonl"
+_CORPUS = "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, a .tsv, a .jsonl or tfds:..."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,7 +28,27 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_args(rest, argparse.Namespace(overrides=overrides))
     if overrides and "config" not in options:
         parser.error(f"{options.command} takes no {_OVERRIDE} options")
+    if getattr(options, "variant", None):
+        overrides["variant"] = options.variant
+    if options.command == "evaluate" and (conflict := _evaluate_conflict(options)):
+        parser.exit(2, f"Error: {conflict}.\n")
     return options
+
+
+def _evaluate_conflict(options: argparse.Namespace) -> str | None:
+    given = {name for name, value in vars(options).items() if value not in (None, [], False)}
+    files, snapshot = given & {"data", "source", "references"}, given & {"checkpoint", "last"}
+    if options.hypothesis and (files != {"references"} or snapshot or given & {"watch", "output"}):
+        return "--hypothesis needs --reference, and none of the options that choose or run a model"
+    if options.model and files not in ({"data"}, {"source", "references"}):
+        return "--model needs either --data, or --source and --reference"
+    if options.watch and (len(options.model) > 1 or snapshot or options.output):
+        return "--watch takes one work folder, and no --checkpoint, --last or --output"
+    if options.output in {options.data, options.source, options.baseline, *options.references} - {
+        None
+    }:
+        return f"{options.output} is an input. Name another --output"
+    return None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,7 +63,6 @@ def _parser() -> argparse.ArgumentParser:
     for each in (train, prepare):
         _add_config(each)
         each.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
-
     train.add_argument("--profile", type=_steps, metavar="FIRST:LAST", help="trace these steps")
 
     plan = command("plan", "Show a config's size, sharding and memory. It needs no corpus.")
@@ -53,25 +72,20 @@ def _parser() -> argparse.ArgumentParser:
     hardware.add_argument("--target", metavar="SLICE", help="compile for it, e.g. v5litepod-16")
     plan.add_argument("--slices", type=int, default=1, metavar="N", help="how many such slices")
     plan.add_argument("--search", action="store_true", help="compile beam search for it too")
-    plan.add_argument("--json", action="store_true", help="print one JSON object")
 
     translate = command("translate", "Translate text, one sentence to a line.")
-    translate.add_argument("--model", required=True, help="a model folder or a work folder")
+    _add_model(translate)
     translate.add_argument("--input", metavar="FILE", help="default: standard input")
     translate.add_argument("--output", metavar="FILE", help="default: standard output")
+    translate.add_argument("--n-best", type=int, metavar="N", help="print line, score and text")
     _add_decoding(translate)
 
+    score = command("score", "Print log P(target | source) for each pair of a corpus.")
+    _add_model(score)
+    _add_data(score, required=True)
+
     evaluate = command("evaluate", "Score a model or a file of translations with BLEU and chrF.")
-    system = evaluate.add_mutually_exclusive_group(required=True)
-    system.add_argument("--model", help="a model folder or a work folder")
-    system.add_argument("--hypothesis", metavar="FILE", help="translations that exist already")
-    evaluate.add_argument("--data", metavar="CORPUS", help=_CORPUS)
-    evaluate.add_argument("--source", metavar="FILE", help="with --reference, instead of --data")
-    evaluate.add_argument("--reference", metavar="FILE", nargs="+", action="extend")
-    evaluate.add_argument("--target-lang", metavar="CODE", help="picks sacreBLEU's tokeniser")
-    evaluate.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's; none for tokenised text")
-    evaluate.add_argument("--lowercase", action="store_true", default=None, help="ignore case")
-    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_evaluation(evaluate)
     _add_decoding(evaluate)
 
     average = command("average", "Make a model from the mean of a run's last checkpoints.")
@@ -79,9 +93,14 @@ def _parser() -> argparse.ArgumentParser:
     average.add_argument("--last", required=True, type=int, metavar="N")
     average.add_argument("--output", required=True, metavar="DIR", help="a new folder")
 
-    for each in (train, translate, evaluate):
+    compare = command("compare", "Table the finished runs in a folder.")
+    compare.add_argument("folder", metavar="DIR", help="the folder that holds the work folders")
+
+    for each in (plan, evaluate, compare):
+        each.add_argument("--json", action="store_true", help="print JSON")
+    for each in (train, translate, score, evaluate):
         group = each.add_argument_group(
-            "several processes", "Not needed on TPU VMs or under Slurm."
+            "several processes", "Found by themselves on TPU VMs and Slurm."
         )
         group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
         group.add_argument("--num-processes", type=int, metavar="N")
@@ -103,13 +122,63 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
         metavar="NAME_OR_FILE",
         help="a preset such as demo, tiny or multi30k, a Python file, or a run's config.json",
     )
+    parser.add_argument("--variant", metavar="ROW", help="of the paper's Table 3, e.g. A-heads-1")
     parser.epilog = "Any key of the config can be set, as in --config.train.steps=500."
 
 
-def _add_decoding(parser: argparse.ArgumentParser) -> None:
+def _add_model(parser: argparse.ArgumentParser, one_of: Any = None) -> None:
+    (one_of or parser).add_argument(
+        "--model",
+        required=one_of is None,
+        nargs="+",
+        action="extend",
+        help="a model folder or a work folder; several make an ensemble",
+    )
+    snapshot = parser.add_mutually_exclusive_group()
+    snapshot.add_argument("--checkpoint", type=int, metavar="STEP", help="of a work folder")
+    snapshot.add_argument("--last", type=int, metavar="N", help="average its last N checkpoints")
     parser.add_argument("--encoding", default="utf-8", help="of the input; default: utf-8")
+
+
+def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
+    parser.add_argument("--data", required=required, metavar="CORPUS", help=_CORPUS)
+    parser.add_argument("--tfds-dir", default="", metavar="DIR", help="TFDS's data folder")
+
+
+def _add_evaluation(parser: argparse.ArgumentParser) -> None:
+    system = parser.add_mutually_exclusive_group(required=True)
+    system.add_argument("--hypothesis", metavar="FILE", help="translations that exist already")
+    _add_model(parser, system)
+    _add_data(parser, required=False)
+    add = parser.add_argument
+    add("--source", metavar="FILE", help="with --reference, instead of --data")
+    add("--reference", dest="references", default=[], metavar="FILE", nargs="+", action="extend")
+    add("--output", metavar="FILE", help="keep the model's translations")
+    add("--target-lang", metavar="CODE", help="picks sacreBLEU's tokeniser")
+    add("--tokenize", metavar="NAME", help="one of sacreBLEU's; none for tokenised text")
+    add("--lowercase", action="store_true", default=None, help="ignore case")
+    add("--confidence", action="store_true", help="add 95%% intervals")
+    add("--baseline", metavar="FILE", help="test against these translations, by paired bootstrap")
+    add("--watch", action="store_true", help="score each checkpoint until training ends")
+    add("--timeout", type=float, metavar="MINUTES", help="of --watch's wait for a checkpoint")
+
+
+def _add_decoding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("decoding", "The defaults come from the model folder.")
-    group.add_argument("--beam-size", type=int, metavar="N", help="1 is greedy search")
-    group.add_argument("--length-penalty", type=float, metavar="ALPHA")
-    group.add_argument("--batch-size", type=int, metavar="N", help="in sentences")
-    group.add_argument("--prefix", default="", metavar="TEXT", help="goes before each source line")
+    for name, kind, metavar, summary in (
+        ("beam_size", int, "N", "1 is greedy search"),
+        ("length_penalty", float, "ALPHA", "higher favours longer translations"),
+        ("batch_size", int, "N", "in sentences"),
+        ("prefix", str, "TEXT", "goes before each source line"),
+        ("target_prefix", str, "TEXT", "each translation begins with it"),
+        ("method", str, "NAME", "beam, sample, or mbr: the sample that agrees best with the rest"),
+        ("samples", int, "N", "how many mbr draws"),
+        ("temperature", float, "T", "of sampling"),
+        ("top_k", int, "K", "sample from the K likeliest tokens"),
+        ("top_p", float, "P", "sample from the fewest tokens that hold this probability"),
+        ("seed", int, "N", "of sampling"),
+    ):
+        flag, absent = f"--{name.replace('_', '-')}", argparse.SUPPRESS
+        group.add_argument(
+            flag, dest=f"decode.{name}", type=kind, default=absent, metavar=metavar, help=summary
+        )

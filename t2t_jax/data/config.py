@@ -1,6 +1,8 @@
 """The `data` section of a config."""
 
 import dataclasses
+import math
+from typing import Any
 
 from t2t_jax.errors import require, require_at_least, require_choice
 
@@ -11,12 +13,15 @@ MAX_ROW_LENGTH = 16_384
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    train: str = ""
+    train: str | list[Any] = ""  # a corpus, or a list of corpora or of (corpus, weight)
     valid: str = ""
     test: str = ""
     source_lang: str = "en"
     target_lang: str = "de"
     encoding: str = "utf-8"
+    tfds_dir: str = ""  # TFDS's own default unless set
+    deduplicate: bool = False
+    max_length_ratio: float | None = None
     vocab_size: int = 37_000  # at most; a small corpus may yield fewer pieces
     vocab_type: str = "bpe"
     joint_vocab: bool = True
@@ -26,7 +31,12 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         require_at_least(0, self, "row_length")
-        require_at_least(1, self, "vocab_size")
+        require_at_least(1, self, "vocab_size", "max_length_ratio")
+        require(
+            all(isinstance(entry, str) for entry in self.train)
+            or all(map(_is_weighted, self.train)),
+            "train must list either corpora, or pairs of a corpus and a positive weight.",
+        )
         require_choice("vocab_type", self.vocab_type, ("bpe", "unigram"))
         for name, limit in (("vocab_size", MAX_VOCAB_SIZE), ("row_length", MAX_ROW_LENGTH)):
             require(getattr(self, name) <= limit, f"{name} may be at most {limit:,}.")
@@ -35,3 +45,21 @@ class DataConfig:
             f"source_lang and target_lang are both {self.source_lang!r}; give each its own name.",
         )
         require(self.vocab or not self.source_vocab, "source_vocab needs data.vocab as well.")
+
+    @property
+    def corpora(self) -> list[str]:
+        """The names in `train`."""
+        entries = [self.train] if isinstance(self.train, str) else self.train
+        return [entry if isinstance(entry, str) else entry[0] for entry in entries if entry]
+
+    @property
+    def weights(self) -> list[float]:
+        """Of the corpora; empty where they are simply joined."""
+        return [entry[1] for entry in self.train if not isinstance(entry, str)]
+
+
+def _is_weighted(entry: Any) -> bool:
+    match entry:
+        case [str(name), int(weight) | float(weight)]:
+            return bool(name) and 0 < weight < math.inf
+    return False

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from etils import epath
 
 from t2t_jax.data import formats, multi30k, numbers
+from t2t_jax.data.config import DataConfig
 from t2t_jax.data.formats import Languages, Pair
 from t2t_jax.data.text import suffix
 from t2t_jax.errors import UserError, require
@@ -40,11 +41,18 @@ class Corpus:
         return digest.hexdigest()
 
 
-def open_corpus(name: str, languages: Languages, encoding: str = "utf-8") -> Corpus:
-    """Finds the corpus, downloading it if it is Multi30k. Nothing is read yet."""
+def open_corpus(
+    name: str, languages: Languages, encoding: str = "utf-8", tfds_dir: str = ""
+) -> Corpus:
+    """Finds the corpus, downloading it if it is public. Nothing is read yet."""
     scheme, _, split = name.partition(":")
     if scheme == "numbers":
         return Corpus(name, functools.partial(numbers.read, split, languages))
+    if scheme == "tfds":
+        from t2t_jax.data.tfds import Split  # which imports TensorFlow
+
+        dataset = Split(name, languages, tfds_dir)
+        return Corpus(f"tfds:{dataset.identity}", dataset.read)
     if scheme in multi30k.EDITIONS:
         return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
 
@@ -60,6 +68,11 @@ def open_corpus(name: str, languages: Languages, encoding: str = "utf-8") -> Cor
         f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
         f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, a .tsv or a .jsonl."
     )
+
+
+def open_configured(name: str, config: DataConfig) -> Corpus:
+    languages = config.source_lang, config.target_lang
+    return open_corpus(name, languages, config.encoding, config.tfds_dir)
 
 
 def _aligned(name: str, sides: list[str], encoding: str) -> Corpus:

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from t2t_jax.data.languages import names_language
 from t2t_jax.data.text import clean, read_lines, read_sentences
@@ -23,6 +23,15 @@ def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
             counts = (count, longer) if pair[0] is None else (longer, count)
             raise unequal_lengths(source, counts[0], target, counts[1])
         yield pair
+
+
+def read_parallel(paths: Sequence[str], encoding: str) -> list[list[str]]:
+    """The whole of several files that match line by line."""
+    texts = [list(read_sentences(path, encoding)) for path in paths]
+    for path, text in zip(paths, texts, strict=True):
+        if len(text) != len(texts[0]):
+            raise unequal_lengths(paths[0], len(texts[0]), path, len(text))
+    return texts
 
 
 def unequal_lengths(first: str, first_count: int, second: str, second_count: int) -> UserError:
@@ -70,7 +79,7 @@ def read_jsonl(path: str, languages: Languages, encoding: str) -> Iterator[Pair]
             continue
         try:
             record = json.loads(line)["translation"]
-            source, target = (_one_line(record[language]) for language in languages)
+            source, target = (one_line(record[language]) for language in languages)
         except (ValueError, LookupError, TypeError) as error:
             shape = json.dumps({"translation": dict.fromkeys(languages, "...")})
             raise UserError(
@@ -80,7 +89,7 @@ def read_jsonl(path: str, languages: Languages, encoding: str) -> Iterator[Pair]
         yield source, target
 
 
-def _one_line(text: str | None) -> str:
+def one_line(text: str | None) -> str:
     line = clean("" if text is None else text).replace("\r\n", " ").replace("\n", " ")
     line.encode()  # JSON can spell half a surrogate pair, which is not text
     return line

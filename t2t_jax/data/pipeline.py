@@ -5,21 +5,13 @@ blocks, and each window's rows are shuffled. Both orders are functions of the se
 so the pipeline can start at any step at once, and has no state to save.
 """
 
-import os
 from collections.abc import Iterator
 
 from etils import epath
 
 from t2t_jax.data.rows import Batch, RowLayout, block_path
+from t2t_jax.data.tensorflow_on_cpu import tf
 from t2t_jax.files import is_remote
-
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # of no use here, and announced on stderr
-import tensorflow as tf
-
-# TensorFlow would otherwise claim the accelerators' memory before JAX can.
-for accelerator in ("GPU", "TPU"):
-    if tf.config.list_physical_devices(accelerator):
-        tf.config.set_visible_devices([], accelerator)
 
 _WINDOW_BLOCKS = 8
 

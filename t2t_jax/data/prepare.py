@@ -9,41 +9,45 @@ import itertools
 import logging
 import math
 import random
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 from tqdm import tqdm
 
+from t2t_jax.data import selection
 from t2t_jax.data.config import MAX_VOCAB_SIZE, DataConfig
 from t2t_jax.data.corpus import Corpus
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.packing import Lengths, fit_row_lengths, pack
-from t2t_jax.data.rows import BLOCK_ROWS, TOKEN, RowLayout, Side, block_path, write_blocks
+from t2t_jax.data.rows import BLOCK_ROWS, TOKEN, RowLayout, block_path, write_blocks
+from t2t_jax.data.tokenising import tokenise
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.errors import require
-from t2t_jax.files import read_json, write_json
+from t2t_jax.files import read_json, write_json, write_whole
 
 log = logging.getLogger(__name__)
 
 # More than this hardly changes a vocabulary, and SentencePiece holds all of it in memory.
 VOCABULARY_SAMPLE = 500_000
-_CHUNK = 10_000
 _SUMMARY = (
-    "Kept {kept:,} pairs; dropped {empty:,} empty and {too_long:,} too long. {rows:,} rows of "
-    "{source_length} + {target_length} tokens, {source_fill:.1%} and {target_fill:.1%} full"
+    "Kept {kept:,} pairs; dropped {empty:,} empty, {too_long:,} too long, {lopsided:,} of unlike "
+    "lengths and {repeated:,} repeated.\n{rows:,} rows of {source_length} + {target_length} tokens "
+    "hold {mixed:,} pairs, and are {source_fill:.1%} and {target_fill:.1%} full."
 )
+_DIGESTS_FILE = "sentences.bin"
 
 
 class Preparation:
-    """One corpus, on its way into one folder."""
+    """The training corpora, on their way into one folder."""
 
-    def __init__(self, corpus: Corpus, config: DataConfig, seed: int, folder: epath.Path) -> None:
-        self.corpus, self.config, self.seed, self.folder = corpus, config, seed, folder
+    def __init__(
+        self, corpora: list[Corpus], config: DataConfig, seed: int, folder: epath.Path
+    ) -> None:
+        self.corpora, self.config, self.seed, self.folder = corpora, config, seed, folder
         self._text_inputs = {
-            "the training corpus": corpus.fingerprint(),
+            "the training corpus": " ".join(corpus.fingerprint() for corpus in corpora),
             "data.source_lang": config.source_lang,
             "data.target_lang": config.target_lang,
             "data.encoding": config.encoding,
@@ -83,6 +87,9 @@ class Preparation:
         inputs = self._text_inputs | {
             "vocabulary": vocabulary.fingerprint,
             "data.row_length": self.config.row_length,
+            "data.deduplicate": self.config.deduplicate,
+            "data.max_length_ratio": self.config.max_length_ratio,
+            "weights": self.config.weights,
             "seed": self.seed,
         }
         manifest = self._manifest("rows")
@@ -102,6 +109,12 @@ class Preparation:
         log.info("%s", _SUMMARY.format(**manifest["counts"], **manifest["layout"]))
         return RowLayout(**manifest["layout"])
 
+    def trained_on(self, pairs: Sequence[Pair]) -> selection.Flags:
+        """For each pair, whether its source or its target is also in the prepared rows."""
+        known = np.frombuffer((self.folder / _DIGESTS_FILE).read_bytes(), "<u8")
+        wanted = selection.digests(pairs)
+        return (known.take(np.searchsorted(known, wanted), mode="clip") == wanted).any(1)
+
     def _manifest(self, stage: str) -> dict[str, Any]:
         path = self.folder / f"{stage}.json"
         return read_json(path) if path.exists() else {}
@@ -109,18 +122,21 @@ class Preparation:
     def _whole(self, layout: RowLayout) -> bool:
         size = layout.block_rows * (layout.source_length + layout.target_length) * TOKEN.itemsize
         paths = (block_path(self.folder, block) for block in range(layout.blocks))
-        return all(path.exists() and path.stat().length == size for path in paths)
+        whole = all(path.exists() and path.stat().length == size for path in paths)
+        return whole and (self.folder / _DIGESTS_FILE).exists()
 
     def _vocabulary_inputs(self) -> dict[str, Any]:
         keys = ("vocab_size", "vocab_type", "joint_vocab")
         return self._text_inputs | {f"data.{key}": getattr(self.config, key) for key in keys}
 
-    def _read(self, activity: str) -> Iterator[Pair]:
-        return iter(tqdm(self.corpus.read(), activity, unit=" pairs", disable=None, leave=False))
+    def _read(self, activity: str) -> Iterator[Iterator[Pair]]:
+        for corpus in self.corpora:
+            yield iter(tqdm(corpus.read(), activity, unit=" pairs", disable=None, leave=False))
 
     def _learn_vocabulary(self) -> Vocabulary:
-        sample = _sample(filter(all, self._read("Reading")), VOCABULARY_SAMPLE)
-        require(sample, f"{self.corpus.name} has no pair with text on both sides. Check the file.")
+        pairs = itertools.chain.from_iterable(self._read("Reading"))
+        sample = _sample(filter(all, pairs), VOCABULARY_SAMPLE)
+        require(sample, f"{self.corpora[0].name} has no pair with text on both sides. Check it.")
         log.info("Learning a vocabulary from %s pairs", f"{len(sample):,}")
         sources, targets = zip(*sample, strict=True)
         size, kind = self.config.vocab_size, self.config.vocab_type
@@ -132,20 +148,21 @@ class Preparation:
         )
 
     def _write_rows(self, vocabulary: Vocabulary) -> tuple[RowLayout, dict[str, float]]:
-        source, target = _tokenize(self._read("Tokenising"), vocabulary)
+        source, target, digests, origins = tokenise(self._read("Tokenising"), vocabulary)
         lengths: Lengths = np.stack([source.lengths, target.lengths], 1)
-        has_text = (lengths > 1).all(1)  # more than the end token
-        require(has_text.any(), f"{self.corpus.name} has no pair with text on both sides.")
-        given = self.config.row_length
-        row_lengths = (given, given) if given else fit_row_lengths(lengths[has_text])
-        fitting = np.flatnonzero(has_text & (lengths <= row_lengths).all(1))
-        require(
-            fitting.size,
-            f"No pair of {self.corpus.name} fits rows of {row_lengths[1]} tokens. "
-            "Raise data.row_length, or put one sentence on each line.",
-        )
+        usable, row_lengths, dropped = self._filter(lengths, digests)
+        parts = [np.flatnonzero(usable & (origins == n)) for n in range(len(self.corpora))]
+        for corpus, part in zip(self.corpora, parts, strict=True):
+            require(
+                part.size,
+                f"No pair of {corpus.name} is left, in rows of {row_lengths[1]} tokens. "
+                "Raise data.row_length, or put one sentence on each line.",
+            )
+        write_whole(self.folder / _DIGESTS_FILE, np.sort(digests[usable], axis=None).tobytes())
 
-        kept = np.random.default_rng(self.seed).permutation(fitting)
+        generator, weights = np.random.default_rng(self.seed), self.config.weights
+        kept = selection.mix(parts, weights, generator) if weights else np.concatenate(parts)
+        kept = generator.permutation(kept)
         rows = pack(lengths[kept], row_lengths)
         row_count = int(rows.max()) + 1
         blocks = math.ceil(row_count / BLOCK_ROWS)
@@ -158,14 +175,32 @@ class Preparation:
         write_blocks(self.folder, layout, source, target, rows)
 
         fill = lengths[kept].sum(0) / row_lengths / (blocks * layout.block_rows)
-        return layout, {
-            "kept": len(kept),
-            "empty": int((~has_text).sum()),
-            "too_long": int(has_text.sum()) - len(kept),
+        return layout, dropped | {
+            "kept": int(usable.sum()),
+            "mixed": len(kept),
             "rows": row_count,
             "source_fill": fill[0],
             "target_fill": fill[1],
         }
+
+    def _filter(
+        self, lengths: Lengths, digests: np.ndarray
+    ) -> tuple[selection.Flags, tuple[int, int], dict[str, float]]:
+        """The pairs that stay, the rows' lengths, and how many were dropped for each reason."""
+        usable, dropped = np.ones(len(lengths), bool), dict[str, float]()
+
+        def drop(reason: str, flags: selection.Flags | bool) -> None:
+            dropped[reason] = int((usable & flags).sum())
+            usable[flags] = False
+
+        drop("empty", (lengths < 2).any(1))  # nothing but the end token
+        drop("repeated", self.config.deduplicate and selection.repeated(digests))
+        drop("lopsided", selection.lopsided(lengths, self.config))
+        require(usable.any(), f"{self.corpora[0].name} has no usable pair: dropped {dropped}.")
+        given = self.config.row_length
+        row_lengths = (given, given) if given else fit_row_lengths(lengths[usable])
+        drop("too_long", (lengths > row_lengths).any(1))
+        return usable, row_lengths, dropped
 
 
 def given_vocabulary(config: DataConfig) -> Vocabulary | None:
@@ -192,24 +227,3 @@ def _sample(pairs: Iterator[Pair], size: int) -> list[Pair]:
         if (slot := int(generator.random() * seen)) < size:
             sample[slot] = pair
     return sample
-
-
-def _tokenize(pairs: Iterator[Pair], vocabulary: Vocabulary) -> list[Side]:
-    """Streams both sides' tokens into nameless temporary files, and maps them."""
-    tokenizers = (vocabulary.source, vocabulary.target)
-    lengths: list[list[np.ndarray]] = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]
-    with tempfile.TemporaryFile() as source_file, tempfile.TemporaryFile() as target_file:
-        files = (source_file, target_file)
-        while chunk := list(itertools.islice(pairs, _CHUNK)):
-            for side, sentences in enumerate(zip(*chunk, strict=True)):
-                ids = tokenizers[side].encode(sentences)
-                lengths[side].append(np.fromiter(map(len, ids), np.int32))
-                files[side].write(np.fromiter(itertools.chain.from_iterable(ids), TOKEN).tobytes())
-        sides = []
-        for file, parts, tokenizer in zip(files, lengths, tokenizers, strict=True):
-            file.write(bytes(TOKEN.itemsize))  # an empty file cannot be mapped
-            file.flush()
-            counts = np.concatenate(parts)
-            tokens = np.memmap(file, TOKEN, "r")
-            sides.append(Side(tokens, np.cumsum(counts) - counts, counts, tokenizer.pad_id))
-        return sides

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from t2t_jax.errors import require, require_at_least
+from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.settings import from_dict
 
 MAX_BEAM_SIZE = 256
@@ -22,17 +22,36 @@ class DecodeConfig:
         None  # longer lines go in pieces; by default, the trained length
     )
 
+    method: str = "beam"  # or "sample", or "mbr" to choose among samples
+    samples: int = 16  # for "mbr"
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+    seed: int = 0
+
     def __post_init__(self) -> None:
-        require_at_least(1, self, "beam_size", "batch_size")
+        require_choice("method", self.method, ("beam", "sample", "mbr"))
+        require(self.temperature > 0, f"temperature is {self.temperature}; it must be positive.")
+        require(0 < self.top_p <= 1, f"top_p is {self.top_p}; it must be above 0 and at most 1.")
+        require(
+            self.method != "beam" or (self.temperature, self.top_k, self.top_p) == (1, None, 1),
+            "temperature, top_k and top_p are for sampling. Set the method to sample or mbr.",
+        )
+        require_at_least(1, self, "beam_size", "batch_size", "samples", "top_k")
         require_at_least(0, self, "extra_length")
         require_at_least(2, self, "max_source_length")
         require(abs(self.length_penalty) <= 10, "length_penalty must lie between -10 and 10.")
-        require(self.beam_size <= MAX_BEAM_SIZE, f"beam_size may be at most {MAX_BEAM_SIZE}.")
+        for name in ("beam_size", "samples"):
+            require(getattr(self, name) <= MAX_BEAM_SIZE, f"{name} may be at most {MAX_BEAM_SIZE}.")
         for name in ("extra_length", "max_source_length"):
             require(
                 (getattr(self, name) or 0) <= MAX_SENTENCE_TOKENS,
                 f"{name} may be at most {MAX_SENTENCE_TOKENS:,}.",
             )
+
+    def paths(self, count: int) -> int:
+        """How many sequences grow side by side, to find `count`."""
+        return max(self.beam_size, count) if self.method == "beam" else count
 
     def overridden(self, **settings: Any) -> "DecodeConfig":
         """A copy with those of the settings that are not None."""

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import runpy
 import traceback
+import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,8 @@ from etils import epath
 from t2t_jax import configs
 from t2t_jax.data.config import DataConfig
 from t2t_jax.decoding import DecodeConfig
-from t2t_jax.errors import UserError, require
+from t2t_jax.errors import UserError, require, require_choice
+from t2t_jax.experiment.variants import VARIANTS
 from t2t_jax.files import read_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model.config import Architecture
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     seed: int = 0
+    variant: str = ""  # a row of Table 3, which loading applies to the rest
     data: DataConfig = DataConfig()
     model: Architecture = Architecture()
     train: TrainConfig = TrainConfig()
@@ -37,6 +40,8 @@ class Config:
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**31, f"seed is {self.seed}; it must lie from 0 to 2^31 - 1.")
+        if self.variant:
+            require_choice("variant", self.variant, VARIANTS)
 
 
 def default_config() -> "ConfigDict":
@@ -55,14 +60,17 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
     """Reads a preset, a Python file or a run's config.json. Overrides are dotted keys with text."""
     if name.endswith(".json") and epath.Path(name).exists():
         values = read_json(epath.Path(name))
+        applied = values.get("variant")
     else:
-        values = _run_config_file(presets().get(name, Path(name)))
+        values, applied = _run_config_file(presets().get(name, Path(name))), None
     types = key_types(Config)
     for key, text in (overrides or {}).items():
         require_known(key, types)
         section, _, field = key.rpartition(".")
         (values.setdefault(section, {}) if section else values)[field] = _parse(text, types[key])
-    return from_dict(Config, values)
+    config = from_dict(Config, values)
+    require(applied in (None, "", config.variant), f"{name} is the variant {applied} already.")
+    return VARIANTS[config.variant].applied_to(config) if config.variant and not applied else config
 
 
 def _run_config_file(path: Path) -> dict[str, Any]:
@@ -82,9 +90,9 @@ def _run_config_file(path: Path) -> dict[str, Any]:
 
 
 def _parse(text: str, hint: Any) -> Any:
-    if hint is str:
+    if hint is str or (str in typing.get_args(hint) and not text.startswith("[")):
         return text
-    for parse in (lambda word: json.loads(word.lower().replace("none", "null")), float):
+    for parse in (json.loads, lambda word: json.loads(word.lower().replace("none", "null")), float):
         try:
             return parse(text)
         except ValueError:

@@ -2,16 +2,16 @@
 
 import itertools
 
+from t2t_jax.data.corpus import open_configured
 from t2t_jax.experiment.config import Config
-from t2t_jax.experiment.preparation import corpus_of
 from t2t_jax.inference import Translator
-from t2t_jax.metrics import Scorer
+from t2t_jax.metrics import Scorer, Scores
 
 
 class HeldOut:
     def __init__(self, config: Config, name: str) -> None:
         self.name = name
-        self.sources, self.references = corpus_of(config, name).sides()
+        self.sources, self.references = open_configured(name, config.data).sides()
         self.scorer = Scorer([self.references], config.data.target_lang, config.score)
 
     def validate(self, translator: Translator) -> dict[str, float]:
@@ -21,12 +21,13 @@ class HeldOut:
             "valid_perplexity": translator.perplexity(self.sources, self.references),
         }
 
-    def report(self, translator: Translator, examples: int = 3) -> str:
-        """A few translations, and the scores of all."""
+    def report(self, translator: Translator, examples: int = 3) -> tuple[Scores, str]:
+        """The scores, and a text that shows them after a few translations."""
         translations = translator.translate(self.sources)
         rows = zip(self.sources, translations, self.references, strict=True)
         shown = "".join(
             f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n\n"
             for source, translation, reference in itertools.islice(rows, examples)
         )
-        return f"{shown}{self.name}, {len(translations):,} sentences\n{self.scorer(translations)}"
+        scores = self.scorer(translations)
+        return scores, f"{shown}{self.name}, {len(translations):,} sentences\n{scores}"

@@ -19,7 +19,7 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.preparation import require_rows_fit
 from t2t_jax.inference import programs
 from t2t_jax.model import TransformerConfig
-from t2t_jax.model.weights import weight_shapes
+from t2t_jax.model.weights import count_parameters, weight_shapes
 from t2t_jax.parallel.collectives import collectives
 from t2t_jax.parallel.mesh import AXES, make_mesh
 from t2t_jax.parallel.sharding import (
@@ -54,7 +54,7 @@ def plan(config: Config, devices: int | None = None) -> dict[str, Any]:
     return {
         "devices": devices,
         "mesh": mesh,
-        "parameters": sum(map(math.prod, shapes.values())),
+        "parameters": count_parameters(model),
         "rows": rows,
         "row_length": length,
         "flops_per_step": rows * flops_per_row(model, length, length),
@@ -107,13 +107,15 @@ def _integers(mesh: Mesh, *shape: int) -> Any:
 def _lower_search(config: Config, trainer: Trainer, length: int) -> jax.stages.Lowered:
     mesh, rows = trainer.mesh, filled_rows(config.decode.batch_size, trainer.mesh)
     flags: Any = jax.ShapeDtypeStruct((trainer.model.vocab_size,), bool, sharding=replicated(mesh))
+    padded = programs.Padded(_integers(mesh, rows, length), _integers(mesh, rows))
     return programs.search.lower(
-        trainer.model,
+        (trainer.model,),
         config.decode,
+        1,
         mesh,
-        trainer.abstract_state.weights,
+        [trainer.abstract_state.weights],
         programs.TokenKinds(trainer.model.start_id, flags, flags),
-        programs.Padded(_integers(mesh, rows, length), _integers(mesh, rows)),
+        programs.Inputs(padded, padded, padded),
     )
 
 

@@ -4,12 +4,15 @@ import dataclasses
 import logging
 from typing import NamedTuple
 
-from t2t_jax.data.corpus import Corpus, open_corpus
+import numpy as np
+
+from t2t_jax.data.corpus import open_configured
 from t2t_jax.data.prepare import Preparation, prepared_layout
 from t2t_jax.data.rows import RowLayout
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
+from t2t_jax.experiment.held_out import HeldOut
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model import TransformerConfig
 from t2t_jax.storage.model_folder import Description, ModelSettings
@@ -22,23 +25,20 @@ class Prepared(NamedTuple):
     layout: RowLayout
 
 
-def corpus_of(config: Config, name: str) -> Corpus:
-    return open_corpus(
-        name, (config.data.source_lang, config.data.target_lang), config.data.encoding
-    )
-
-
 def prepare(config: Config, workdir: Workdir) -> None:
     """Checks the work folder, then makes what is missing of the vocabulary and the rows."""
-    require(config.data.train, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
+    require(config.data.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
     require_rows_fit(config, config.data.row_length)
     workdir.require_usable(config)
-    corpus = corpus_of(config, config.data.train)
-    if first := next(corpus.read(), None):
-        log.info("First pair:\n  %s: %.200s\n  %s: %.200s",
-                 config.data.source_lang, first[0], config.data.target_lang, first[1])  # fmt: skip
+    data = config.data
+    corpora = [open_configured(name, data) for name in data.corpora]
+    held_out = {name: HeldOut(config, name) for name in (data.valid, data.test) if name}
+    for corpus in corpora:
+        if first := next(corpus.read(), None):
+            sides = data.source_lang, first[0], data.target_lang, first[1]
+            log.info("First pair of %s:\n  %s: %.200s\n  %s: %.200s", corpus.name, *sides)
 
-    preparation = Preparation(corpus, config.data, config.seed, workdir.prepared)
+    preparation = Preparation(corpora, data, config.seed, workdir.prepared)
     mend = f" To keep the run's vocabulary, set data.vocab={workdir.checkpoints / 'vocab.model'}."
     if trained := workdir.trained():
         workdir.require_unchanged(preparation.vocabulary_changes(), mend)
@@ -48,6 +48,14 @@ def prepare(config: Config, workdir: Workdir) -> None:
     if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
         workdir.require_unchanged(["the vocabulary differs"], mend)
     preparation.rows(vocabulary)
+    for name, sentences in held_out.items():
+        pairs = list(zip(sentences.sources, sentences.references, strict=True))
+        if (lines := np.flatnonzero(preparation.trained_on(pairs)) + 1).size:
+            shown = ", ".join(map(str, lines[:20])) + ", ..." * (len(lines) > 20)
+            log.warning(
+                "%d of the %d pairs of %s share a sentence with the training data: numbers %s",
+                len(lines), len(pairs), name, shown,
+            )  # fmt: skip
 
 
 def read_prepared(config: Config, workdir: Workdir) -> Prepared:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import math
 from collections.abc import Iterator
 
 from jax.sharding import Mesh
@@ -14,9 +13,10 @@ from t2t_jax.experiment import resuming
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
 from t2t_jax.experiment.preparation import prepare, read_prepared
+from t2t_jax.experiment.results import write_results
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.inference import Translator
-from t2t_jax.model.weights import weight_shapes
+from t2t_jax.model.weights import count_parameters
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.processes import is_leader, on_leader, stop_requests
 from t2t_jax.parallel.sharding import filled_rows, own_rows, put_rows, require_even_split
@@ -42,18 +42,26 @@ def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
     choose_kernel(
         config.train.attention, model, mesh.devices.flat[0].platform, 0
     )  # to refuse early
-    valid, test = (HeldOut(config, n) if n else None for n in (config.data.valid, config.data.test))
     require(
-        valid or not (config.train.final_weights == "best" or config.train.patience),
+        config.data.valid or not (config.train.final_weights == "best" or config.train.patience),
         'train.patience and train.final_weights="best" need a validation set. Name data.valid.',
     )
     with contextlib.ExitStack() as stack:
         on_leader(lambda: (stack.enter_context(workdir.locked()), prepare(config, workdir)))
         description, layout = read_prepared(config, workdir)
+        valid, test = (
+            HeldOut(config, n) if n else None for n in (config.data.valid, config.data.test)
+        )
         best = _train(config, workdir, description, layout, mesh, valid, profiled)
         on_leader(lambda: _write_model(config.train, workdir, description, best))
-    final = test or valid
-    return final.report(Translator(*load_model(workdir.model), mesh)) if final else ""
+        final = test or valid
+        scores, report = (
+            final.report(Translator(*load_model(workdir.model), mesh)) if final else (None, "")
+        )
+        on_leader(
+            lambda: write_results(workdir, config, description.settings.model, test and scores)
+        )
+    return report
 
 
 def _train(
@@ -72,7 +80,7 @@ def _train(
         not profiled or steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {steps_done + 1} to {config.train.steps}.",
     )
-    on_leader(lambda: (workdir.write_config(config), description.save(workdir.checkpoints)))
+    on_leader(lambda: workdir.begin_training(config, description))
     _announce(trainer, steps_done)
     batches = _batches(config, workdir, layout, mesh, steps_done)
 
@@ -106,7 +114,7 @@ def _announce(trainer: Trainer, steps_done: int) -> None:
     config, mesh = trainer.config, trainer.mesh
     log.info(
         "%s parameters, in %s with %s attention, on %d x %s (%s)",
-        f"{sum(map(math.prod, weight_shapes(trainer.model).values())):,}",
+        f"{count_parameters(trainer.model):,}",
         trainer.model.dtype,
         trainer.attention,
         mesh.size,

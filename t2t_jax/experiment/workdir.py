@@ -29,6 +29,7 @@ class Workdir:
         self.prepared = self.path / "prepared"
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model"
+        self.results = self.path / "results.json"  # there only while the run is finished
 
     def read_config(self) -> Config:
         require(
@@ -40,6 +41,11 @@ class Workdir:
 
     def write_config(self, config: Config) -> None:
         write_json(self.config_file, dataclasses.asdict(config))
+
+    def begin_training(self, config: Config, description: Description) -> None:
+        self.results.unlink(missing_ok=True)
+        self.write_config(config)
+        description.save(self.checkpoints)
 
     def trained(self) -> Description | None:
         """The model that the checkpoints hold, if there are any."""

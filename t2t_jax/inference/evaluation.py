@@ -2,56 +2,97 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from t2t_jax.data.corpus import open_corpus
-from t2t_jax.data.formats import unequal_lengths
-from t2t_jax.data.text import read_sentences
-from t2t_jax.inference.translator import Translator
+from t2t_jax.data.formats import read_parallel
+from t2t_jax.errors import require
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 
+if TYPE_CHECKING:
+    from t2t_jax.inference.translator import Translator
 
-class Scoring(NamedTuple):
-    """What the user asks for. None leaves the choice to the model folder."""
+Figures = dict[str, Any]
 
+_LINES = {
+    "compound_split_bleu": "Compound-split BLEU (not sacreBLEU): {compound_split_bleu:.2f}",
+    "perplexity": "Perplexity: {perplexity:.2f}",
+    "bleu_interval": "BLEU's 95% interval: {bleu_interval[0]:.2f} to {bleu_interval[1]:.2f}",
+    "chrf_interval": "chrF's 95% interval: {chrf_interval[0]:.2f} to {chrf_interval[1]:.2f}",
+    "bleu_p_value": "The baseline's BLEU: {baseline_bleu:.2f}, p = {bleu_p_value:.3f}",
+    "chrf_p_value": "The baseline's chrF: {baseline_chrf:.2f}, p = {chrf_p_value:.3f}",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """What to score on, and how. None leaves a choice to the model folder."""
+
+    data: str | None = None  # a corpus, instead of the two below
+    source: str | None = None
+    references: Sequence[str] = ()
+    encoding: str = "utf-8"
+    tfds_dir: str = ""
     target_lang: str | None = None
     tokenize: str | None = None
     lowercase: bool | None = None
+    confidence: bool = False
+    baseline: str | None = None  # another system's translations
+    decoding: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `translate`
 
-    def scorer(self, references: list[list[str]], language: str, config: ScoreConfig) -> Scorer:
-        given = {"tokenize": self.tokenize, "lowercase": self.lowercase}
-        config = dataclasses.replace(config, **{k: v for k, v in given.items() if v is not None})  # type: ignore[arg-type]
+    def of_file(self, path: str) -> Figures:
+        hypotheses, *references = read_parallel([path, *self.references], self.encoding)
+        scorer = self._scorer(references, "", ScoreConfig())
+        return self._figures(scorer, hypotheses, self._read_baseline(scorer))
+
+    def of_model(self, translator: "Translator") -> tuple[list[str], Figures]:
+        """The translations, and their figures."""
+        settings = translator.settings
+        if self.data:
+            languages = settings.source_lang, self.target_lang or settings.target_lang
+            corpus = open_corpus(self.data, languages, self.encoding, self.tfds_dir)
+            sources, *references = corpus.sides()
+        else:
+            sources, *references = read_parallel(
+                [str(self.source), *self.references], self.encoding
+            )
+        scorer = self._scorer(references, settings.target_lang, settings.score)
+        baseline = self._read_baseline(scorer)
+        translations = translator.translate(sources, **self.decoding)
+        prefixed = [self.decoding.get("prefix", "") + source for source in sources]
+        perplexity = {"perplexity": translator.perplexity(prefixed, references[0])}
+        return translations, self._figures(scorer, translations, baseline) | perplexity
+
+    def _scorer(self, references: list[list[str]], language: str, config: ScoreConfig) -> Scorer:
+        lowercase = config.lowercase if self.lowercase is None else self.lowercase
+        config = ScoreConfig(tokenize=self.tokenize or config.tokenize, lowercase=lowercase)
         return Scorer(references, self.target_lang or language, config)
 
+    def _read_baseline(self, scorer: Scorer) -> list[str] | None:
+        if not self.baseline:
+            return None
+        (lines,) = read_parallel([self.baseline], self.encoding)
+        require(
+            len(lines) == scorer.size,
+            f"{self.baseline} has {len(lines)} lines but the references have {scorer.size}.",
+        )
+        return lines
 
-def score_file(
-    hypothesis: str, references: Sequence[str], encoding: str, scoring: Scoring
-) -> Scores:
-    hypotheses, *texts = _read_aligned([hypothesis, *references], encoding)
-    return scoring.scorer(texts, "", ScoreConfig())(hypotheses)
-
-
-def score_model(
-    translator: Translator,
-    test_set: str | Sequence[str],
-    encoding: str,
-    scoring: Scoring,
-    **decoding: Any,
-) -> Scores:
-    """`test_set` is a corpus, or a source file followed by reference files."""
-    settings = translator.settings
-    if isinstance(test_set, str):
-        languages = settings.source_lang, scoring.target_lang or settings.target_lang
-        sources, *references = open_corpus(test_set, languages, encoding).sides()
-    else:
-        sources, *references = _read_aligned(test_set, encoding)
-    scorer = scoring.scorer(references, settings.target_lang, settings.score)
-    return scorer(translator.translate(sources, **decoding))
+    def _figures(
+        self, scorer: Scorer, hypotheses: list[str], baseline: list[str] | None
+    ) -> Figures:
+        figures = dataclasses.asdict(scorer(hypotheses))
+        if (compound_split := scorer.compound_split_bleu(hypotheses)) is not None:
+            figures["compound_split_bleu"] = compound_split
+        if self.confidence or baseline:
+            figures |= scorer.bootstrap(hypotheses, baseline)
+        return figures
 
 
-def _read_aligned(paths: Sequence[str], encoding: str) -> list[list[str]]:
-    texts = [list(read_sentences(path, encoding)) for path in paths]
-    for path, text in zip(paths, texts, strict=True):
-        if len(text) != len(texts[0]):
-            raise unequal_lengths(paths[0], len(texts[0]), path, len(text))
-    return texts
+def figures_text(figures: Figures) -> str:
+    lines = [f"Step {figures['step']}"] if "step" in figures else []
+    lines.append(str(Scores(*(figures[field.name] for field in dataclasses.fields(Scores)))))
+    for key, form in _LINES.items():
+        if key in figures:
+            lines.append(form.format_map(figures))
+    return "\n".join(lines)

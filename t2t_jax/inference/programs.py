@@ -1,6 +1,7 @@
 """The compiled programs that join the model to search and to scoring."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,18 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from t2t_jax.decoding import DecodeConfig, Hypotheses, Step, beam_search, greedy_search
+from t2t_jax.decoding import (
+    DecodeConfig,
+    Hypotheses,
+    Step,
+    beam_search,
+    ensemble,
+    greedy_search,
+    sample,
+    with_prefix,
+)
+from t2t_jax.decoding.combinators import mean_probability
+from t2t_jax.decoding.step import State
 from t2t_jax.layers import DecoderCache
 from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
 from t2t_jax.parallel.sharding import gather, replicated
@@ -23,6 +35,12 @@ class Padded(NamedTuple):
     @property
     def segments(self) -> Int[Array, "batch width"]:
         return (jnp.arange(self.tokens.shape[1]) < self.lengths[:, None]).astype(jnp.int32)
+
+
+class Inputs(NamedTuple):
+    source: Padded
+    prefix: Padded  # what the translation must begin with
+    seed: Padded  # a row's first two numbers are its key for sampling
 
 
 class TokenKinds(NamedTuple):
@@ -62,12 +80,12 @@ def decoder_step(
     return step, Beams(cache, jnp.zeros((len(source.tokens), beams, slots), bool))
 
 
-def visible_text_only(step: Step[Beams], kinds: TokenKinds) -> Step[Beams]:
+def visible_text_only(step: Step[State], kinds: TokenKinds) -> Step[State]:
     """Bans the special tokens, and any translation that would be an empty line."""
 
     def restricted(
-        state: Beams, tokens: Array, parents: Array, position: Array
-    ) -> tuple[Array, Beams]:
+        state: State, tokens: Array, parents: Array, position: Array
+    ) -> tuple[Array, State]:
         log_probs, state = step(state, tokens, parents, position)
         is_end = jnp.arange(len(kinds.banned)) == kinds.eos_id
         # One blank may come first: SentencePiece begins many a sentence with a lone space.
@@ -78,38 +96,72 @@ def visible_text_only(step: Step[Beams], kinds: TokenKinds) -> Step[Beams]:
     return restricted
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
 def search(
-    config: TransformerConfig,
+    configs: tuple[TransformerConfig, ...],
     decode: DecodeConfig,
+    count: int,
     mesh: Mesh,
-    weights: Weights,
+    weights: list[Weights],
     kinds: TokenKinds,
-    source: Padded,
+    inputs: Inputs,
 ) -> Hypotheses:
-    """The best translation of each row, on every host."""
-    model = with_weights(config, gather(weights, mesh))
-    capacity = int(min(source.tokens.shape[1] + decode.extra_length, config.position_limit))
-    caps = jnp.where(source.lengths > 0, source.lengths + decode.extra_length, 0)
-    step, state = decoder_step(model, source, decode.beam_size, capacity)
-    find = functools.partial(beam_search, beam_size=decode.beam_size, alpha=decode.length_penalty)
-    found = (find if decode.beam_size > 1 else greedy_search)(
-        visible_text_only(step, kinds),
-        state,
-        caps,
-        capacity=capacity,
-        start_id=config.start_id,
-        eos_id=kinds.eos_id,
+    """`count` translations of each row, on every host."""
+    source, prefix, seed = inputs
+    limit = min(config.position_limit for config in configs)
+    capacity = int(min(source.tokens.shape[1] + decode.extra_length, limit))
+    caps = jnp.maximum(source.lengths, prefix.lengths) + decode.extra_length
+    paths = decode.paths(count)
+
+    members = (decoder_step(m, source, paths, capacity) for m in _models(configs, weights, mesh))
+    steps, states = zip(*members, strict=True)
+    step = with_prefix(visible_text_only(ensemble(steps), kinds), *prefix)
+    find: Callable[..., Hypotheses] = greedy_search
+    if decode.method != "beam":
+        find = functools.partial(
+            sample,
+            keys=jax.random.wrap_key_data(seed.tokens[:, :2].astype("uint32"), impl="threefry2x32"),
+            num_samples=paths,
+            temperature=decode.temperature,
+            top_k=decode.top_k,
+            top_p=decode.top_p,
+        )
+    elif paths > 1:
+        find = functools.partial(
+            beam_search, beam_size=paths, alpha=decode.length_penalty, num_best=count
+        )
+    caps = jnp.where(source.lengths > 0, caps, 0)
+    found = find(
+        step, states, caps, capacity=capacity, start_id=configs[0].start_id, eos_id=kinds.eos_id
     )
     return jax.lax.with_sharding_constraint(found, replicated(mesh))  # type: ignore[no-any-return]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def log_likelihoods(
-    config: TransformerConfig, mesh: Mesh, weights: Weights, source: Padded, target: Padded
+    configs: tuple[TransformerConfig, ...],
+    mesh: Mesh,
+    weights: list[Weights],
+    source: Padded,
+    target: Padded,
 ) -> Float[Array, " batch"]:
     """log P(target | source) of each row, on every host."""
-    model = with_weights(config, gather(weights, mesh))
+    by_model = [
+        _token_log_probs(model, source, target) for model in _models(configs, weights, mesh)
+    ]
+    sums = mean_probability(by_model).sum(1, where=target.segments > 0)
+    return jax.lax.with_sharding_constraint(sums, replicated(mesh))  # type: ignore[no-any-return]
+
+
+def _models(
+    configs: tuple[TransformerConfig, ...], weights: list[Weights], mesh: Mesh
+) -> list[Transformer]:
+    return [with_weights(c, gather(w, mesh)) for c, w in zip(configs, weights, strict=True)]
+
+
+def _token_log_probs(
+    model: Transformer, source: Padded, target: Padded
+) -> Float[Array, "batch width"]:
     features = model.features(source.tokens, target.tokens, source.segments, target.segments)
 
     def at_position(column: tuple[Array, Array]) -> Float[Array, " batch"]:
@@ -117,6 +169,5 @@ def log_likelihoods(
         return jnp.take_along_axis(log_probs, column[1][:, None], axis=1)[:, 0]
 
     # A few positions at a time, so that the logits stay small.
-    by_position = jax.lax.map(at_position, (features.swapaxes(0, 1), target.tokens.T), batch_size=8)
-    sums = by_position.T.sum(1, where=target.segments > 0)
-    return jax.lax.with_sharding_constraint(sums, replicated(mesh))  # type: ignore[no-any-return]
+    columns = features.swapaxes(0, 1), target.tokens.T
+    return jnp.transpose(jax.lax.map(at_position, columns, batch_size=8))

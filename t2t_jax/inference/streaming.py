@@ -11,6 +11,7 @@ import jax
 from etils import epath
 from tqdm import tqdm
 
+from t2t_jax.data.corpus import Corpus
 from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
 from t2t_jax.files import replacing
@@ -22,10 +23,16 @@ _CHUNK_BATCHES = 64
 
 
 def translate_file(
-    translator: Translator, source: str | None, output: str | None, encoding: str, **decoding: Any
+    translator: Translator,
+    source: str | None,
+    output: str | None,
+    encoding: str,
+    n_best: int | None = None,
+    **decoding: Any,
 ) -> None:
-    """None and "-" stand for the standard streams. `decoding` goes to `Translator.translate`."""
-    translator.translate([], **decoding)  # checks the settings
+    """None and "-" stand for the standard streams. `decoding` goes to `Translator.n_best`."""
+    n = 1 if n_best is None else n_best
+    translator.n_best([], n, **decoding)  # checks the settings
     source, output = (None if name == "-" else name for name in (source, output))
     if source and output and os.path.exists(source) and os.path.exists(output):
         require(
@@ -43,11 +50,24 @@ def translate_file(
         _output(output) as stream,
         tqdm(total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
     ):
+        numbers = itertools.count(1)
         while chunk := list(itertools.islice(lines, chunk_size)):
-            translations = translator.translate(chunk, **decoding)
-            stream.write("".join(f"{line}\n" for line in translations).encode())
+            for translations, number in zip(
+                translator.n_best(chunk, n, **decoding), numbers, strict=False
+            ):
+                for text, score in translations:
+                    stream.write(
+                        (f"{number}\t{score:.4f}\t{text}\n" if n_best else f"{text}\n").encode()
+                    )
             stream.flush()
             bar.update(len(chunk))
+
+
+def score_corpus(translator: Translator, corpus: Corpus) -> Iterator[float]:
+    """log P(target | source) of each pair, in order."""
+    pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.settings.decode.batch_size
+    while chunk := list(itertools.islice(pairs, chunk_size)):
+        yield from translator.score(*zip(*chunk, strict=True))
 
 
 def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:

@@ -1,111 +1,156 @@
 """Text in, text out."""
 
-import dataclasses
 import itertools
 import logging
 import math
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from etils import epath
 from jax.sharding import Mesh
 
 from t2t_jax.data.text import clean
-from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
+from t2t_jax.decoding.config import MAX_BEAM_SIZE
 from t2t_jax.errors import require
-from t2t_jax.inference import programs
-from t2t_jax.inference.batching import group_by_length
+from t2t_jax.inference.engine import Engine, Ids
 from t2t_jax.inference.pieces import cut
+from t2t_jax.metrics.utility import chrf_utility
 from t2t_jax.model import Weights
 from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
-from t2t_jax.parallel.sharding import tree_shardings
 from t2t_jax.storage.model_folder import Description, load_model
 
 log = logging.getLogger(__name__)
 
-# Attention scores per head and batch. Long sentences and wide beams get fewer rows to stay below.
-_MOST_SCORES = 2**23
+Folder = str | os.PathLike[str]
+
 _LONGEST_SCORED = 2048
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float
 
 
 class Translator:
     """A trained model with its vocabulary and decoding settings. Make one with `load`."""
 
     def __init__(
-        self, description: Description, weights: Weights, mesh: Mesh | None = None
+        self,
+        description: Description,
+        weights: Weights,
+        mesh: Mesh | None = None,
+        partners: Sequence[tuple[Description, Weights]] = (),
     ) -> None:
         self.settings, self.vocabulary = description
-        self._mesh = mesh or make_mesh(MeshConfig(), jax.local_devices())
-        self._weights = jax.device_put(weights, tree_shardings(weights, self._mesh))
-        target = self.vocabulary.target
-        ids = np.arange(self.settings.model.vocab_size)
-        banned, blank = np.isin(ids, [target.pad_id, target.unk_id]), np.isin(ids, target.blank_ids)
-        self._kinds = programs.TokenKinds(target.eos_id, banned, blank)  # type: ignore[arg-type]
+        for number, (partner, _) in enumerate(partners, 2):
+            require(
+                partner.vocabulary.fingerprint == self.vocabulary.fingerprint
+                and partner.settings.target_lang == self.settings.target_lang,
+                f"Model {number} of the ensemble has another vocabulary or direction than the "
+                "first. Train all members with the same data.vocab and languages.",
+            )
+        self._engine = Engine(
+            [self.settings.model, *(partner.settings.model for partner, _ in partners)],
+            [weights, *(partner_weights for _, partner_weights in partners)],
+            self.vocabulary.target,
+            mesh or make_mesh(MeshConfig(), jax.local_devices()),
+        )
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str], *, mesh: Mesh | None = None) -> "Translator":
-        """Opens a model folder or a work folder, by default on all of this process's devices.
+    def load(cls, model: Folder | Sequence[Folder], *, mesh: Mesh | None = None) -> "Translator":
+        """Opens a model folder or a work folder, or several as an ensemble.
 
-        With a mesh that spans processes, all of them must make the same calls.
+        The default mesh is this process's devices. On one that spans processes, all of them must
+        make the same calls.
         """
         cache_compilations()
-        return cls(*load_model(epath.Path(model).expanduser()), mesh)
+        folders = [model] if isinstance(model, str | os.PathLike) else model
+        require(folders, "The list of models is empty. Name at least one.")
+        first, *others = (load_model(epath.Path(folder).expanduser()) for folder in folders)
+        return cls(*first, mesh, others)
 
-    def translate(
+    def translate(self, sentences: Iterable[str], **options: Any) -> list[str]:
+        """One line for each sentence, in order. The options are those of `n_best`."""
+        return [best[0].text for best in self.n_best(sentences, 1, **options)]
+
+    def n_best(
         self,
         sentences: Iterable[str],
+        n: int,
         *,
-        beam_size: int | None = None,
-        length_penalty: float | None = None,
-        batch_size: int | None = None,
         prefix: str = "",
-    ) -> list[str]:
-        """One line for each sentence, in order. What is not given comes from the model folder."""
-        require(
-            not isinstance(sentences, str), "translate takes a list of sentences, not a string."
+        target_prefix: str | Sequence[str] = "",
+        **decode: Any,
+    ) -> list[list[Translation]]:
+        """Up to `n` translations of each sentence: the best first, or samples as they were drawn.
+
+        `prefix` goes before each source. Translations begin with `target_prefix`, which is one text
+        or one for each sentence. `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
+        """
+        require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
+        require(1 <= n <= MAX_BEAM_SIZE, f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n}.")
+        config = self.settings.decode.overridden(**decode)
+        limit = int(min(config.max_source_length or 512, self._engine.position_limit))
+        lines = self._encode_in_pieces([clean(sentence) for sentence in sentences], prefix, limit)
+        starts = self._encode_starts(target_prefix, len(lines))
+
+        sources = [piece for line in lines for piece in line]
+        forced = [
+            [] if i else start
+            for line, start in zip(lines, starts, strict=True)
+            for i in range(len(line))
+        ]
+        count = max(n, config.samples) if config.method == "mbr" else n
+        found = (
+            self._texts(x, config)[:n] for x in self._engine.search(sources, forced, config, count)
         )
-        decode = self.settings.decode.overridden(
-            beam_size=beam_size, length_penalty=length_penalty, batch_size=batch_size
-        )
-        pieces = self._encode_in_pieces([clean(sentence) for sentence in sentences], prefix)
-        texts = iter(self._search(list(itertools.chain.from_iterable(pieces)), decode))
-        space = "" if self.settings.target_lang[:2] in _WRITTEN_WITHOUT_SPACES else " "
-        return [space.join(itertools.islice(texts, len(line))) for line in pieces]
+        return [self._joined(list(itertools.islice(found, len(line)))) for line in lines]
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        """log P(target | source) of each pair, in nats. The end token counts."""
+        source_ids, target_ids, limit = self._encode_pairs(sources, targets)
+        for source, *pair in zip(sources, source_ids, target_ids, strict=True):
+            require(
+                max(map(len, pair)) <= limit,
+                f"A pair has over {limit} tokens; split it: {source:.40}",
+            )
+        return self._engine.score(source_ids, target_ids, self.settings.decode.batch_size)
 
     def perplexity(self, sources: Sequence[str], targets: Sequence[str]) -> float:
         """exp(-log P(targets | sources) / tokens), without smoothing. End tokens count."""
-        require(len(sources) == len(targets), "perplexity needs one target for each source.")
-        source_ids = self.vocabulary.source.encode([clean(text) for text in sources])
-        target_ids = self.vocabulary.target.encode([clean(text) for text in targets])
-        limit = min(_LONGEST_SCORED, self.settings.model.position_limit)
-        pairs = [p for p in zip(source_ids, target_ids, strict=True) if max(map(len, p)) <= limit]
+        *sides, limit = self._encode_pairs(sources, targets)
+        pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= limit]
         require(pairs, f"Perplexity needs a pair of at most {limit} tokens on each side.")
         if left_out := len(sources) - len(pairs):
             log.warning("Perplexity leaves out %d pairs of over %d tokens.", left_out, limit)
+        source_ids, target_ids = zip(*pairs, strict=True)
+        total = sum(self._engine.score(source_ids, target_ids, self.settings.decode.batch_size))
+        return math.exp(min(-total / sum(map(len, target_ids)), 700))
 
-        sides, total = list(zip(*pairs, strict=True)), 0.0
-        for group in group_by_length(
-            [max(map(len, pair)) for pair in pairs],
-            lambda width: min(self.settings.decode.batch_size, _MOST_SCORES // width**2),
-        ):
-            batch = (group.pad(side, self._mesh) for side in sides)
-            sums = programs.log_likelihoods(self.settings.model, self._mesh, self._weights, *batch)
-            total += np.asarray(sums).sum(dtype=float)
-        return math.exp(min(-total / sum(map(len, sides[1])), 700))
+    def _encode_pairs(
+        self, sources: Sequence[str], targets: Sequence[str]
+    ) -> tuple[list[list[int]], list[list[int]], int]:
+        require(not isinstance(sources, str), "Pass lists of sentences, not strings.")
+        require(
+            len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
+        )
+        return (
+            self.vocabulary.source.encode([clean(text) for text in sources]),
+            self.vocabulary.target.encode([clean(text) for text in targets]),
+            int(min(_LONGEST_SCORED, self._engine.position_limit)),
+        )
 
-    def _encode_in_pieces(self, lines: list[str], prefix: str) -> list[list[list[int]]]:
+    def _encode_in_pieces(self, lines: list[str], prefix: str, limit: int) -> list[list[list[int]]]:
         """For each line its pieces' ids: none for a blank line, several for a long one."""
 
         def encode(texts: list[str]) -> list[list[int]]:
             return self.vocabulary.source.encode([prefix + text for text in texts])
 
-        limit = min(
-            self.settings.decode.max_source_length or 512, self.settings.model.position_limit
-        )
         require(len(encode([""])[0]) < limit, f"The prefix fills all {limit} tokens. Shorten it.")
         pieces = [[ids] if line else [] for line, ids in zip(lines, encode(lines), strict=True)]
         long = [index for index, line in enumerate(pieces) if line and len(line[0]) > limit]
@@ -118,21 +163,27 @@ class Translator:
             )  # fmt: skip
         return pieces
 
-    def _search(self, sentences: list[list[int]], decode: DecodeConfig) -> list[str]:
-        def most_rows(width: int) -> int:
-            scores = max(width**2, decode.beam_size**2 * (width + decode.extra_length))
-            return min(decode.batch_size, _MOST_SCORES // scores)
+    def _encode_starts(self, prefixes: str | Sequence[str], count: int) -> list[list[int]]:
+        texts = [prefixes] * count if isinstance(prefixes, str) else prefixes
+        require(len(texts) == count, f"{count} sentences have {len(texts)} target prefixes.")
+        encoded, limit = self._encode_pairs(texts, texts)[1:]
+        require(
+            all(len(ids) <= limit for ids in encoded), f"A target prefix has over {limit} tokens."
+        )
+        return [ids[:-1] for ids in encoded]
 
-        program = dataclasses.replace(decode, batch_size=1)  # which must not cause a compilation
-        texts = [""] * len(sentences)
-        for group in group_by_length([len(ids) for ids in sentences], most_rows):
-            source = group.pad(sentences, self._mesh)
-            found = programs.search(
-                self.settings.model, program, self._mesh, self._weights, self._kinds, source
-            )
-            tokens, lengths, _ = jax.device_get(found)
-            for row, index in enumerate(group.indices):
-                texts[index] = self.vocabulary.target.decode(
-                    tokens[row, 0, : lengths[row, 0]].tolist()
-                )
-        return texts
+    def _texts(self, found: list[tuple[Ids, float]], config: DecodeConfig) -> list[Translation]:
+        require(found, "The model gives no translation a finite score. Check its weights.")
+        texts = [Translation(self.vocabulary.target.decode(ids), score) for ids, score in found]
+        if config.method != "mbr":
+            return texts
+        ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
+        return [Translation(*candidate) for candidate in ranked]
+
+    def _joined(self, pieces: list[list[Translation]]) -> list[Translation]:
+        """A line's k-th translation is made of its pieces' k-th."""
+        space = "" if self.settings.target_lang[:2] in _WRITTEN_WITHOUT_SPACES else " "
+        return [
+            Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
+            for parts in zip(*pieces, strict=False)
+        ] or [Translation("", 0.0)]

@@ -3,10 +3,13 @@
 import dataclasses
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 from t2t_jax.errors import UserError, require, require_choice
+from t2t_jax.metrics.compound_split import compound_split_bleu
 
 # Those of sacreBLEU that download nothing.
 TOKENIZERS = ("auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none")
@@ -48,9 +51,10 @@ class Scorer:
         self, references: Sequence[Sequence[str]], target_lang: str, config: ScoreConfig
     ) -> None:
         self.size = len(references[0])
+        self._references, self._config = references, config
         self._by_sentence = list(zip(*references, strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
-        language = target_lang.lower().replace("_", "-").partition("-")[0]
+        self._language = language = target_lang.lower().replace("_", "-").partition("-")[0]
         try:
             self._bleu = BLEU(
                 lowercase=config.lowercase,
@@ -78,3 +82,25 @@ class Scorer:
             chrf_signature=str(self._chrf.get_signature()),
             exact=100 * sum(map(operator.contains, self._by_sentence, hypotheses)) / self.size,
         )
+
+    def compound_split_bleu(self, hypotheses: Sequence[str]) -> float | None:
+        """The paper's BLEU, where it applies: to cased, raw text with spaces between words."""
+        if self._config != ScoreConfig() or self._language in ("", "ja", "ko", "zh"):
+            return None
+        return compound_split_bleu(hypotheses, self._references, self._language)
+
+    def bootstrap(
+        self, hypotheses: Sequence[str], baseline: Sequence[str] | None = None
+    ) -> dict[str, Any]:
+        """95% intervals from 1,000 resamples and, against a baseline, the paired test's p-values."""
+        systems = [("baseline", baseline)] if baseline else []
+        metrics = {"bleu": self._bleu, "chrf": self._chrf}
+        test = PairedTest([*systems, ("system", hypotheses)], metrics, None, test_type="bs")
+        by_metric: list[Any] = list(test()[1].values())[1:]  # after the systems' names
+        figures: dict[str, Any] = {}
+        for name, results in zip(metrics, by_metric, strict=True):
+            ours = results[-1]
+            figures[f"{name}_interval"] = [float(ours.mean - ours.ci), float(ours.mean + ours.ci)]
+            if baseline:
+                figures |= {f"baseline_{name}": results[0].score, f"{name}_p_value": ours.p_value}
+        return figures

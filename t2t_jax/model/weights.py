@@ -1,6 +1,7 @@
 """A model's weights as a flat dictionary: the form that is trained, sharded and stored."""
 
 import functools
+import math
 
 import jax
 from flax import nnx
@@ -37,6 +38,10 @@ def weight_shapes(config: TransformerConfig) -> dict[str, tuple[int, ...]]:
         name: weight.shape
         for name, weight in get_weights(_abstract_model(config, Execution())).items()
     }
+
+
+def count_parameters(config: TransformerConfig) -> int:
+    return sum(map(math.prod, weight_shapes(config).values()))
 
 
 @functools.lru_cache(16)

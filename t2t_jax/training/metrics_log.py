@@ -29,6 +29,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         # What follows the last line end is a line that a kill tore.
         old = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
         self._lines = [f"{line}\n" for line in old if json.loads(line)["step"] <= steps_done]
+        self._earlier_seconds = json.loads(self._lines[-1]).get("seconds", 0) if self._lines else 0
         write_whole(self._path, "".join(self._lines).encode())
         self._events = SummaryWriter(str(workdir / "tensorboard"), purge_step=steps_done + 1)
         self._bar = tqdm(
@@ -40,8 +41,9 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         self._bar.update()
 
     def write(self, step: int, metrics: dict[str, float]) -> None:
+        metrics = metrics | {"seconds": self._earlier_seconds + metrics["seconds"]}
         if self._peak:
-            metrics = metrics | {"mfu": metrics["tokens_per_second"] / self._peak}
+            metrics["mfu"] = metrics["tokens_per_second"] / self._peak
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         self._lines.append(json.dumps({"step": step} | dict.fromkeys(metrics) | finite) + "\n")
         if is_remote(self._path):  # a bucket cannot append
@@ -59,7 +61,8 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         if "mfu" in metrics:
             speed += f", MFU {metrics['mfu']:.1%}"
         if self._bar.disable:
-            left = metrics["seconds"] / (step - self._first_step) * (self._steps - step)
+            seconds = metrics["seconds"] - self._earlier_seconds
+            left = seconds / (step - self._first_step) * (self._steps - step)
             log.info(
                 "Step %d of %d: %s, %s left", step, self._steps, speed, tqdm.format_interval(left)
             )

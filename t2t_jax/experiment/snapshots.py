@@ -1,4 +1,4 @@
-"""Makes a model folder from a run's last checkpoints."""
+"""Models from a run's checkpoints: a chosen one, or the average of the last."""
 
 import logging
 
@@ -6,6 +6,7 @@ from etils import epath
 
 from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.model import Weights
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.model_folder import Description, save_model
@@ -26,12 +27,20 @@ def last_steps(workdir: Workdir, count: int) -> list[int]:
     return steps[-count:]
 
 
+def snapshot(workdir: Workdir, step: int | None, count: int | None) -> tuple[Description, Weights]:
+    """The checkpoint of `step`, or else the mean of the last `count`."""
+    if step is None:
+        steps = last_steps(workdir, 1 if count is None else count)
+    else:
+        steps, saved = [step], saved_steps(workdir.checkpoints)
+        require(step in saved, f"{workdir.path} has no checkpoint {step}. It has {saved}.")
+    return Description.load(workdir.checkpoints), average_weights(workdir.checkpoints, steps)
+
+
 def average(workdir: Workdir, count: int, output: epath.Path) -> None:
-    steps = last_steps(workdir, count)
     require(
         not output.exists() or (output.is_dir() and not any(output.iterdir())),
         f"{output} exists already. Name a new or empty folder.",
     )
-    weights = average_weights(workdir.checkpoints, steps)
-    save_model(output, Description.load(workdir.checkpoints), weights)
+    save_model(output, *snapshot(workdir, None, count))
     log.info("Wrote %s", output)

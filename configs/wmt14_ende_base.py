@@ -1,0 +1,19 @@
+"""The paper's base model on WMT14 English-German. The defaults are its settings."""
+
+from ml_collections import ConfigDict
+
+from t2t_jax import default_config
+
+
+def get_config() -> ConfigDict:
+    config: ConfigDict = default_config()
+    config.data.train = "tfds:wmt14_translate/de-en:train"
+    config.data.valid = "tfds:wmt14_translate/de-en:validation"  # newstest2013
+    config.data.test = "tfds:wmt14_translate/de-en:test"  # newstest2014
+    # The paper names no cleaning. Part of this corpus was crawled, and needs some.
+    config.data.deduplicate = True
+    config.data.max_length_ratio = 2.0
+
+    config.train.eval_every = 3000
+    config.train.final_weights = "average"
+    return config

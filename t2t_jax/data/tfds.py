@@ -1,0 +1,94 @@
+"""Translation datasets from TensorFlow Datasets."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from t2t_jax.data.formats import Languages, Pair, one_line
+from t2t_jax.data.tensorflow_on_cpu import tf
+from t2t_jax.errors import UserError, require
+
+# isort: split
+import tensorflow_datasets as tfds
+
+# A version and a slice hold colons of their own.
+_NAME = re.compile(r"tfds:(?P<dataset>[^:]+(:[\d.*]+)?):(?P<split>[a-z].*)")
+
+
+class Split:
+    """One split, downloaded and built if it is not in the data folder yet."""
+
+    def __init__(self, name: str, languages: Languages, data_dir: str) -> None:
+        match = _NAME.fullmatch(name)
+        if not match:
+            raise UserError(f"{name} names no split. Write it as tfds:wmt14_translate/de-en:train.")
+        try:
+            builder = tfds.builder(match["dataset"], data_dir=data_dir or None)
+        except (ValueError, AssertionError) as error:
+            cause = str(error).partition("\n")[0][:200]
+            raise UserError(f"TFDS cannot open {match['dataset']}: {cause}") from error
+        self._languages, self._features = languages, builder.info.features
+        self._require_languages(match["dataset"])
+        _build(builder)
+        try:
+            self._dataset: tf.data.Dataset = builder.as_dataset(match["split"], shuffle_files=False)
+        except (ValueError, AssertionError) as error:
+            raise UserError(
+                f"{name}: there is no such split or slice. {match['dataset']} has "
+                f"{', '.join(builder.info.splits)}, which can be sliced as in train[:1%]."
+            ) from error
+        self.identity = f"{builder.info.full_name}:{match['split']}"
+
+    def read(self) -> Iterator[Pair]:
+        """By the languages' names: a dataset's `supervised_keys` may run either way."""
+        if "translations" in self._features:  # each example has its own set of languages
+            for example in self._dataset.as_numpy_iterator():
+                columns = example["translations"]
+                texts = dict(
+                    zip(map(bytes.decode, columns["language"]), columns["translation"], strict=True)
+                )
+                if all(language in texts for language in self._languages):
+                    yield _pair(*(texts[language] for language in self._languages))
+        else:
+            for batch in self._dataset.batch(4096).prefetch(1).as_numpy_iterator():
+                yield from map(_pair, *(batch[language] for language in self._languages))
+
+    def _require_languages(self, dataset: str) -> None:
+        known = (
+            self._features["translations"].languages
+            if "translations" in self._features
+            else self._features
+        )
+        require(
+            not known or all(language in known for language in self._languages),
+            f"{dataset} holds {', '.join(known or ())}, and not {' and '.join(self._languages)}. "
+            "Check the source and target languages.",
+        )
+
+
+def _pair(source: bytes, target: bytes) -> Pair:
+    return one_line(source.decode()), one_line(target.decode())
+
+
+def _build(builder: Any) -> None:
+    manual = epath.Path(builder.data_dir_root) / "downloads" / "manual"
+    config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
+            builder.download_and_prepare(download_config=config)
+    except Exception as error:  # of requests, of TFDS's downloader, of its checksums, of a builder
+        text = f"{getattr(getattr(error, 'request', None), 'url', '')} {error}"
+        urls = [url for url in builder.url_infos or () if url in text]
+        if not urls:
+            cause = " ".join(str(error).split())[:400]
+            raise UserError(f"TFDS could not build {builder.name}: {cause}") from error
+        url = max(urls, key=len)
+        file = builder.url_infos[url].filename or url.rpartition("/")[2]
+        raise UserError(
+            f"Could not download {url} ({type(error).__name__}).\n"
+            f"Try again, or fetch it by hand and put it at {manual / file}."
+        ) from error

@@ -1,0 +1,48 @@
+"""One pass over a corpus, which leaves its tokens on disk and a few numbers for each pair."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int, UInt64
+
+from t2t_jax.data.formats import Pair
+from t2t_jax.data.rows import TOKEN, Side
+from t2t_jax.data.selection import digests
+from t2t_jax.data.vocabulary import Vocabulary
+
+_CHUNK = 10_000
+
+
+class Tokenised(NamedTuple):
+    source: Side
+    target: Side
+    digests: UInt64[np.ndarray, "pairs 2"]
+    corpus: Int[np.ndarray, " pairs"]  # which of the corpora each pair is from
+
+
+def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary) -> Tokenised:
+    """Streams both sides' tokens into nameless temporary files, and maps them."""
+    tokenizers = (vocabulary.source, vocabulary.target)
+    lengths: list[list[np.ndarray]] = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]
+    hashes, origins = [digests([])], [np.zeros(0, np.int16)]
+    with tempfile.TemporaryFile() as source_file, tempfile.TemporaryFile() as target_file:
+        files = (source_file, target_file)
+        for number, pairs in enumerate(corpora):
+            while chunk := list(itertools.islice(pairs, _CHUNK)):
+                hashes.append(digests(chunk))
+                origins.append(np.full(len(chunk), number, np.int16))
+                for side, sentences in enumerate(zip(*chunk, strict=True)):
+                    ids = tokenizers[side].encode(sentences)
+                    lengths[side].append(np.fromiter(map(len, ids), np.int32))
+                    files[side].write(np.fromiter(itertools.chain(*ids), TOKEN).tobytes())
+        sides = []
+        for file, parts, tokenizer in zip(files, lengths, tokenizers, strict=True):
+            file.write(bytes(TOKEN.itemsize))  # an empty file cannot be mapped
+            file.flush()
+            counts = np.concatenate(parts)
+            tokens = np.memmap(file, TOKEN, "r")
+            sides.append(Side(tokens, np.cumsum(counts) - counts, counts, tokenizer.pad_id))
+    return Tokenised(sides[0], sides[1], np.concatenate(hashes), np.concatenate(origins))

@@ -1,0 +1,93 @@
+"""Greedy search and sampling: each sequence takes one token at a time, and never looks back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, Key
+
+from t2t_jax.decoding.step import Hypotheses, State, Step
+
+LogProbs = Float[Array, "batch paths vocab"]
+
+
+def greedy_search(
+    step: Step[State],
+    state: State,
+    max_lengths: Int[Array, " batch"],
+    *,
+    capacity: int,
+    start_id: int,
+    eos_id: int,
+) -> Hypotheses:
+    """One hypothesis per input, scored by its log-probability. Arguments are `beam_search`'s."""
+    ends = (max_lengths, capacity, start_id, eos_id)
+    return _follow(step, state, lambda log_probs, _: log_probs.argmax(-1), 1, *ends)
+
+
+def sample(
+    step: Step[State],
+    state: State,
+    max_lengths: Int[Array, " batch"],
+    keys: Key[Array, " batch"],
+    *,
+    capacity: int,
+    start_id: int,
+    eos_id: int,
+    num_samples: int = 1,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+) -> Hypotheses:
+    """Independent samples for each input, from its own key, scored by their log-probability.
+
+    After the temperature, only the `top_k` likeliest tokens stay, and of those the fewest that
+    hold `top_p` of their probability.
+    """
+
+    def choose(log_probs: LogProbs, position: Array) -> Array:
+        logits = log_probs / temperature
+        if top_k or top_p < 1:
+            best = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))[0]
+            probs = jax.nn.softmax(best)
+            needed = (jnp.cumsum(probs, -1) - probs < top_p) | (top_p == 1)
+            least = best.min(-1, keepdims=True, where=needed, initial=jnp.inf)
+            logits = jnp.where(logits >= least, logits, -jnp.inf)
+        return jax.vmap(jax.random.categorical)(
+            jax.vmap(jax.random.fold_in, (0, None))(keys, position), logits
+        )
+
+    return _follow(step, state, choose, num_samples, max_lengths, capacity, start_id, eos_id)
+
+
+def _follow(
+    step: Step[State],
+    state: State,
+    choose: Callable[[LogProbs, Array], Int[Array, "batch paths"]],
+    paths: int,
+    max_lengths: Int[Array, " batch"],
+    capacity: int,
+    start_id: int,
+    eos_id: int,
+) -> Hypotheses:
+    zeros = jnp.zeros((len(max_lengths), paths), int)
+    caps, parents = zeros + jnp.minimum(max_lengths, capacity)[:, None], zeros + jnp.arange(paths)
+
+    def advance(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        position, state, last, running, found = loop
+        log_probs, state = step(state, last, parents, position)
+        token = choose(log_probs, position)
+        log_prob = jnp.take_along_axis(log_probs, token[:, :, None], axis=2)[:, :, 0]
+        found = Hypotheses(
+            found.tokens.at[:, :, position].set(token),
+            found.lengths + running,
+            found.scores + jnp.where(running, log_prob, 0),
+        )
+        running &= (token != eos_id) & (position + 1 < caps)
+        return position + 1, state, token, running, found
+
+    nothing = Hypotheses(jnp.zeros((*caps.shape, capacity), int), zeros, jnp.zeros(caps.shape))
+    start = (jnp.array(0), state, zeros + start_id, caps > 0, nothing)
+    found: Hypotheses = jax.lax.while_loop(lambda loop: loop[3].any(), advance, start)[-1]
+    return found

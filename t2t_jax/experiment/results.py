@@ -1,0 +1,63 @@
+"""The figures of a finished run, and the table of several."""
+
+import json
+from typing import Any
+
+from etils import epath
+
+from t2t_jax.errors import require
+from t2t_jax.experiment.config import Config
+from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.files import read_json, write_json
+from t2t_jax.metrics import Scores
+from t2t_jax.model import TransformerConfig
+from t2t_jax.model.weights import count_parameters
+
+_COLUMNS = {
+    "run": ("Run", "{}"),
+    "variant": ("Variant", "{}"),
+    "parameters": ("Parameters", "{:,}"),
+    "steps": ("Steps", "{:,}"),
+    "valid_perplexity": ("Valid perplexity", "{:.2f}"),
+    "valid_bleu": ("Valid BLEU (greedy)", "{:.1f}"),
+    "test_bleu": ("Test BLEU", "{:.1f}"),
+    "minutes": ("Minutes", "{:.1f}"),
+}
+
+
+def write_results(
+    workdir: Workdir, config: Config, model: TransformerConfig, test: Scores | None
+) -> None:
+    """The last thing that a run writes, and so the sign that it has finished."""
+    lines = (workdir.path / "metrics.jsonl").read_text().splitlines()
+    last = json.loads(lines[-1]) if lines else {}
+    results = {
+        "variant": config.variant,
+        "parameters": count_parameters(model),
+        "steps": last.get("step"),
+        "valid_perplexity": last.get("valid_perplexity"),
+        "valid_bleu": last.get("valid_bleu"),
+        "test_bleu": test and test.bleu,
+        "test_bleu_signature": test and test.bleu_signature,
+        "minutes": last.get("seconds", 0) / 60,
+    }
+    write_json(workdir.results, results)
+
+
+def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
+    paths = sorted(folder.glob("*/results.json"))
+    require(paths, f"{folder} holds no finished run. Name the folder that the work folders are in.")
+    return [{"run": path.parent.name} | read_json(path) for path in paths]
+
+
+def table(runs: list[dict[str, Any]]) -> str:
+    """In Markdown, which also reads well in a terminal."""
+    rows = [[title for title, _ in _COLUMNS.values()]]
+    for run in runs:
+        cells = (
+            "" if run[key] is None else form.format(run[key]) for key, (_, form) in _COLUMNS.items()
+        )
+        rows.append([cell.replace("|", r"\|") for cell in cells])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -1,0 +1,87 @@
+"""Runs one model or an ensemble on token ids, in batches of like length."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.inference import programs
+from t2t_jax.inference.batching import group_by_length
+from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.parallel.sharding import tree_shardings
+
+Ids = Sequence[int]
+
+# Attention scores per head and batch. Long sentences and wide beams get fewer rows to stay below.
+_MOST_SCORES = 2**23
+
+
+class Engine:
+    def __init__(
+        self,
+        models: Sequence[TransformerConfig],
+        weights: list[Weights],
+        target: Tokenizer,
+        mesh: Mesh,
+    ) -> None:
+        self.position_limit = min(model.position_limit for model in models)
+        self._models, self._mesh = tuple(models), mesh
+        self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
+        ids = np.arange(models[0].vocab_size)
+        banned, blank = np.isin(ids, [target.pad_id, target.unk_id]), np.isin(ids, target.blank_ids)
+        self._kinds = programs.TokenKinds(target.eos_id, banned, blank)  # type: ignore[arg-type]
+
+    def search(
+        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
+    ) -> list[list[tuple[Ids, float]]]:
+        """For each source, up to `count` translations with their scores."""
+
+        def most_rows(width: int) -> int:
+            scores = max(width**2, decode.paths(count) ** 2 * (width + decode.extra_length))
+            return min(decode.batch_size, _MOST_SCORES // scores)
+
+        # A sentence's samples follow from the seed and the sentence, wherever it stands.
+        digests = (
+            hashlib.blake2b(repr((decode.seed, ids)).encode(), digest_size=8) for ids in sources
+        )
+        seeds = [np.frombuffer(digest.digest(), "<i4").tolist() for digest in digests]
+        static = dataclasses.replace(decode, batch_size=1, seed=0)  # these need no compilation
+        lengths = [
+            max(len(source), len(prefix) + 1)
+            for source, prefix in zip(sources, prefixes, strict=True)
+        ]
+        found: list[list[tuple[Ids, float]]] = [[] for _ in sources]
+        for group in group_by_length(lengths, most_rows):
+            inputs = programs.Inputs(
+                *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))
+            )
+            tokens, sizes, scores = jax.device_get(
+                programs.search(
+                    self._models, static, count, self._mesh, self._weights, self._kinds, inputs
+                )
+            )
+            for row, index in enumerate(group.indices):
+                hypotheses = zip(
+                    tokens[row].tolist(), sizes[row], scores[row].tolist(), strict=True
+                )
+                found[index] = [
+                    (ids[:size], score) for ids, size, score in hypotheses if score > -np.inf
+                ]
+        return found
+
+    def score(self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int) -> list[float]:
+        """log P(target | source) of each pair."""
+        lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
+        scores = np.zeros(len(lengths))
+        for group in group_by_length(
+            lengths, lambda width: min(batch_size, _MOST_SCORES // width**2)
+        ):
+            batch = (group.pad(side, self._mesh) for side in (sources, targets))
+            sums = programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
+            scores[group.indices] = np.asarray(sums)[: len(group.indices)]
+        return list(scores.tolist())

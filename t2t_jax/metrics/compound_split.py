@@ -1,0 +1,25 @@
+"""BLEU by the paper's recipe. It reads higher than sacreBLEU, and is not comparable with it."""
+
+import re
+from collections.abc import Sequence
+
+from sacrebleu.metrics import BLEU
+
+_HYPHEN = re.compile(r"(?<=\S)-(?=\S)")
+
+
+def compound_split_bleu(
+    hypotheses: Sequence[str], references: Sequence[Sequence[str]], language: str
+) -> float:
+    """Normalises Unicode punctuation, tokenises as Moses does, and splits words at hyphens."""
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import
+
+    normaliser, tokenizer = MosesPunctNormalizer(), MosesTokenizer(language)
+
+    def tokens(lines: Sequence[str]) -> list[str]:
+        plain = map(normaliser.replace_unicode_punct, lines)
+        tokenised = (tokenizer.tokenize(line, return_str=True) for line in plain)
+        return [_HYPHEN.sub(" ##AT##-##AT## ", line) for line in tokenised]
+
+    bleu = BLEU(tokenize="none", smooth_method="none", force=True)
+    return bleu.corpus_score(tokens(hypotheses), [tokens(lines) for lines in references]).score

@@ -1,0 +1,132 @@
+"""TFDS, the WMT presets and Table 3."""
+
+import dataclasses
+
+import pytest
+
+from t2t_jax import TransformerConfig, UserError
+from t2t_jax.data import numbers
+from t2t_jax.data.corpus import open_corpus
+from t2t_jax.experiment.config import load_config
+from t2t_jax.experiment.preparation import prepare, read_prepared
+from t2t_jax.experiment.variants import VARIANTS
+from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.model.weights import count_parameters
+from tests.wmt_archives import build_wmt14, sgml
+
+pytest.importorskip("ml_collections")
+
+PAIRS = [(numbers.english(n), numbers.german(n)) for n in range(60)]
+TEST = [("Research & more", "Forschung & mehr"), ("Good.", "Gut.")]
+WMT = "tfds:wmt14_translate/de-en"
+
+
+@pytest.fixture(scope="module")
+def tfds_dir(tmp_path_factory):
+    pytest.importorskip("tensorflow_datasets")
+    return build_wmt14(
+        tmp_path_factory.mktemp("wmt"), PAIRS[:50], PAIRS[50:], *map(sgml, zip(*TEST, strict=True))
+    )
+
+
+def read(name, tfds_dir, languages=("en", "de")):
+    return list(open_corpus(name, languages, tfds_dir=tfds_dir).read())
+
+
+def test_splits_slices_and_both_directions(tfds_dir):
+    train = read(f"{WMT}:train", tfds_dir)
+    assert sorted(train) == sorted(PAIRS[:50])
+    assert read(f"{WMT}:1.0.0:train[5:8]", tfds_dir, ("de", "en")) == [p[::-1] for p in train[5:8]]
+    assert sorted(read(f"{WMT}:test", tfds_dir)) == sorted(TEST)
+
+
+def test_the_preset_prepares_english_to_german(tfds_dir, tmp_path):
+    config, workdir = load_config("wmt14_ende_base", {"data.tfds_dir": tfds_dir}), Workdir(tmp_path)
+    prepare(config, workdir)
+    description, layout = read_prepared(config, workdir)
+    first_row = (workdir.prepared / "rows-00000.bin").read_bytes()[: 2 * layout.source_length]
+    ids = memoryview(first_row).cast("H").tolist()
+    assert description.vocabulary.source.decode(ids[: ids.index(2)]) in dict(PAIRS)
+
+
+@pytest.mark.parametrize(
+    ("name", "languages", "message"),
+    [
+        (WMT, ("en", "de"), "names no split"),
+        (f"{WMT}:dev", ("en", "de"), "no such split.*validation"),
+        (f"{WMT}:test", ("en", "fr"), "and not en and fr"),
+        ("tfds:wmt14_translate/xx-en:test", ("en", "de"), "TFDS cannot open"),
+    ],
+)
+def test_mistakes_are_named(tfds_dir, name, languages, message):
+    with pytest.raises(UserError, match=message):
+        read(name, tfds_dir, languages)
+
+
+def test_a_failed_download_says_which_file_and_where_to_put_it(tfds_dir, tmp_path, monkeypatch):
+    import requests
+
+    def unreachable(session, request, **options):
+        raise requests.ConnectionError("no route", request=request)
+
+    monkeypatch.setattr(requests.Session, "send", unreachable)
+    with pytest.raises(UserError, match=r"(?s)download http\S+/(\S+\.tgz) .*downloads/manual/\1"):
+        read(f"{WMT}:train", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "dropout", "steps", "averaged"),
+    [
+        ("ende_base", (512, 2048, 8), 0.1, 100_000, 5),
+        ("ende_big", (1024, 4096, 16), 0.3, 300_000, 20),
+        ("enfr_base", (512, 2048, 8), 0.1, 100_000, 5),
+        ("enfr_big", (1024, 4096, 16), 0.1, 300_000, 20),
+    ],
+)
+def test_the_presets_hold_the_papers_settings(name, sizes, dropout, steps, averaged):
+    config = load_config(f"wmt14_{name}")
+    data, model, train, decode = config.data, config.model, config.train, config.decode
+    assert (data.source_lang, data.target_lang) == ("en", name[2:4])
+    assert data.test == f"tfds:wmt14_translate/{name[2:4]}-en:test"
+    assert (data.vocab_size, data.joint_vocab) == ({"de": 37_000, "fr": 32_000}[name[2:4]], True)
+    assert (model.d_model, model.d_ff, model.num_heads, model.dropout) == (*sizes, dropout)
+    assert (model.num_encoder_layers, model.num_decoder_layers, model.pre_norm) == (6, 6, False)
+    assert (model.attention_dropout, model.activation_dropout, model.tie_embeddings) == (0, 0, True)
+    assert (train.steps, train.batch_tokens, train.label_smoothing) == (steps, 25_000, 0.1)
+    assert (train.adam_b1, train.adam_b2, train.adam_epsilon) == (0.9, 0.98, 1e-9)
+    assert (train.schedule, train.warmup_steps, train.learning_rate) == ("inverse_sqrt", 4000, None)
+    assert (train.final_weights, train.checkpoints_to_keep) == ("average", averaged)
+    assert (decode.beam_size, decode.length_penalty, decode.extra_length) == (4, 0.6, 50)
+
+
+def parameters(variant):
+    model = load_config("wmt14_ende_base", {"variant": variant}).model
+    return count_parameters(TransformerConfig(**dataclasses.asdict(model), vocab_size=40_960))
+
+
+def test_table_3s_parameter_counts():
+    rows = ["base", *(name for name in VARIANTS if name[0] in "BC")]
+    assert [round(parameters(row) / 1e6) for row in rows] == [
+        65,
+        58,
+        60,
+        36,
+        50,
+        80,
+        28,
+        168,
+        53,
+        90,
+    ]
+    assert parameters("A-heads-32") == parameters("base")
+
+
+def test_variants_scale_to_any_preset_and_are_applied_once(tmp_path):
+    configs = {name: load_config("tiny", {"variant": name}) for name in VARIANTS}
+    assert len({(config.model, config.train) for config in configs.values()}) == len(VARIANTS)
+    wide = configs["C-dmodel-1024"]
+    assert (wide.model.d_model, wide.model.d_k, wide.model.d_ff) == (256, 64, 256)
+    Workdir(tmp_path).write_config(wide)
+    assert load_config(str(tmp_path / "config.json")) == wide
+    big = load_config("wmt14_ende_base", {"variant": "big"}).model
+    assert dataclasses.replace(big, d_k=None, d_v=None) == load_config("wmt14_ende_big").model
