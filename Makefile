@@ -18,8 +18,8 @@ test: $(VENV)/.dev
 	$(PYTEST) -m "not pods and not tpu_compiler"
 
 # Several processes, launchers, buckets and the TPU compiler. Linux only.
-test-pods: $(VENV)/.dev $(VENV)/.tpu
-	JAX_PLATFORMS=cpu $(PYTEST) -m "pods or tpu_compiler"
+test-pods: $(VENV)/.dev $(VENV)/libtpu
+	JAX_PLATFORMS=cpu PYTHONPATH=$(abspath $(VENV)/libtpu) $(PYTEST) -m "pods or tpu_compiler"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -40,6 +40,11 @@ $(VENV)/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/uv
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.tpu: $(VENV)/.%: $(VENV)/.installed
-	$(INSTALL) --editable ".[$*]"
+$(VENV)/.dev: $(VENV)/.installed
+	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+# In a folder of its own, since JAX warns at every start if it finds libtpu and no TPU.
+$(VENV)/libtpu: $(VENV)/.installed
+	$(INSTALL) --target $@ --no-deps libtpu
 	touch $@

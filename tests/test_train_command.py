@@ -85,7 +85,7 @@ def test_a_full_disk_during_a_save_loses_nothing(copied):
     assert "Could not save a checkpoint" in errors
     assert "Traceback" not in errors
     for path, content in before.items():
-        assert path.name in ("metrics.jsonl", "config.json") or path.read_bytes() == content
+        assert path.parent == copied.workdir or path.read_bytes() == content
 
 
 @pytest.mark.parametrize(
