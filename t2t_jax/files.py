@@ -15,6 +15,10 @@ from t2t_jax.errors import UserError, require
 
 FORMAT_VERSION = 1
 
+# Reading a file is no reason to load TensorFlow. And other processes change a bucket's listings.
+os.environ.setdefault("EPATH_USE_TF", "0")
+os.environ.setdefault("FSSPEC_GCS", '{"cache_timeout": 0}')
+
 
 def is_remote(path: epath.Path) -> bool:
     return "://" in str(path)
@@ -29,7 +33,7 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
             yield spool
             spool.seek(0)
             with path.open("wb") as upload:
-                shutil.copyfileobj(spool, upload)  # type: ignore[misc]
+                shutil.copyfileobj(spool, upload)
         return
     if os.path.islink(path) or (path.exists() and not os.path.isfile(path)):  # such as /dev/stdout
         with open(path, "wb") as file:

@@ -11,6 +11,7 @@ import http.server
 import itertools
 import json
 import re
+import sys
 import threading
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -25,6 +26,10 @@ class Bucket(http.server.ThreadingHTTPServer):
         self.objects, self.generations, self.uploads = {}, {}, {}
         self.counter, self.lock = itertools.count(1), threading.Lock()
         self.address = f"127.0.0.1:{self.server_port}"
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # clients hang up when they exit
+            super().handle_error(request, address)
 
     def put(self, name, content):
         self.objects[name], self.generations[name] = content, str(next(self.counter))

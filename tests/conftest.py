@@ -11,7 +11,6 @@ from hypothesis import HealthCheck, settings
 CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = CACHE
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
-os.environ["EPATH_USE_TF"] = "0"
 # The models are so small that compiling is most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 

@@ -1,10 +1,12 @@
 """A corpus and a work folder on gs://, through the real clients and a server of our own."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
-from tests.runs import Run, command
+from tests.runs import COMMAND, Run, command
 
 pytestmark = pytest.mark.pods
 
@@ -16,7 +18,15 @@ def test_a_run_in_a_bucket_resumes_past_half_written_and_damaged_checkpoints(unb
     run.workdir, data = "gs://bucket/run", {"data.train": "gs://bucket/train.tsv"}
     with serve(tmp_path) as (bucket, env):
         bucket.put("train.tsv", (tmp_path / "train.tsv").read_bytes())
-        run.train(data | {"train.steps": 16}, env=env)
+        watch = [*COMMAND, "evaluate", "--model", run.workdir, "--data", tmp_path / "valid.tsv"]
+        with subprocess.Popen(
+            [*watch, "--watch", "--json", "--timeout", "2"],
+            stdout=subprocess.PIPE,
+            env=os.environ | env,
+        ) as watcher:
+            run.train(data | {"train.steps": 16}, env=env)
+            assert json.loads(watcher.stdout.readlines()[-1])["step"] == 16
+        assert watcher.returncode == 0
         del bucket.objects["run/checkpoints/16/commit_success.txt"]
         for name in [name for name in bucket.objects if name.startswith("run/checkpoints/12/w")]:
             bucket.put(name, b"")

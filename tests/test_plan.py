@@ -62,7 +62,8 @@ def test_an_unknown_slice_is_refused():
 @pytest.mark.parametrize(("target", "attention"), [("v5litepod-16", "xla"), ("v6e-8", "splash")])
 def test_a_small_model_compiles_for_tpu_and_gathers_nothing(target, attention):
     arguments = ["--target", target, f"--config.train.attention={attention}", "--search", "--json"]
-    plan = json.loads(command("plan", "--config", "demo", *ONE_LAYER, *arguments).stdout)
+    arguments += [*ONE_LAYER, "--config.train.batch_tokens=16384"]
+    plan = json.loads(command("plan", "--config", "demo", *arguments).stdout)
     assert plan["devices"] == int(target.split("-")[1])
     assert plan["memory_per_device"] > 12 * plan["parameters"]
     assert set(plan["collectives"]) == {"all-reduce"}
@@ -73,7 +74,7 @@ def test_a_small_model_compiles_for_tpu_and_gathers_nothing(target, attention):
 @pytest.mark.tpu_compiler
 @needs_libtpu
 def test_what_does_not_fit_is_said_so():
-    huge = ["--config.train.batch_tokens=40000000", "--target", "v5litepod-1"]
+    huge = ["--config.model.d_ff=8388608", "--target", "v5litepod-1"]
     errors = command("plan", "--config", "demo", *ONE_LAYER, *huge, status=1).stderr
     assert "The training step does not fit on v5litepod-1" in errors
     assert "Traceback" not in errors

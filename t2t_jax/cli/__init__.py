@@ -39,7 +39,6 @@ def _set_environment(options: Namespace) -> None:
     """What libraries read when they are imported."""
     from t2t_jax.cli.allocator import keep_freed_memory
 
-    os.environ.setdefault("EPATH_USE_TF", "0")  # reading a file is no reason to load TensorFlow
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     if options.command == "train":
         keep_freed_memory()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from etils import epath
 
+from t2t_jax.cli import console
 from t2t_jax.errors import require
 from t2t_jax.files import write_lines
 
@@ -123,7 +124,8 @@ def _join(options: Namespace) -> bool:
     from t2t_jax.parallel.processes import is_leader
     from t2t_jax.parallel.startup import join_processes
 
-    join_processes(options.coordinator, options.num_processes, options.process_id)
+    if join_processes(options.coordinator, options.num_processes, options.process_id):
+        console.keep_stdout_for_results()
     cache_compilations()
     if not is_leader():
         logging.getLogger("t2t_jax").setLevel(logging.WARNING)

@@ -1,6 +1,7 @@
 """Logs and progress go to standard error, and results to standard output."""
 
 import logging
+import os
 import sys
 
 from tqdm import tqdm
@@ -18,6 +19,12 @@ def log_to_stderr() -> None:
     ours.setLevel(logging.INFO)
     logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises
     sys.unraisablehook = _hide_late_callbacks
+
+
+def keep_stdout_for_results() -> None:
+    """Sends what native code prints to standard error: Gloo announces every connection."""
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
 
 
 def _hide_late_callbacks(event: "sys.UnraisableHookArgs") -> None:

@@ -36,7 +36,7 @@ class Corpus:
         for path in self.files:
             with epath.Path(path).open("rb") as file:
                 while chunk := file.read(2**24):
-                    digest.update(chunk)  # type: ignore[arg-type]
+                    digest.update(chunk)
             digest.update(b"\0")
         return digest.hexdigest()
 

@@ -27,9 +27,8 @@ def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
 def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:
     """The row of each pair, by first-fit decreasing, run on all groups at once."""
     groups = -(-len(lengths) // _GROUP)
-    sizes = np.zeros((groups * _GROUP, 2), np.int16)
-    sizes[: len(lengths)] = lengths
-    sizes = sizes.reshape(groups, _GROUP, 2)
+    sizes = np.zeros((groups, _GROUP, 2), np.int16)
+    sizes.reshape(-1, 2)[: len(lengths)] = lengths
     longest_first = np.argsort(-(sizes / row_lengths).max(2), axis=1, kind="stable")
 
     group = np.arange(groups)

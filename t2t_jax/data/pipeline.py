@@ -69,7 +69,7 @@ def batches(
         .map(to_batch)
         .prefetch(4)
     )
-    return dataset.as_numpy_iterator()  # type: ignore[no-any-return]
+    return dataset.as_numpy_iterator()
 
 
 def _read_object(path: tf.Tensor) -> tf.Tensor:

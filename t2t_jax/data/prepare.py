@@ -189,7 +189,7 @@ class Preparation:
         """The pairs that stay, the rows' lengths, and how many were dropped for each reason."""
         usable, dropped = np.ones(len(lengths), bool), dict[str, float]()
 
-        def drop(reason: str, flags: selection.Flags | bool) -> None:
+        def drop(reason: str, flags: Any) -> None:
             dropped[reason] = int((usable & flags).sum())
             usable[flags] = False
 

@@ -4,7 +4,7 @@ A row is its source tokens followed by its target tokens, each side filled up wi
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -17,12 +17,12 @@ TOKEN = np.dtype("<u2")
 
 
 class Batch(NamedTuple):
-    """Packed rows. Segments number the sentences of a row from 1, with 0 for padding."""
+    """Packed rows, in NumPy or JAX. Segments number a row's sentences from 1; 0 is padding."""
 
-    source: Int[np.ndarray, "rows source_length"]
-    target: Int[np.ndarray, "rows target_length"]
-    source_segments: Int[np.ndarray, "rows source_length"]
-    target_segments: Int[np.ndarray, "rows target_length"]
+    source: Int[Any, "rows source_length"]
+    target: Int[Any, "rows target_length"]
+    source_segments: Int[Any, "rows source_length"]
+    target_segments: Int[Any, "rows target_length"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -29,7 +29,7 @@ def digests(pairs: Iterable[Pair]) -> UInt64[np.ndarray, "pairs 2"]:
 def lopsided(lengths: Lengths, config: DataConfig) -> Flags:
     """Pairs whose sides differ so much in length that they hardly translate each other."""
     ratio = (lengths.max(1) + _RATIO_SLACK) / (lengths.min(1) + _RATIO_SLACK)
-    return ratio > (config.max_length_ratio or np.inf)  # type: ignore[no-any-return]
+    return ratio > (config.max_length_ratio or np.inf)
 
 
 def repeated(pairs: UInt64[np.ndarray, "pairs 2"]) -> Flags:

@@ -18,7 +18,7 @@ MAX_LINE_LENGTH = 10_000_000
 
 # Bad bytes decode to a character that no text holds, so that their line can be named.
 _BAD_BYTES = "\udcff"
-codecs.register_error("t2t_jax", lambda error: (_BAD_BYTES, error.end))  # type: ignore[attr-defined]
+codecs.register_error("t2t_jax", lambda error: (_BAD_BYTES, error.end))
 
 _SEGMENT = re.compile(r"<seg\b[^>]*>(.*?)</seg>", re.IGNORECASE | re.DOTALL)
 

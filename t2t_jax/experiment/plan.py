@@ -72,14 +72,18 @@ def plan(config: Config, devices: int | None = None) -> dict[str, Any]:
 def plan_for_target(config: Config, target: str, slices: int, search: bool) -> dict[str, Any]:
     """`plan`, with the TPU compiler's figures for the real step, and for beam search if asked."""
     mesh = make_mesh(config.mesh, target_devices(target, slices))
-    figures = plan(config, mesh.size) | {"target": target}
+    figures = plan(config, mesh.size)
     model, length = _model_and_row_length(config)
     trainer = Trainer(model, config.train, mesh, config.seed, length)
     rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
-    figures |= {"attention": trainer.attention, "empty_rows": rows - figures["rows"]}
+    figures |= {
+        "target": target,
+        "attention": trainer.attention,
+        "empty_rows": rows - figures["rows"],
+    }
 
     log.info("Compiling the training step for %s, which may take minutes", target)
-    batch = Batch(*[_integers(mesh, rows, length)] * 4)  # type: ignore[arg-type]
+    batch = Batch(*[_integers(mesh, rows, length)] * 4)
     remedy = "Raise train.micro_batches or mesh.fsdp, set train.remat, or take a larger slice."
     with _fitting(f"The training step does not fit on {target}", remedy):
         figures |= _measure(trainer.step.lower(trainer.abstract_state, batch).compile())
@@ -96,8 +100,12 @@ def _model_and_row_length(config: Config) -> tuple[TransformerConfig, int]:
     require_rows_fit(config, length)
     source, target = (given.source.size, given.target.size) if given else (data.vocab_size,) * 2
     joint = given.joint if given else data.joint_vocab
-    sizes = {"vocab_size": target, "source_vocab_size": None if joint else source}
-    return TransformerConfig(**dataclasses.asdict(config.model) | sizes), length
+    model = TransformerConfig(
+        **dataclasses.asdict(config.model),
+        vocab_size=target,
+        source_vocab_size=None if joint else source,
+    )
+    return model, length
 
 
 def _integers(mesh: Mesh, *shape: int) -> Any:

@@ -1,6 +1,7 @@
 """Between a run's state and its checkpoints: what is saved, what is kept, and what is resumed."""
 
 import dataclasses
+import functools
 import logging
 
 from etils import epath
@@ -51,7 +52,8 @@ def resume(trainer: Trainer, folder: epath.Path) -> tuple[TrainState, Best]:
         raise checkpoints.DamagedCheckpointError(
             f"No checkpoint in {folder} can be read. Restore one, or name a new work folder."
         )
-    on_leader(lambda: [checkpoints.set_aside(folder, step) for step in damaged])
+    for later in damaged:
+        on_leader(functools.partial(checkpoints.set_aside, folder, later))
     log.info("Resuming from step %d", step)
     weights, rest, notes = restored
     return rest._replace(weights=weights), Best(**notes["best"])

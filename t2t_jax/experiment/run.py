@@ -47,7 +47,8 @@ def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
         'train.patience and train.final_weights="best" need a validation set. Name data.valid.',
     )
     with contextlib.ExitStack() as stack:
-        on_leader(lambda: (stack.enter_context(workdir.locked()), prepare(config, workdir)))
+        on_leader(lambda: stack.enter_context(workdir.locked()))
+        on_leader(lambda: prepare(config, workdir))
         description, layout = read_prepared(config, workdir)
         valid, test = (
             HeldOut(config, n) if n else None for n in (config.data.valid, config.data.test)
@@ -59,7 +60,9 @@ def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
             final.report(Translator(*load_model(workdir.model), mesh)) if final else (None, "")
         )
         on_leader(
-            lambda: write_results(workdir, config, description.settings.model, test and scores)
+            lambda: write_results(
+                workdir, config, description.settings.model, scores if test else None
+            )
         )
     return report
 

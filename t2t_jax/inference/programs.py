@@ -134,7 +134,7 @@ def search(
     found = find(
         step, states, caps, capacity=capacity, start_id=configs[0].start_id, eos_id=kinds.eos_id
     )
-    return jax.lax.with_sharding_constraint(found, replicated(mesh))  # type: ignore[no-any-return]
+    return jax.lax.with_sharding_constraint(found, replicated(mesh))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -150,7 +150,7 @@ def log_likelihoods(
         _token_log_probs(model, source, target) for model in _models(configs, weights, mesh)
     ]
     sums = mean_probability(by_model).sum(1, where=target.segments > 0)
-    return jax.lax.with_sharding_constraint(sums, replicated(mesh))  # type: ignore[no-any-return]
+    return jax.lax.with_sharding_constraint(sums, replicated(mesh))
 
 
 def _models(

@@ -92,7 +92,7 @@ class Scorer:
     def bootstrap(
         self, hypotheses: Sequence[str], baseline: Sequence[str] | None = None
     ) -> dict[str, Any]:
-        """95% intervals from 1,000 resamples and, against a baseline, the paired test's p-values."""
+        """95% intervals from 1,000 resamples and, with a baseline, the paired test's p-values."""
         systems = [("baseline", baseline)] if baseline else []
         metrics = {"bleu": self._bleu, "chrf": self._chrf}
         test = PairedTest([*systems, ("system", hypotheses)], metrics, None, test_type="bs")

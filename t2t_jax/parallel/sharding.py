@@ -60,7 +60,7 @@ def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
 def gather(weights: Tree, mesh: Mesh) -> Tree:
     """Under jit, makes the weights travel to the activations rather than the other way round."""
     shardings = tree_shardings(weights, mesh, gathered=True)
-    return jax.lax.with_sharding_constraint(weights, shardings)  # type: ignore[no-any-return]
+    return jax.lax.with_sharding_constraint(weights, shardings)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:
@@ -94,4 +94,4 @@ def put_rows(tree: Tree, mesh: Mesh, rows: int, first_row: int = 0) -> Tree:
 
         return jax.make_array_from_callback((rows, *local.shape[1:]), by_rows(mesh), shard)
 
-    return jax.tree.map(put, tree)  # type: ignore[no-any-return]
+    return jax.tree.map(put, tree)

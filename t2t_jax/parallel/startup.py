@@ -12,8 +12,8 @@ _HEARTBEAT_SECONDS = 30
 _STARTUP_SECONDS = 900
 
 
-def join_processes(coordinator: str | None, count: int | None, process_id: int | None) -> None:
-    """By the arguments if given, by itself on TPU VMs and under Slurm, and otherwise not at all."""
+def join_processes(coordinator: str | None, count: int | None, process_id: int | None) -> bool:
+    """By the arguments if given, or by itself on TPU VMs and under Slurm. False if alone."""
     options: dict[str, object] = {}
     if (coordinator, count, process_id) != (None, None, None):
         require(
@@ -37,17 +37,18 @@ def join_processes(coordinator: str | None, count: int | None, process_id: int |
     elif _in_slurm_step():
         options = {"cluster_detection_method": "slurm", "local_device_ids": _own_gpus()}
     elif not _on_tpu_vm():
-        return
+        return False
     jax.distributed.initialize(
         initialization_timeout=_STARTUP_SECONDS,
         heartbeat_timeout_seconds=_HEARTBEAT_SECONDS,
         **options,  # type: ignore[arg-type]
     )
+    return True
 
 
 def _in_slurm_step() -> bool:
     """Whether srun has started several tasks. The allocation around a step may be larger."""
-    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", 1)
+    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1")
     return "SLURM_STEP_NODELIST" in os.environ and int(tasks) > 1
 
 

@@ -98,13 +98,19 @@ def set_aside(folder: epath.Path, step: int) -> None:
     """Makes way for a new checkpoint of this step, and keeps the damaged one."""
     path, aside = folder / str(step), folder / f"{step}.damaged-{int(time.time())}"
     if is_remote(folder):  # a bucket has no folders to rename
-        for parent, _, names in path.walk():
-            for name in names:
-                (parent / name).copy(aside / parent.relative_to(path) / name)
+        _copy_tree(path, aside)
         path.rmtree()
     else:
         path.rename(aside)
     log.warning("Moved the damaged checkpoint to %s", aside)
+
+
+def _copy_tree(folder: epath.Path, copy: epath.Path) -> None:
+    for child in folder.iterdir():
+        if child.is_dir():
+            _copy_tree(child, copy / child.name)
+        else:
+            child.copy(copy / child.name)
 
 
 def _read(folder: epath.Path, step: int, **trees: Any) -> Any:

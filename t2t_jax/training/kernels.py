@@ -64,7 +64,7 @@ def attention_function(kernel: str, mesh: Mesh) -> AttentionFunction:
     sharded = jax.shard_map(fused, mesh=mesh, in_specs=specs, out_specs=heads, check_vma=False)
 
     def attend(query: Heads, key: Heads, value: Heads, mask: SegmentMask, **_: Any) -> Heads:
-        return sharded(query, key, value, mask)  # type: ignore[no-any-return]
+        return sharded(query, key, value, mask)
 
     return attend
 
@@ -83,7 +83,9 @@ def _padded(
 
 def _cudnn(query: Heads, key: Heads, value: Heads, mask: SegmentMask) -> Heads:
     return jax.nn.dot_product_attention(
-        *(x.swapaxes(1, 2) for x in (query, key, value)),
+        query.swapaxes(1, 2),
+        key.swapaxes(1, 2),
+        value.swapaxes(1, 2),
         mask=(mask.queries[:, :, None] == mask.keys[:, None, :])[:, None],
         is_causal=mask.causal,
         implementation="cudnn",
@@ -99,4 +101,4 @@ def _splash(interpret: bool, query: Heads, key: Heads, value: Heads, mask: Segme
         splash.MultiHeadMask([pattern] * heads), interpret=interpret
     )
     segments = splash.SegmentIds(mask.queries, mask.keys)
-    return jax.vmap(kernel)(query * d_k**-0.5, key, value, segments)  # type: ignore[return-value]
+    return jax.vmap(kernel)(query * d_k**-0.5, key, value, segments)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,7 @@ def _sums_and_gradients(
         x = x.reshape(batch, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
         return x.reshape(chunks, -1, *x.shape[3:])
 
-    def chunk(d_table: Array, inputs: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def chunk(d_table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any]:
         x, target, count = inputs
         logits = product("td,vd->tv", x, weights)
         peak = logits.max(-1, keepdims=True)

@@ -125,7 +125,7 @@ class Trainer:
         gradient = jax.grad(self._loss, has_aux=True)
         parts = self.config.micro_batches
         if parts == 1:
-            return gradient(weights, batch, keys)  # type: ignore[no-any-return]
+            return gradient(weights, batch, keys)
         # Every k-th row, so that each micro-batch is spread over all devices.
         rows = jax.tree.map(
             lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, keys)
