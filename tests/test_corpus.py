@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import unicodedata
@@ -59,6 +60,7 @@ def test_a_line_ends_at_lf_alone(tmp_path, insides):
     [
         TSV.replace("\n", "\tCC-BY\n"),
         "en\tde\n" + TSV,
+        "My corpus\t\n\nen\tde\n" + TSV,
         "\nEnglish\tGerman\n\t\n" + TSV + "\n\n",
         "id\tde\ten\n" + "".join(f"7\t{de}\t{en}\n" for en, de in PAIRS),
     ],
@@ -66,6 +68,15 @@ def test_a_line_ends_at_lf_alone(tmp_path, insides):
 def test_tsv_headers_extra_columns_and_blank_rows(tmp_path, text):
     (tmp_path / "c.tsv").write_text(text)
     assert read(tmp_path / "c.tsv") == PAIRS
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_spreadsheets_quotes_go_and_the_texts_own_stay(tmp_path, quoting):
+    pairs = [*PAIRS, ('"Go."', '"Geh", sagte er.')]
+    with (tmp_path / "saved.tsv").open("w") as file:
+        csv.writer(file, "excel-tab", quoting=quoting).writerows([("en", "de"), *pairs])
+    (tmp_path / "plain.tsv").write_text("\n".join(map("\t".join, pairs)))
+    assert read(tmp_path / "saved.tsv") == read(tmp_path / "plain.tsv") == pairs
 
 
 def test_sgml_with_a_bare_ampersand(tmp_path):

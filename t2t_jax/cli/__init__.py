@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _set_environment(options)
     from t2t_jax.cli import commands, console
 
-    console.log_to_stderr()
+    console.set_up_streams()
     try:
         getattr(commands, options.command)(options)
     except Interrupted as stop:

@@ -13,7 +13,8 @@ class _AboveTheBar(logging.Handler):
         tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
-def log_to_stderr() -> None:
+def set_up_streams() -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     ours = logging.getLogger("t2t_jax")
     ours.handlers, ours.propagate = [_AboveTheBar()], False
     ours.setLevel(logging.INFO)

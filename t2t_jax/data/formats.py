@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterator, Sequence
 
 from t2t_jax.data.languages import names_language
@@ -10,6 +11,9 @@ from t2t_jax.errors import UserError
 
 Pair = tuple[str, str]
 Languages = tuple[str, str]  # source, target
+
+_MOST_TITLE_ROWS = 10
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
@@ -42,23 +46,35 @@ def unequal_lengths(first: str, first_count: int, second: str, second_count: int
 
 
 def read_tsv(path: str, languages: Languages, encoding: str) -> Iterator[Pair]:
-    """The first two columns, or those that a header names. Quotes are ordinary characters."""
+    """The first two columns, or those that a header names. A row is always one line."""
     rows = (
         (number, line.split("\t"))
         for number, line in enumerate(read_lines(path, encoding), 1)
         if line.strip()
     )
-    columns = (0, 1)
-    for index, (number, cells) in enumerate(rows):
-        if index == 0 and (named := _header_columns(cells, languages)):
-            columns = named
-        elif len(cells) <= max(columns):
+    columns, all_quoted, top = (0, 1), False, []
+    for number, cells in rows:  # a title of one cell may stand above the header
+        if named := _header_columns(cells, languages):
+            columns, all_quoted, top = named, cells[named[0]].startswith('"'), []
+            break
+        top.append((number, cells))
+        if sum(bool(cell.strip()) for cell in cells) > 1 or len(top) > _MOST_TITLE_ROWS:
+            break
+    for number, cells in itertools.chain(top, rows):
+        if len(cells) <= max(columns):
             raise UserError(
                 f"{path}, line {number}: found {len(cells)} of {max(columns) + 1} columns. "
                 "Put a tab between source and target, and each pair on one line."
             )
-        else:
-            yield clean(cells[columns[0]]), clean(cells[columns[1]])
+        yield _cell_text(cells[columns[0]], all_quoted), _cell_text(cells[columns[1]], all_quoted)
+
+
+def _cell_text(cell: str, all_quoted: bool) -> str:
+    """Quotes are text, unless they must be a spreadsheet's: around doubled ones, or on all."""
+    quoted = _QUOTED.fullmatch(cell.strip())
+    return clean(
+        quoted[1].replace('""', '"') if quoted and (all_quoted or '"' in quoted[1]) else cell
+    )
 
 
 def _header_columns(cells: list[str], languages: Languages) -> tuple[int, int] | None:
