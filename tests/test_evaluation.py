@@ -33,7 +33,7 @@ def test_every_published_score_of_wmt22(public_data, capsys):
             references = [f"{stem}.ref.{r}.{language}" for r in which.replace("all", "AB")]
             found[row["system"], which] = evaluate(
                 capsys, "--hypothesis", f"{stem}.hyp.{row['system']}.{language}",
-                "--reference", *references, "--target-lang", language,
+                "--reference", *references,
             )  # fmt: skip
         assert found[row["system"], which][metric] == pytest.approx(float(row["score"]), abs=0.01)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.data.formats import read_parallel
+from t2t_jax.data.text import suffix
 from t2t_jax.errors import require
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 
@@ -42,7 +43,8 @@ class Evaluation:
 
     def of_file(self, path: str) -> Figures:
         hypotheses, *references = read_parallel([path, *self.references], self.encoding)
-        scorer = self._scorer(references, "", ScoreConfig())
+        ending = suffix(self.references[0])[1:]  # the language of "test.zh"
+        scorer = self._scorer(references, ending if len(ending) == 2 else "", ScoreConfig())
         return self._figures(scorer, hypotheses, self._read_baseline(scorer))
 
     def of_model(self, translator: "Translator") -> tuple[list[str], Figures]:
