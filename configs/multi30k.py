@@ -15,8 +15,6 @@ def get_config() -> ConfigDict:
     config.train.steps = 6000
     config.train.schedule = "linear"
     config.train.decay_steps = 6000
-    config.train.final_weights = "last"
     config.train.eval_every = 1000
-    config.train.checkpoint_every = 500
     config.decode.length_penalty = 1.0
     return config

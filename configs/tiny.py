@@ -22,6 +22,5 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.004
     config.train.warmup_steps = 800
     config.train.eval_every = 500
-    config.train.checkpoint_every = 250
-    config.train.final_weights = "average"
+    config.train.checkpoint_every = 500
     return config

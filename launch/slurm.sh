@@ -15,15 +15,20 @@
 #SBATCH --signal=TERM@180
 set -euo pipefail
 
-if [[ ${1-} == --dry-run ]]; then
-  printf '%q ' srun t2t-jax "${@:2}"
-  echo
-  exit
+dry_run=''
+case ${1-} in
+  -h | --help) sed -n '2,/^#SBATCH/s/^#\( \|$\)//p' "$0" && exit ;;
+  --dry-run) dry_run=yes && shift ;;
+esac
+command=(srun t2t-jax "$@")
+if [[ ! ${1-} =~ ^(train|translate|score|evaluate)$ || " $* " == *" --watch "* ]]; then
+  command=(srun --nodes=1 --ntasks=1 t2t-jax "$@") # work that tasks cannot share
 fi
+if [[ $dry_run ]]; then printf '%q ' "${command[@]}" && echo && exit; fi
 [[ ${SLURM_JOB_ID-} ]] || { echo "Error: Submit this with sbatch, or give --dry-run." >&2 && exit 1; }
 
 # Three minutes before the time limit, the signal above makes the tasks save and exit with 75.
 # After a preemption or a node's failure, Slurm requeues by itself.
-srun t2t-jax "$@" && code=0 || code=$?
+"${command[@]}" && code=0 || code=$?
 if ((code == 75)); then scontrol requeue "$SLURM_JOB_ID"; fi
 exit "$code"

@@ -50,6 +50,8 @@ workdir() {
   done
 }
 
+in_bucket() { [[ $(workdir "$@") == gs://* ]]; }
+
 runtime() {
   case $type in
     v[234]-*) echo tpu-ubuntu2204-base ;;
@@ -98,7 +100,7 @@ slice_state() {
   state=${state##*$'\n'} # gcloud's notices come first
   [[ $state != ACTIVE ]] || state=$(tpus tpu-vm describe "$name" '--format=value(state)') || return
   case $state in
-    PREEMPTED | TERMINATED | SUSPENDED | FAILED) echo LOST ;;
+    PREEMPTED | TERMINATED | SUSPENDED) echo LOST ;;
     *) echo "$state" ;;
   esac
 }
@@ -114,18 +116,23 @@ run() {
   runtime >/dev/null
   if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
   slice_state >/dev/null # without access, fail now; later errors may be a passing network fault
-  local started='' failures=0 shown='' slice
+  in_bucket "$@" || echo "Warning: a work folder on the slice's own disks is lost with it." >&2
+  local started='' failures=0 silences=0 shown='' slice
   while ((failures < 3)); do
     slice=$(slice_state) || slice=UNREACHABLE
     [[ $slice == "$shown" ]] || echo "slice: $slice" >&2
     shown=$slice
     case $slice in
-      MISSING) started='' && create ;;
+      MISSING) started='' && { create || failures=$((failures + 1)); } ;;
+      FAILED) failures=$((failures + 1)) && { delete || true; } ;;
       LOST) started='' failures=0 && { delete || true; } ;;
       READY)
         if [[ ! $started ]]; then
+          silences=0
           if install && start "$@"; then started=yes; else failures=$((failures + 1)); fi
-        elif workers=$(worker status 2>/dev/null) && [[ $workers != *running* ]]; then
+        elif ! workers=$(worker status 2>/dev/null); then
+          ((++silences < 20)) || started='' # starting again shows the error, and counts it
+        elif silences=0 && [[ $workers != *running* ]]; then
           if ! grep -qv 'exit 0$' <<<"$workers"; then logs && finish "$@" && return; fi
           started=''
           # 75 is a job that was told to stop. Another failure may be a preemption's first sign.
@@ -136,13 +143,13 @@ run() {
     sleep "${T2T_JAX_POLL_SECONDS:-30}"
   done
   logs || true
-  finish "$@"
+  finish "$@" || true
   fail "The job has failed three times. Its logs are above."
 }
 
 # A slice costs money while it exists, but its disks may hold the only copy of the work.
 finish() {
-  if [[ $(workdir "$@") == gs://* ]]; then
+  if in_bucket "$@"; then
     delete
   else
     echo "The work folder is not in a bucket, so the slice stays. Remember the delete action." >&2
@@ -150,7 +157,10 @@ finish() {
 }
 
 case $1 in
-  run | start) [[ $# -gt 1 ]] || fail "$1 needs the arguments of t2t-jax, such as: train --config ..." ;;
+  run | start)
+    [[ ${2-} =~ ^(train|translate|score|evaluate)$ && " $* " != *" --watch "* ]] ||
+      fail "$1 needs a command that all workers share, such as: train --config ..."
+    ;;
   create | install | status | logs | stop | delete) ;;
   *) fail "There is no action $1. See $0 --help." ;;
 esac

@@ -34,9 +34,9 @@ case $1 in
     wait $! && code=0 || code=$?
     echo "$code" >"$state/$2.exit"
     ;;
-  status) # once training is done, the worker is as far as its watcher
+  status) # a watcher is waited for once training is done; if it fails, its log says why
     found=$(status main)
-    [[ $found != 'exit 0' || ! -e $state/watch.token ]] || found=$(status watch)
+    [[ $found != 'exit 0' ]] || idle watch || found=running
     echo "$HOSTNAME: $found"
     ;;
   logs) tail -n 30 "$state"/*.log ;;

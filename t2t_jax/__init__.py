@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from t2t_jax.inference import Translator
     from t2t_jax.model import Transformer, TransformerConfig
 
+__version__ = "0.1.0"
 __all__ = ["Transformer", "TransformerConfig", "Translator", "UserError", "default_config"]
 
 # Imported on first use, so that `--help` loads no JAX and the layers load no SentencePiece.

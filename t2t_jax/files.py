@@ -54,6 +54,14 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def require_not_among(output: str, inputs: Iterable[str]) -> None:
+    """Refuses to write over an input, by whichever path it is named."""
+    for name in inputs:
+        same = os.path.isfile(output) and os.path.isfile(name) and os.path.samefile(output, name)
+        same |= is_remote(epath.Path(output)) and output == name
+        require(not same, f"{output} is an input. Name another output.")
+
+
 def write_whole(path: epath.Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import numbers
 import typing
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
@@ -52,13 +53,14 @@ def require_known(key: str, known: Collection[str]) -> None:
 
 def _typed(key: str, value: Any, hint: Any) -> Any:
     allowed = typing.get_args(hint) or (hint,)
-    if isinstance(value, float):
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)  # NumPy's too
+    if is_number:
         require(math.isfinite(value), f"{key} is {value}; it must be finite.")
     if isinstance(value, list | tuple) and list[Any] in allowed:
         return list(value)
     if type(value) in allowed:
         return value
     for number in (int, float):  # 1e5 steps, or a dropout of 0
-        if number in allowed and type(value) in (int, float) and number(value) == value:
+        if number in allowed and is_number and number(value) == value:
             return number(value)
     raise UserError(f"{key} is {value!r}; it must be {_KINDS[allowed[0]]}.")

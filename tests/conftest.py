@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import tempfile
@@ -49,6 +50,12 @@ def unbroken(tmp_path_factory):
     run = Run(tmp_path_factory.mktemp("unbroken"))
     run.result = run.train()
     return run
+
+
+@pytest.fixture(autouse=True)
+def plain_logging(monkeypatch):
+    """The command, run in this process, takes the log away from caplog."""
+    monkeypatch.setattr(logging.getLogger("t2t_jax"), "propagate", True)
 
 
 @pytest.fixture

@@ -135,3 +135,32 @@ def test_compare_tables_the_finished_runs(copied, capsys):
     assert (cells["Run"], cells["Steps"]) == ("run", "20")
     assert cells["Valid perplexity"] == f"{copied.metrics()[-1]['valid_perplexity']:.2f}"
     assert "holds no finished run" in refusal("compare", copied.folder / "unfinished")
+
+
+def test_the_output_never_replaces_an_input(random_model, tmp_path):
+    write(tmp_path / "t.en", ["one"])
+    write(tmp_path / "t.de", ["eins"])
+    arguments = [
+        "--model",
+        random_model,
+        "--data",
+        tmp_path / "t",
+        "--output",
+        f"{tmp_path}/./t.de",
+    ]
+    assert "is an input" in refusal("evaluate", *arguments)
+    assert (tmp_path / "t.de").read_text() == "eins\n"
+
+
+def test_chinese_is_recognised_by_its_other_codes_or_warned_of(tmp_path, capsys):
+    text = write(tmp_path / "text", ["我们今天去学校。"])
+    arguments = ["--hypothesis", text, "--reference", text]
+    assert "tok:zh" in evaluate(capsys, *arguments, "--target-lang", "cmn")["bleu_signature"]
+    main(["evaluate", *arguments])
+    assert "look Chinese" in capsys.readouterr().err
+
+
+def test_watch_finds_a_bad_test_set_before_any_checkpoint(copied):
+    shutil.rmtree(copied.workdir / "checkpoints")
+    arguments = ["--model", copied.workdir, "--data", "missing.tsv", "--watch"]
+    assert "missing.tsv does not exist" in refusal("evaluate", *arguments)

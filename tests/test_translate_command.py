@@ -44,8 +44,8 @@ def test_a_terminal_gets_each_answer_before_the_next_line(random_model, expected
         for index in (0, 3):
             os.write(keyboard, f"{LINES[index]}\n".encode())
             assert process.stdout.readline().decode() == f"{expected[index]}\n"
-        os.write(keyboard, b"\x04")
-    assert process.returncode == 0
+        process.terminate()
+    assert process.returncode == 75
 
 
 def test_bad_input_leaves_files_as_they_were(random_model, tmp_path):
@@ -54,7 +54,7 @@ def test_bad_input_leaves_files_as_they_were(random_model, tmp_path):
     output.write_text("earlier")
     arguments = ["translate", "--model", random_model, "--input", source, "--output"]
     assert "line 2: not utf-8" in refusal(*arguments, output)
-    assert "is the input" in refusal(*arguments, source)
+    assert "is an input" in refusal(*arguments, source)
     assert (source.read_bytes(), output.read_text()) == (b"one\n\xff\n", "earlier")
 
 

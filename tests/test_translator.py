@@ -105,6 +105,7 @@ def test_the_prefix_goes_before_each_line_that_has_text(translator):
     ("sentences", "options", "message"),
     [
         ("one", {}, "not a string"),
+        (["one", None], {}, "Sentence 2 is not text"),
         (["one"], {"beam_size": 0}, "beam_size is 0"),
         (["one"], {"beam": 2}, "Did you mean beam_size"),
         (["one"], {"top_k": 2}, "for sampling"),
@@ -164,3 +165,13 @@ def test_an_ensemble_averages_probabilities(stored):
     stranger = description._replace(vocabulary=Vocabulary(*[number_tokenizer(319)] * 2))
     with pytest.raises(UserError, match="Model 2 of the ensemble has another vocabulary"):
         Translator(*stored, one_device(), [(stranger, weights)])
+
+
+def test_abbreviations_end_no_sentence():
+    sentences = ["Dr. Smith of the U.S. Navy came, e.g. by sea.", "Did he?", "Yes."]
+    assert list(cut(" ".join(sentences), lambda text: True)) == sentences
+
+
+def test_numpy_numbers_are_numbers(translator):
+    options = {"length_penalty": np.float64(0.6), "beam_size": np.int64(4)}
+    assert translator.translate(SENTENCES[3:6], **options) == translator.translate(SENTENCES[3:6])

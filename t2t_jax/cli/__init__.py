@@ -19,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from t2t_jax.cli import commands, console
 
     console.set_up_streams()
+    console.end_on_sigterm()
     try:
         getattr(commands, options.command)(options)
     except Interrupted as stop:
@@ -27,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except BrokenPipeError:  # `| head` has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         _fail(141)
+    except console.Terminated:
+        _fail(EXIT_INTERRUPTED)
     except KeyboardInterrupt:
         _fail(130)
     except (UserError, OSError) as error:

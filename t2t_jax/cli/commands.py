@@ -11,7 +11,6 @@ from etils import epath
 
 from t2t_jax.cli import console
 from t2t_jax.errors import require
-from t2t_jax.files import write_lines
 
 if TYPE_CHECKING:
     from t2t_jax.inference import Translator
@@ -102,11 +101,9 @@ def compare(options: Namespace) -> None:
 
 def _evaluate_model(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
     leader = _join(options)
-    translations, figures = job.of_model(_translator(options))
+    figures = job.of_model(_translator(options), options.output if leader else None)
     if leader:
         yield figures
-        if options.output:
-            write_lines(epath.Path(options.output), translations)
 
 
 def _watch(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
@@ -126,6 +123,8 @@ def _join(options: Namespace) -> bool:
 
     if join_processes(options.coordinator, options.num_processes, options.process_id):
         console.keep_stdout_for_results()
+        if options.command != "train":  # JAX has taken the signal, for a loop that asks about it
+            console.end_on_sigterm()
     cache_compilations()
     if not is_leader():
         logging.getLogger("t2t_jax").setLevel(logging.WARNING)

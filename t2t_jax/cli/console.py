@@ -1,10 +1,22 @@
-"""Logs and progress go to standard error, and results to standard output."""
+"""The process's streams and signals. Logs go to standard error, and results to standard output."""
 
 import logging
 import os
+import signal
 import sys
 
 from tqdm import tqdm
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM came while there was nothing to save."""
+
+
+def end_on_sigterm() -> None:
+    def end(*_: object) -> None:
+        raise Terminated
+
+    signal.signal(signal.SIGTERM, end)
 
 
 class _AboveTheBar(logging.Handler):

@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from t2t_jax import __version__
+
 _OVERRIDE = "--config."
 _CORPUS = "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, a .tsv, a .jsonl or tfds:..."
 
@@ -39,20 +41,17 @@ def _evaluate_conflict(options: argparse.Namespace) -> str | None:
     given = {name for name, value in vars(options).items() if value not in (None, [], False)}
     files, snapshot = given & {"data", "source", "references"}, given & {"checkpoint", "last"}
     if options.hypothesis and (files != {"references"} or snapshot or given & {"watch", "output"}):
-        return "--hypothesis needs --reference, and none of the options that choose or run a model"
+        return "--hypothesis needs --reference, and takes no --data, --source or options of a model"
     if options.model and files not in ({"data"}, {"source", "references"}):
         return "--model needs either --data, or --source and --reference"
     if options.watch and (len(options.model) > 1 or snapshot or options.output):
         return "--watch takes one work folder, and no --checkpoint, --last or --output"
-    if options.output in {options.data, options.source, options.baseline, *options.references} - {
-        None
-    }:
-        return f"{options.output} is an input. Name another --output"
     return None
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="t2t-jax", description="Train Transformers, translate and score.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

@@ -52,7 +52,8 @@ def read_tsv(path: str, languages: Languages, encoding: str) -> Iterator[Pair]:
         for number, line in enumerate(read_lines(path, encoding), 1)
         if line.strip()
     )
-    columns, all_quoted, top = (0, 1), False, []
+    columns, all_quoted = (0, 1), False
+    top: list[tuple[int, list[str]]] = []
     for number, cells in rows:  # a title of one cell may stand above the header
         if named := _header_columns(cells, languages):
             columns, all_quoted, top = named, cells[named[0]].startswith('"'), []

@@ -84,9 +84,6 @@ class Tokenizer:
         text = self._model.decode([token for token in ids if token < self.piece_count])
         return _LINE_BREAKS.sub(" ", text).strip()
 
-    def piece(self, token: int) -> str:
-        return str(self._model.id_to_piece(token))
-
     @functools.cached_property
     def blank_ids(self) -> list[int]:
         """The tokens that show nothing, the end token among them."""

@@ -8,6 +8,7 @@ from t2t_jax.settings import from_dict
 
 MAX_BEAM_SIZE = 256
 MAX_SENTENCE_TOKENS = 16_384
+_NO_SAMPLING = {"temperature": 1, "top_k": None, "top_p": 1}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,7 @@ class DecodeConfig:
         require(self.temperature > 0, f"temperature is {self.temperature}; it must be positive.")
         require(0 < self.top_p <= 1, f"top_p is {self.top_p}; it must be above 0 and at most 1.")
         require(
-            self.method != "beam" or (self.temperature, self.top_k, self.top_p) == (1, None, 1),
+            self.method != "beam" or _NO_SAMPLING.items() <= vars(self).items(),
             "temperature, top_k and top_p are for sampling. Set the method to sample or mbr.",
         )
         require_at_least(1, self, "beam_size", "batch_size", "samples", "top_k")
@@ -56,4 +57,5 @@ class DecodeConfig:
     def overridden(self, **settings: Any) -> "DecodeConfig":
         """A copy with those of the settings that are not None."""
         given = {name: value for name, value in settings.items() if value is not None}
-        return from_dict(DecodeConfig, dataclasses.asdict(self) | given)
+        unused = _NO_SAMPLING if given.get("method") == "beam" else {}
+        return from_dict(DecodeConfig, dataclasses.asdict(self) | unused | given)

@@ -1,5 +1,6 @@
 """A validation or test set, read and checked before any long work starts."""
 
+import hashlib
 import itertools
 
 from t2t_jax.data.corpus import open_configured
@@ -13,11 +14,16 @@ class HeldOut:
         self.name = name
         self.sources, self.references = open_configured(name, config.data).sides()
         self.scorer = Scorer([self.references], config.data.target_lang, config.score)
+        self.fingerprint = hashlib.sha256(
+            repr((self.sources, self.references, config.score)).encode()
+        ).hexdigest()
 
     def validate(self, translator: Translator) -> dict[str, float]:
         """Greedy search ranks checkpoints much as a beam does, in a fraction of the time."""
         return {
-            "valid_bleu": self.scorer(translator.translate(self.sources, beam_size=1)).bleu,
+            "valid_bleu": self.scorer(
+                translator.translate(self.sources, method="beam", beam_size=1)
+            ).bleu,
             "valid_perplexity": translator.perplexity(self.sources, self.references),
         }
 

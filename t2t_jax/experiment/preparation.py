@@ -9,7 +9,7 @@ import numpy as np
 from t2t_jax.data.corpus import open_configured
 from t2t_jax.data.prepare import Preparation, prepared_layout
 from t2t_jax.data.rows import RowLayout
-from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.data.vocabulary import SOURCE_VOCAB_FILE, VOCAB_FILE, Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
@@ -39,7 +39,11 @@ def prepare(config: Config, workdir: Workdir) -> None:
             log.info("First pair of %s:\n  %s: %.200s\n  %s: %.200s", corpus.name, *sides)
 
     preparation = Preparation(corpora, data, config.seed, workdir.prepared)
-    mend = f" To keep the run's vocabulary, set data.vocab={workdir.checkpoints / 'vocab.model'}."
+    given = {"data.vocab": VOCAB_FILE} | (
+        {} if data.joint_vocab else {"data.source_vocab": SOURCE_VOCAB_FILE}
+    )
+    settings = " and ".join(f"{key}={workdir.checkpoints / name}" for key, name in given.items())
+    mend = f" To keep the run's vocabulary, set {settings}."
     if trained := workdir.trained():
         workdir.require_unchanged(preparation.vocabulary_changes(), mend)
     else:

@@ -12,6 +12,7 @@ from t2t_jax.files import read_json, write_json
 from t2t_jax.metrics import Scores
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters
+from t2t_jax.storage.model_folder import RESULTS_FILE
 
 _COLUMNS = {
     "run": ("Run", "{}"),
@@ -45,7 +46,7 @@ def write_results(
 
 
 def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
-    paths = sorted(folder.glob("*/results.json"))
+    paths = sorted(folder.glob(f"*/{RESULTS_FILE}"))
     require(paths, f"{folder} holds no finished run. Name the folder that the work folders are in.")
     return [{"run": path.parent.name} | read_json(path) for path in paths]
 

@@ -78,6 +78,8 @@ def _train(
 ) -> Best:
     trainer = Trainer(description.settings.model, config.train, mesh, config.seed, layout.longest)
     state, best = resuming.resume(trainer, workdir.checkpoints)
+    if valid and valid.fingerprint != best.measure:
+        best = Best(measure=valid.fingerprint)
     steps_done = int(state.step)
     require(
         not profiled or steps_done < profiled.start <= config.train.steps,
@@ -166,7 +168,7 @@ def _write_model(
     }[config.final_weights]
     require(
         chosen[0] in steps,
-        "The best checkpoint is gone. Set train.final_weights to last or average, and run again.",
+        "No checkpoint is known as the best. Train on, or set train.final_weights=last.",
     )
     save_model(workdir.model, description, average_weights(workdir.checkpoints, chosen))
     log.info("Wrote %s", workdir.model)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorboardX import SummaryWriter
@@ -34,6 +34,12 @@ def watch(
     seen = {json.loads(line)["step"] for line in lines}
     log.info("Watching %s. Results go to %s", workdir.checkpoints, folder)
 
+    _wait(workdir.config_file.exists, idle_minutes)
+    data = workdir.read_config().data
+    evaluation.read(
+        data.source_lang, data.target_lang
+    )  # a mistake should not wait for a checkpoint
+
     for step in _new_steps(workdir, seen, idle_minutes):
         try:
             weights = read_weights(workdir.checkpoints, step)
@@ -41,8 +47,7 @@ def watch(
             log.warning("Skipping step %d, which may just have been pruned. %s", step, error)
             continue
         translator = Translator(Description.load(workdir.checkpoints), weights)
-        translations, figures = evaluation.of_model(translator)
-        write_lines(folder / f"step-{step}.txt", translations)
+        figures = evaluation.of_model(translator, str(folder / f"step-{step}.txt"))
         with SummaryWriter(
             str(workdir.path / "tensorboard" / f"evaluation-{name}"), filename_suffix=f".{step}"
         ) as events:
@@ -56,21 +61,22 @@ def watch(
 
 
 def _new_steps(workdir: Workdir, seen: set[int], idle_minutes: float | None) -> Iterator[int]:
-    idle_since = time.monotonic()
+    def unseen() -> list[int]:
+        return [step for step in saved_steps(workdir.checkpoints) if step not in seen]
+
     while True:
-        ended = workdir.results.exists()  # asked first, so that no last checkpoint slips past
-        if waiting := [step for step in saved_steps(workdir.checkpoints) if step not in seen]:
-            seen.add(waiting[0])
-            yield waiting[0]
-            idle_since = time.monotonic()
-        elif ended:
+        _wait(lambda: workdir.results.exists() or bool(unseen()), idle_minutes)
+        if not (steps := unseen()):
             return
-        else:
-            require(
-                not (workdir.path / "model.safetensors").exists(), "--watch needs a work folder."
-            )
-            require(
-                idle_minutes is None or time.monotonic() - idle_since < 60 * idle_minutes,
-                f"No new checkpoint has come for {idle_minutes} minutes. Is training running?",
-            )
-            time.sleep(POLL_SECONDS)
+        seen.add(steps[0])
+        yield steps[0]
+
+
+def _wait(condition: Callable[[], bool], minutes: float | None) -> None:
+    start = time.monotonic()
+    while not condition():
+        require(
+            minutes is None or time.monotonic() - start < 60 * minutes,
+            f"No new checkpoint has come for {minutes} minutes. Is training running?",
+        )
+        time.sleep(POLL_SECONDS)

@@ -13,7 +13,7 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.files import is_remote, read_json, write_json
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.checkpoints import saved_steps
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import RESULTS_FILE, Description
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
@@ -29,7 +29,7 @@ class Workdir:
         self.prepared = self.path / "prepared"
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model"
-        self.results = self.path / "results.json"  # there only while the run is finished
+        self.results = self.path / RESULTS_FILE
 
     def read_config(self) -> Config:
         require(

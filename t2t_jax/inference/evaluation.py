@@ -1,13 +1,17 @@
 """Scores a model, or a file of translations, on a test set."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+from etils import epath
 
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.data.formats import read_parallel
 from t2t_jax.data.text import suffix
 from t2t_jax.errors import require
+from t2t_jax.files import replacing, require_not_among
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 
 if TYPE_CHECKING:
@@ -47,23 +51,29 @@ class Evaluation:
         scorer = self._scorer(references, ending if len(ending) == 2 else "", ScoreConfig())
         return self._figures(scorer, hypotheses, self._read_baseline(scorer))
 
-    def of_model(self, translator: "Translator") -> tuple[list[str], Figures]:
-        """The translations, and their figures."""
+    def read(self, source_lang: str, target_lang: str) -> tuple[list[list[str]], Sequence[str]]:
+        """The sources followed by each set of references, and the files that they are from."""
+        if not self.data:
+            files = [str(self.source), *self.references]
+            return read_parallel(files, self.encoding), files
+        languages = source_lang, self.target_lang or target_lang
+        corpus = open_corpus(self.data, languages, self.encoding, self.tfds_dir)
+        return list(corpus.sides()), corpus.files
+
+    def of_model(self, translator: "Translator", output: str | None = None) -> Figures:
+        """Translates and scores. The translations are kept in `output`, if that is given."""
         settings = translator.settings
-        if self.data:
-            languages = settings.source_lang, self.target_lang or settings.target_lang
-            corpus = open_corpus(self.data, languages, self.encoding, self.tfds_dir)
-            sources, *references = corpus.sides()
-        else:
-            sources, *references = read_parallel(
-                [str(self.source), *self.references], self.encoding
-            )
+        (sources, *references), files = self.read(settings.source_lang, settings.target_lang)
+        if output:
+            require_not_among(output, [*files, self.baseline or ""])
         scorer = self._scorer(references, settings.target_lang, settings.score)
         baseline = self._read_baseline(scorer)
-        translations = translator.translate(sources, **self.decoding)
+        with replacing(epath.Path(output or os.devnull)) as file:
+            translations = translator.translate(sources, **self.decoding)
+            file.write("".join(f"{line}\n" for line in translations).encode())
         prefixed = [self.decoding.get("prefix", "") + source for source in sources]
         perplexity = {"perplexity": translator.perplexity(prefixed, references[0])}
-        return translations, self._figures(scorer, translations, baseline) | perplexity
+        return self._figures(scorer, translations, baseline) | perplexity
 
     def _scorer(self, references: list[list[str]], language: str, config: ScoreConfig) -> Scorer:
         lowercase = config.lowercase if self.lowercase is None else self.lowercase

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 
-_SENTENCE_END = re.compile(r"(?<=[.!?\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])")
+# Not after "U.S.", "Dr." or "e.g.".
+_NOT_ABBREVIATED = r"(?<!\b[A-Z\d]\.)(?<!\b[A-Z][a-z]\.)(?<!\bMrs\.)(?<!\.[a-z]\.)"
+_SENTENCE_END = re.compile(
+    rf"(?<=[.!?\u061f\u0964]){_NOT_ABBREVIATED}\s+|(?<=[\u3002\uff01\uff1f])"
+)
 _CLAUSE_END = re.compile(r"[,;:]\s|[\uff0c\uff1b\u3001]")
 _WORD_END = re.compile(r"\s")
 

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from t2t_jax.data.corpus import Corpus
 from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
-from t2t_jax.files import replacing
+from t2t_jax.files import replacing, require_not_among
 from t2t_jax.inference.translator import Translator
 from t2t_jax.parallel.processes import is_leader
 
@@ -34,11 +34,8 @@ def translate_file(
     n = 1 if n_best is None else n_best
     translator.n_best([], n, **decoding)  # checks the settings
     source, output = (None if name == "-" else name for name in (source, output))
-    if source and output and os.path.exists(source) and os.path.exists(output):
-        require(
-            not os.path.samefile(source, output), f"{output} is the input. Name another output."
-        )
-
+    if source and output:
+        require_not_among(output, [source])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
 
     batch_size = decoding.get("batch_size") or translator.settings.decode.batch_size

@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +12,10 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
-from t2t_jax.data.text import clean
+from t2t_jax.data.formats import one_line
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.decoding.config import MAX_BEAM_SIZE
-from t2t_jax.errors import require
+from t2t_jax.errors import UserError, require
 from t2t_jax.inference.engine import Engine, Ids
 from t2t_jax.inference.pieces import cut
 from t2t_jax.metrics.utility import chrf_utility
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 Folder = str | os.PathLike[str]
 
 _LONGEST_SCORED = 2048
-_WRITTEN_WITHOUT_SPACES = ("ja", "zh")
+_WRITTEN_WITHOUT_SPACES = ("cmn", "ja", "jpn", "yue", "zh", "zho")
 
 
 class Translation(NamedTuple):
@@ -92,11 +93,10 @@ class Translator:
         `prefix` goes before each source. Translations begin with `target_prefix`, which is one text
         or one for each sentence. `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
-        require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
         require(1 <= n <= MAX_BEAM_SIZE, f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n}.")
         config = self.settings.decode.overridden(**decode)
         limit = int(min(config.max_source_length or 512, self._engine.position_limit))
-        lines = self._encode_in_pieces([clean(sentence) for sentence in sentences], prefix, limit)
+        lines = self._encode_in_pieces(_cleaned(sentences), prefix, limit)
         starts = self._encode_starts(target_prefix, len(lines))
 
         sources = [piece for line in lines for piece in line]
@@ -135,13 +135,13 @@ class Translator:
     def _encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str]
     ) -> tuple[list[list[int]], list[list[int]], int]:
-        require(not isinstance(sources, str), "Pass lists of sentences, not strings.")
+        sources, targets = _cleaned(sources), _cleaned(targets)
         require(
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
         return (
-            self.vocabulary.source.encode([clean(text) for text in sources]),
-            self.vocabulary.target.encode([clean(text) for text in targets]),
+            self.vocabulary.source.encode(sources),
+            self.vocabulary.target.encode(targets),
             int(min(_LONGEST_SCORED, self._engine.position_limit)),
         )
 
@@ -182,8 +182,20 @@ class Translator:
 
     def _joined(self, pieces: list[list[Translation]]) -> list[Translation]:
         """A line's k-th translation is made of its pieces' k-th."""
-        space = "" if self.settings.target_lang[:2] in _WRITTEN_WITHOUT_SPACES else " "
+        language = re.split("[-_]", self.settings.target_lang.lower())[0]
+        space = "" if language in _WRITTEN_WITHOUT_SPACES else " "
         return [
             Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
             for parts in zip(*pieces, strict=False)
         ] or [Translation("", 0.0)]
+
+
+def _cleaned(sentences: Iterable[str]) -> list[str]:
+    require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
+    lines = []
+    for sentence in sentences:
+        try:
+            lines.append(one_line(sentence + ""))  # None is no sentence here
+        except (TypeError, UnicodeError) as error:
+            raise UserError(f"Sentence {len(lines) + 1} is not text: {sentence!r:.40}") from error
+    return lines

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,10 @@ from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.settings import from_dict
 
+log = logging.getLogger(__name__)
+
 CONFIG_FILE = "config.json"
+RESULTS_FILE = "results.json"  # in a work folder, only while its run is finished
 WEIGHTS_FILE = "model.safetensors"
 
 
@@ -81,12 +85,14 @@ def load_model(folder: epath.Path) -> tuple[Description, Weights]:
     """Reads a model folder, or the one inside a work folder."""
     require(folder.is_dir(), f"{folder} is not a folder. Name a model folder or a work folder.")
     if not (folder / WEIGHTS_FILE).exists() and (folder / "model").is_dir():
+        if (folder / "checkpoints").exists() and not (folder / RESULTS_FILE).exists():
+            log.warning("The run in %s is not finished. Its model is from an earlier end.", folder)
         folder = folder / "model"
     path = folder / WEIGHTS_FILE
     require(
         path.exists() or not (folder / "checkpoints").exists(),
         f"The run in {folder} has not finished, so it has no model yet. "
-        "`t2t-jax average --last 1` makes one from its newest checkpoint.",
+        "`--last 1` takes its newest checkpoint, and `t2t-jax average` makes a model of it.",
     )
     require(path.exists(), f"{path} does not exist. Name a model folder or a work folder.")
     description = Description.load(folder)
