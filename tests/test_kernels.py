@@ -28,9 +28,12 @@ MASKS = {
 
 @pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
 @pytest.mark.parametrize("kernel", ["splash", "cudnn"])
-def test_a_fused_kernel_equals_plain_attention_forward_and_backward(kernel, mask):
+def test_a_fused_kernel_equals_plain_attention_forward_and_backward(kernel, mask, monkeypatch):
     if kernel == "cudnn" and jax.default_backend() != "gpu":
-        pytest.skip("cuDNN needs a GPU")
+        # Without a GPU only our side of the call is tested, with XLA standing in for cuDNN.
+        call = jax.nn.dot_product_attention
+        stand_in = {"implementation": "xla"}
+        monkeypatch.setattr(jax.nn, call.__name__, lambda *x, **kw: call(*x, **kw | stand_in))
     # On a CPU, splash runs in Pallas's interpreter.
     mesh, dtype, tolerance = {
         "splash": (cpu_mesh(data=2, tensor=2), "float32", 1e-4),

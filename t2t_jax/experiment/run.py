@@ -37,34 +37,35 @@ log = logging.getLogger(__name__)
 
 def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
     """Prepares, trains or resumes, and writes the model. Returns the report of its test."""
-    mesh, model = make_mesh(config.mesh), config.model
-    require_even_split(mesh.shape, model.d_model, model.d_ff, model.num_heads)
-    choose_kernel(
-        config.train.attention, model, mesh.devices.flat[0].platform, 0
-    )  # to refuse early
-    require(
-        config.data.valid or not (config.train.final_weights == "best" or config.train.patience),
-        'train.patience and train.final_weights="best" need a validation set. Name data.valid.',
-    )
+    mesh = make_mesh(config.mesh)
+    _require_trainable(config, mesh)
     with contextlib.ExitStack() as stack:
         on_leader(lambda: stack.enter_context(workdir.locked()))
         on_leader(lambda: prepare(config, workdir))
         description, layout = read_prepared(config, workdir)
-        valid, test = (
-            HeldOut(config, n) if n else None for n in (config.data.valid, config.data.test)
-        )
+        valid = HeldOut(config, config.data.valid) if config.data.valid else None
+        test = HeldOut(config, config.data.test) if config.data.test else None
+
         best = _train(config, workdir, description, layout, mesh, valid, profiled)
         on_leader(lambda: _write_model(config.train, workdir, description, best))
-        final = test or valid
-        scores, report = (
-            final.report(Translator(*load_model(workdir.model), mesh)) if final else (None, "")
-        )
-        on_leader(
-            lambda: write_results(
-                workdir, config, description.settings.model, scores if test else None
-            )
-        )
+
+        scores, report = None, ""
+        if final := test or valid:
+            scores, report = final.report(Translator(*load_model(workdir.model), mesh))
+        model = description.settings.model
+        on_leader(lambda: write_results(workdir, config, model, scores if test else None))
     return report
+
+
+def _require_trainable(config: Config, mesh: Mesh) -> None:
+    """Refuses before the corpus is prepared what would fail only after."""
+    model, train = config.model, config.train
+    require_even_split(mesh.shape, model.d_model, model.d_ff, model.num_heads)
+    choose_kernel(train.attention, model, mesh.devices.flat[0].platform, row_length=0)
+    require(
+        config.data.valid or not (train.final_weights == "best" or train.patience),
+        'train.patience and train.final_weights="best" need a validation set. Name data.valid.',
+    )
 
 
 def _train(
