@@ -28,7 +28,7 @@ ROUNDS, STEPS = 5, 10
 def train_config(option: str) -> TrainConfig:
     key, _, value = option.partition("=")
     parsed = load_config("demo", {f"train.{key}": value}).train
-    return dataclasses.replace(TrainConfig(), **{key: getattr(parsed, key)})
+    return dataclasses.replace(TrainConfig(attention="xla"), **{key: getattr(parsed, key)})
 
 
 def main() -> None:

@@ -95,8 +95,9 @@ def test_the_log_drops_a_torn_line_and_those_after_the_checkpoint(tmp_path):
 
     path = tmp_path / "metrics.jsonl"
     path.write_text('{"step": 2}\n{"step": 4}\n{"step": 6}\n{"st')
-    with MetricsLog(epath.Path(tmp_path), steps_done=4, steps=9) as log:
+    with MetricsLog(epath.Path(tmp_path), steps_done=4, steps=9, peak_tokens_per_second=4) as log:
         log.write(6, {"loss": float("nan"), "tokens_per_second": 1.0, "seconds": 1.0})
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     assert [line["step"] for line in lines] == [2, 4, 6]
+    assert lines[-1]["mfu"] == 0.25
     assert lines[-1]["loss"] is None  # NaN is not JSON

@@ -1,5 +1,6 @@
 """`train`, `prepare` and `average`, from the outside."""
 
+import json
 import resource
 import signal
 
@@ -132,3 +133,23 @@ def test_an_average_is_the_mean_and_translates_like_any_model(unbroken, tmp_path
     for name, mean in safetensors.numpy.load_file(tmp_path / "mean/model.safetensors").items():
         np.testing.assert_allclose(mean, (parts[0][name] + parts[1][name]) / 2, atol=1e-7)
     assert all(Translator.load(tmp_path / "mean").translate(["one", "two"]))
+
+
+def test_the_model_holds_the_weights_that_the_config_asks_for(copied):
+    def table(step):
+        return read_weights(epath.Path(copied.workdir / "checkpoints"), step)["embedding.table"]
+
+    def written():
+        return safetensors.numpy.load(copied.weights())["embedding.table"]
+
+    notes = copied.workdir / "checkpoints" / "20" / "notes" / "metadata"
+    content = json.loads(notes.read_text())
+    notes.write_text(json.dumps(content | {"best": content["best"] | {"step": 12}}))
+    np.testing.assert_array_equal(written(), table(20))
+    main(copied.arguments({"train.final_weights": "best"}))
+    np.testing.assert_array_equal(written(), table(12))
+    main(copied.arguments({"train.final_weights": "average", "train.average_last": 2}))
+    np.testing.assert_allclose(written(), (table(16) + table(20)) / 2, atol=1e-7)
+
+    write_numbers(copied.folder / "valid.tsv", [5, 7, 8])  # on which nothing has been scored
+    assert "known as the best" in refusal(*copied.arguments({"train.final_weights": "best"}))

@@ -130,3 +130,25 @@ def test_variants_scale_to_any_preset_and_are_applied_once(tmp_path):
     assert load_config(str(tmp_path / "config.json")) == wide
     big = load_config("wmt14_ende_base", {"variant": "big"}).model
     assert dataclasses.replace(big, d_k=None, d_v=None) == load_config("wmt14_ende_big").model
+
+
+def test_a_dataset_whose_examples_differ_in_their_languages(tfds_dir, tmp_path):
+    from t2t_jax.data.tfds import tfds
+
+    class Talks(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            languages = tfds.features.TranslationVariableLanguages(["de", "en", "fr"])
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict({"translations": languages})
+            )
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield 0, {"translations": {"en": "Yes", "fr": "Oui"}}
+            yield 1, {"translations": {"de": "Nein", "en": "No", "fr": "Non"}}
+
+    assert read("tfds:talks:train", str(tmp_path)) == [("No", "Nein")]

@@ -77,6 +77,7 @@ def _pair(source: bytes, target: bytes) -> Pair:
 def _build(builder: Any) -> None:
     manual = epath.Path(builder.data_dir_root) / "downloads" / "manual"
     config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
+    tfds.display_progress_bar(sys.stderr.isatty())
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
             builder.download_and_prepare(download_config=config)

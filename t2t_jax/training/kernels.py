@@ -21,7 +21,7 @@ Kernel = Callable[[Heads, Heads, Heads, SegmentMask], Heads]
 
 _FUSED = {"gpu": "cudnn", "tpu": "splash"}
 # On shorter rows the scores are small, and a fused kernel has little to save.
-_SHORTEST_FUSED_ROW = 512
+_SHORTEST_ROW = {"xla": 0, "cudnn": 128, "splash": 512}
 _SPLASH_BLOCK = 128
 
 
@@ -29,7 +29,7 @@ def choose_kernel(wanted: str, model: Architecture, platform: str, row_length: i
     """Resolves "auto", and refuses a kernel that cannot compute this model here."""
     fused = _FUSED.get(platform, "xla")
     if wanted == "auto":
-        pays = row_length >= _SHORTEST_FUSED_ROW and not _obstacle(fused, model)
+        pays = row_length >= _SHORTEST_ROW[fused] and not _obstacle(fused, model)
         return fused if pays else "xla"
     obstacle = (
         _obstacle(wanted, model) if wanted in ("xla", fused) else f"does not run on {platform}"
