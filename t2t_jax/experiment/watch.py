@@ -1,5 +1,6 @@
 """An evaluation job that follows a training run, and scores each checkpoint once."""
 
+import dataclasses
 import hashlib
 import json
 import logging
@@ -36,6 +37,7 @@ def watch(
 
     _wait(workdir.config_file.exists, idle_minutes)
     data = workdir.read_config().data
+    evaluation = dataclasses.replace(evaluation, tfds_dir=evaluation.tfds_dir or data.tfds_dir)
     evaluation.read(
         data.source_lang, data.target_lang
     )  # a mistake should not wait for a checkpoint
