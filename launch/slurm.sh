@@ -21,7 +21,7 @@ case ${1-} in
   --dry-run) dry_run=yes && shift ;;
 esac
 command=(srun t2t-jax "$@")
-if [[ ! ${1-} =~ ^(train|translate|score|evaluate)$ || " $* " == *" --watch "* ]]; then
+if [[ ! ${1-} =~ ^(train|translate|score|evaluate)$ || " $* " =~ " --"(watch|hypothesis) ]]; then
   command=(srun --nodes=1 --ntasks=1 t2t-jax "$@") # work that tasks cannot share
 fi
 if [[ $dry_run ]]; then printf '%q ' "${command[@]}" && echo && exit; fi
@@ -30,5 +30,7 @@ if [[ $dry_run ]]; then printf '%q ' "${command[@]}" && echo && exit; fi
 # Three minutes before the time limit, the signal above makes the tasks save and exit with 75.
 # After a preemption or a node's failure, Slurm requeues by itself.
 "${command[@]}" && code=0 || code=$?
-if ((code == 75)); then scontrol requeue "$SLURM_JOB_ID"; fi
+if ((code == 75)) && [[ $1 == train || " $* " == *" --watch "* ]]; then # these can resume
+  scontrol requeue "$SLURM_JOB_ID"
+fi
 exit "$code"

@@ -10,7 +10,7 @@
 #   start ARGS...  start t2t-jax ARGS on every worker, unless a job is running
 #   status         the slice's state, and each worker's
 #   logs           the end of every worker's log
-#   stop           ask the job to save and exit
+#   stop           ask the job to save and exit; end `run` first, or it starts the job again
 #   delete         give the slice back
 #
 # With --evaluate, the first worker's CPU scores each checkpoint on that corpus.
@@ -81,12 +81,11 @@ install() (
 )
 
 # gcloud repeats a command whose connection broke. The token tells a repeat from a new start.
-start() {
-  worker start main "$(date +%s)-$RANDOM" "$@" || return
+start() { worker start main "$(date +%s)-$RANDOM" "$@" && start_watcher "$@"; }
+start_watcher() {
   [[ ! $evaluate ]] || only=0 worker start watch "$(date +%s)-$RANDOM" \
     evaluate --watch --model "$(workdir "$@")" --data "$evaluate"
 }
-
 logs() { worker logs; }
 stop() { worker stop; }
 delete() { tpus queued-resources delete "$name" --force; }
@@ -116,32 +115,46 @@ run() {
   runtime >/dev/null
   if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
   slice_state >/dev/null # without access, fail now; later errors may be a passing network fault
-  in_bucket "$@" || echo "Warning: a work folder on the slice's own disks is lost with it." >&2
-  local started='' failures=0 silences=0 shown='' slice
+  [[ $1 != train ]] || in_bucket "$@" ||
+    echo "Warning: the work folder must be on a disk that all workers share, and outlive them." >&2
+  local started='' caught_up='' failures=0 silences=0 shown='' slice failed
+  count_failure() { failed=$1 failures=$((failures + 1)); }
   while ((failures < 3)); do
     slice=$(slice_state) || slice=UNREACHABLE
     [[ $slice == "$shown" ]] || echo "slice: $slice" >&2
     shown=$slice
     case $slice in
-      MISSING) started='' && { create || failures=$((failures + 1)); } ;;
-      FAILED) failures=$((failures + 1)) && { delete || true; } ;;
+      MISSING) started='' && { create || count_failure creating; } ;;
+      FAILED) count_failure creating && { delete || true; } ;;
       LOST) started='' failures=0 && { delete || true; } ;;
       READY)
         if [[ ! $started ]]; then
           silences=0
-          if install && start "$@"; then started=yes; else failures=$((failures + 1)); fi
+          if install && start "$@"; then started=yes; else count_failure starting; fi
         elif ! workers=$(worker status 2>/dev/null); then
           ((++silences < 20)) || started='' # starting again shows the error, and counts it
-        elif silences=0 && [[ $workers != *running* ]]; then
-          if ! grep -qv 'exit 0$' <<<"$workers"; then logs && finish "$@" && return; fi
+        elif silences=0 && [[ $workers == *running* ]]; then
+          :
+        elif grep -qv 'exit 0$' <<<"$workers"; then
           started=''
           # 75 is a job that was told to stop. Another failure may be a preemption's first sign.
-          [[ $workers == *'exit 75'* ]] || failures=$((failures + 1))
+          [[ $workers == *'exit 75'* ]] || count_failure running
+        elif [[ $evaluate && ! $caught_up ]]; then
+          caught_up=yes # a watcher ends at once if it starts beside a finished run that trains on
+          start_watcher "$@" || true
+        else
+          logs || true
+          finish "$@"
+          return
         fi
         ;;
     esac
     sleep "${T2T_JAX_POLL_SECONDS:-30}"
   done
+  case $failed in
+    creating) fail "Creating the slice has failed three times." ;;
+    starting) fail "Starting has failed three times. A job may be running, so the slice stays." ;;
+  esac
   logs || true
   finish "$@" || true
   fail "The job has failed three times. Its logs are above."
@@ -152,7 +165,7 @@ finish() {
   if in_bucket "$@"; then
     delete
   else
-    echo "The work folder is not in a bucket, so the slice stays. Remember the delete action." >&2
+    echo "With no work folder in a bucket, the slice stays. Remember the delete action." >&2
   fi
 }
 
@@ -160,6 +173,7 @@ case $1 in
   run | start)
     [[ ${2-} =~ ^(train|translate|score|evaluate)$ && " $* " != *" --watch "* ]] ||
       fail "$1 needs a command that all workers share, such as: train --config ..."
+    [[ ! $evaluate || $2 == train ]] || fail "--evaluate goes with train."
     ;;
   create | install | status | logs | stop | delete) ;;
   *) fail "There is no action $1. See $0 --help." ;;

@@ -21,8 +21,14 @@ case $1 in
       --reinstall-package t2t-jax --constraint constraints.txt '.[tpu]'
     ;;
   start) # JOB TOKEN ARGS...
-    idle "$2" && [[ $(cat "$state/$2.token" 2>/dev/null) != "$3" ]] || exit 0
+    command=$(printf '%q ' "${@:4}")
+    if ! idle "$2"; then
+      [[ $(cat "$state/$2.command") != "$command" ]] || exit 0
+      echo "Error: $HOSTNAME is running another job: $(cat "$state/$2.command")" >&2 && exit 1
+    fi
+    [[ $(cat "$state/$2.token" 2>/dev/null) != "$3" ]] || exit 0
     echo "$3" >"$state/$2.token"
+    echo "$command" >"$state/$2.command"
     rm -f "$state/$2.exit"
     nohup setsid bash launch/tpu_worker.sh job "$2" "${@:4}" >>"$state/$2.log" 2>&1 </dev/null &
     ;;

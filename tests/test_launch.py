@@ -111,3 +111,18 @@ def test_dry_runs_print_commands_and_run_none(cloud):
     output = cloud.launch(ROOT / "launch/slurm.sh", "--dry-run", "train", AWKWARD).communicate()[0]
     assert shlex.split(output) == ["srun", "t2t-jax", "train", AWKWARD]
     assert cloud.read("calls") == cloud.read("pids") == []
+
+
+@pytest.mark.pods
+def test_a_running_tpu_job_is_neither_replaced_nor_deleted(cloud):
+    endless = cloud.run.arguments({"train.steps": 10**6})
+    try:
+        for action in (["create"], ["install"], ["start", *endless]):
+            assert cloud.launch(*TPU, *action).wait(timeout=60) == 0
+        launcher = cloud.launch(*TPU, "run", "train", "--workdir", "gs://bucket/run")
+        errors = launcher.communicate(timeout=120)[1]
+    finally:
+        cloud.signal_tasks(signal.SIGKILL)
+    assert launcher.returncode == 1
+    assert "is running another job" in errors
+    assert "queued-resources delete" not in cloud.read("calls")

@@ -27,20 +27,18 @@ def watch(
     workdir: Workdir, evaluation: Evaluation, idle_minutes: float | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yields the results of each new checkpoint, until training has ended and none is left."""
-    # Another test set or other settings are another job, with a folder of its own.
-    name = hashlib.sha256(repr(evaluation).encode()).hexdigest()[:8]
+    log.info("Watching %s", workdir.checkpoints)
+    _wait(workdir.config_file.exists, idle_minutes)
+    data = workdir.read_config().data
+    evaluation = dataclasses.replace(evaluation, tfds_dir=evaluation.tfds_dir or data.tfds_dir)
+    # Other sentences or other settings are another job, with a folder of its own.
+    job = evaluation.read(data.source_lang, data.target_lang)[0], dataclasses.asdict(evaluation)
+    name = hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]
     folder = workdir.path / "evaluation" / name
     results_file = folder / "results.jsonl"
     lines = results_file.read_text().splitlines() if results_file.exists() else []
     seen = {json.loads(line)["step"] for line in lines}
-    log.info("Watching %s. Results go to %s", workdir.checkpoints, folder)
-
-    _wait(workdir.config_file.exists, idle_minutes)
-    data = workdir.read_config().data
-    evaluation = dataclasses.replace(evaluation, tfds_dir=evaluation.tfds_dir or data.tfds_dir)
-    evaluation.read(
-        data.source_lang, data.target_lang
-    )  # a mistake should not wait for a checkpoint
+    log.info("Results go to %s", folder)
 
     for step in _new_steps(workdir, seen, idle_minutes):
         try:

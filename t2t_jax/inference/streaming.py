@@ -33,7 +33,7 @@ def translate_file(
     """None and "-" stand for the standard streams. `decoding` goes to `Translator.n_best`."""
     n = 1 if n_best is None else n_best
     translator.n_best([], n, **decoding)  # checks the settings
-    source, output = (None if name == "-" else name for name in (source, output))
+    source, output = (None if name in ("-", "/dev/stdout") else name for name in (source, output))
     if source and output:
         require_not_among(output, [source])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")

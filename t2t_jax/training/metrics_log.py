@@ -70,7 +70,9 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
             self._bar.set_postfix_str(speed)
         if "valid_bleu" in metrics:
             bleu, perplexity = metrics["valid_bleu"], metrics["valid_perplexity"]
-            log.info("Step %d: validation BLEU %.2f, perplexity %.2f", step, bleu, perplexity)
+            log.info(
+                "Step %d: validation BLEU %.2f (greedy), perplexity %.2f", step, bleu, perplexity
+            )
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
