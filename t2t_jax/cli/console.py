@@ -30,7 +30,8 @@ def set_up_streams() -> None:
     ours = logging.getLogger("t2t_jax")
     ours.handlers, ours.propagate = [_AboveTheBar()], False
     ours.setLevel(logging.INFO)
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises
+    for name in ("absl", "asyncio"):  # Orbax and its tasks log what it then raises
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _hide_late_callbacks
 
 
