@@ -1,1 +1,1 @@
-"""Corpora, vocabularies, packing and the input pipeline. Only `pipeline` imports TensorFlow."""
+"""Corpora, vocabularies, packing and the input pipeline. `pipeline` and `tfds` need TensorFlow."""

@@ -63,18 +63,23 @@ def beam_search(
         extended = (search.log_probs[:, :, None] + next_log_probs).reshape(batch, -1)
         log_probs, choices = jax.lax.top_k(extended, min(2, vocab) * beam_size)
         parents, token = jnp.divmod(choices, vocab)
-        tokens = _pick(search.tokens, parents).at[:, :, position].set(token)
+        tokens = pick_beams(search.tokens, parents).at[:, :, position].set(token)
         ends = (token == eos_id) | (length >= caps)
 
         scores = jnp.where(ends, log_probs / length_penalty(length, alpha), -jnp.inf)
         candidates = Hypotheses(tokens, jnp.full_like(token, length), scores)
         pool = jax.tree.map(lambda *both: jnp.concatenate(both, 1), search.finished, candidates)
         best = jax.lax.top_k(pool.scores, num_best)[1]
-        finished = jax.tree.map(lambda x: _pick(x, best), pool)
+        finished = jax.tree.map(lambda x: pick_beams(x, best), pool)
 
         log_probs, alive = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beam_size)
         return _Search(
-            length, state, _pick(tokens, alive), log_probs, _pick(parents, alive), finished
+            length,
+            state,
+            pick_beams(tokens, alive),
+            log_probs,
+            pick_beams(parents, alive),
+            finished,
         )
 
     start = _Search(
@@ -93,5 +98,5 @@ def beam_search(
     return jax.lax.while_loop(could_improve, advance, start).finished
 
 
-def _pick(x: Array, beams: Int[Array, "batch picked"]) -> Array:
+def pick_beams(x: Array, beams: Int[Array, "batch picked"]) -> Array:
     return jax.vmap(lambda row, indices: row[indices])(x, beams)

@@ -19,6 +19,7 @@ from t2t_jax.decoding import (
     sample,
     with_prefix,
 )
+from t2t_jax.decoding.beam import pick_beams
 from t2t_jax.decoding.combinators import mean_probability
 from t2t_jax.decoding.step import State
 from t2t_jax.layers import DecoderCache
@@ -71,7 +72,7 @@ def decoder_step(
 
     def step(state: Beams, tokens: Array, parents: Array, position: Array) -> tuple[Array, Beams]:
         own_slot = jax.nn.one_hot(position * beams + jnp.arange(beams), slots, dtype=bool)
-        ancestors = jax.vmap(lambda rows, picked: rows[picked])(state.ancestors, parents) | own_slot
+        ancestors = pick_beams(state.ancestors, parents) | own_slot
         x = model.embed(model.embedding, tokens, position[None, None])
         x, cache = model.decoder.extend(x, state.cache, ancestors, memory_mask)
         return jax.nn.log_softmax(model.logits(x)), Beams(cache, ancestors)

@@ -61,6 +61,7 @@ class Translator:
             self.vocabulary.target,
             mesh or make_mesh(MeshConfig(), jax.local_devices()),
         )
+        self._longest_given = int(min(_LONGEST_SCORED, self._engine.position_limit))
 
     @classmethod
     def load(cls, model: Folder | Sequence[Folder], *, mesh: Mesh | None = None) -> "Translator":
@@ -142,7 +143,7 @@ class Translator:
         return (
             self.vocabulary.source.encode(sources),
             self.vocabulary.target.encode(targets),
-            int(min(_LONGEST_SCORED, self._engine.position_limit)),
+            self._longest_given,
         )
 
     def _encode_in_pieces(self, lines: list[str], prefix: str, limit: int) -> list[list[list[int]]]:
@@ -166,7 +167,7 @@ class Translator:
     def _encode_starts(self, prefixes: str | Sequence[str], count: int) -> list[list[int]]:
         texts = [prefixes] * count if isinstance(prefixes, str) else prefixes
         require(len(texts) == count, f"{count} sentences have {len(texts)} target prefixes.")
-        encoded, limit = self._encode_pairs(texts, texts)[1:]
+        encoded, limit = self.vocabulary.target.encode(_cleaned(texts)), self._longest_given
         require(
             all(len(ids) <= limit for ids in encoded), f"A target prefix has over {limit} tokens."
         )

@@ -82,16 +82,17 @@ def restore(
 ) -> tuple[Weights, Tree, dict[str, Any]]:
     """What `save` was given. The arguments are abstract arrays, on whichever mesh is wanted."""
     named = _by_name(training)
-    items = _read(folder, step, weights=weights, training=named)
+    items = _read(folder, step, Description.load(folder), weights=weights, training=named)
     leaves = [items.training[name] for name in named]
     return items.weights, jax.tree.unflatten(jax.tree.structure(training), leaves), items.notes
 
 
 def read_weights(folder: epath.Path, step: int) -> Weights:
     """One checkpoint's weights, as NumPy arrays."""
-    shapes = weight_shapes(Description.load(folder).settings.model)
+    description = Description.load(folder)
+    shapes = weight_shapes(description.settings.model)
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
-    return dict(_read(folder, step, weights=weights).weights)
+    return dict(_read(folder, step, description, weights=weights).weights)
 
 
 def set_aside(folder: epath.Path, step: int) -> None:
@@ -113,7 +114,7 @@ def _copy_tree(folder: epath.Path, copy: epath.Path) -> None:
             child.copy(copy / child.name)
 
 
-def _read(folder: epath.Path, step: int, **trees: Any) -> Any:
+def _read(folder: epath.Path, step: int, description: Description, **trees: Any) -> Any:
     path = folder / str(step)
     wanted = {name: ocp.args.StandardRestore(tree) for name, tree in trees.items()}
     # Each process reads without waiting for the others, so that a failure in one hangs none.
@@ -130,7 +131,7 @@ def _read(folder: epath.Path, step: int, **trees: Any) -> Any:
             f"The checkpoint {path} cannot be read ({_brief(error)})."
         ) from error
     require_format(items.notes, path)
-    Description.load(folder).check(items.weights, items.notes["vocabulary"], path)
+    description.check(items.weights, items.notes["vocabulary"], path)
     return items
 
 
