@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 	$(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
-.PHONY: demo install test test-pods lint constraints
+.PHONY: demo install test test-parity test-pods lint constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/t2t-jax train --config demo --workdir runs/demo
@@ -15,7 +15,11 @@ demo: $(VENV)/.installed
 install: $(VENV)/.installed
 
 test: $(VENV)/.dev
-	$(PYTEST) -m "not pods and not tpu_compiler"
+	$(PYTEST) -m "not parity and not pods and not tpu_compiler"
+
+# Against PyTorch, transformers and CTranslate2. It downloads two small T5 models.
+test-parity: $(VENV)/.peers
+	$(PYTEST) -m parity
 
 # Several processes, launchers, buckets and the TPU compiler. Linux only.
 test-pods: $(VENV)/.dev $(VENV)/libtpu
@@ -29,7 +33,8 @@ lint: $(VENV)/.dev
 	shellcheck launch/*.sh tests/stand_ins/* .ci/run
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 --extra dev --extra tpu \
+	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 \
+		--extra dev --extra tpu --extra export --extra peers \
 		--no-header --no-annotate --output-file constraints.txt pyproject.toml
 
 $(BIN)/uv:
@@ -42,6 +47,12 @@ $(VENV)/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/uv
 
 $(VENV)/.dev: $(VENV)/.installed
 	$(INSTALL) --editable ".[dev]"
+	touch $@
+
+# PyTorch by pip, whose settings may name a build for the CPU.
+$(VENV)/.peers: $(VENV)/.dev
+	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0
+	$(INSTALL) --editable ".[export,peers]"
 	touch $@
 
 # In a folder of its own, since JAX warns at every start if it finds libtpu and no TPU.

@@ -62,6 +62,13 @@ def require_not_among(output: str, inputs: Iterable[str]) -> None:
         require(not same, f"{output} is an input. Name another output.")
 
 
+def require_empty_folder(output: epath.Path) -> None:
+    require(
+        not output.exists() or (output.is_dir() and not any(output.iterdir())),
+        f"{output} exists already. Name a new or empty folder.",
+    )
+
+
 def write_whole(path: epath.Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)

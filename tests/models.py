@@ -13,6 +13,15 @@ from t2t_jax.model.weights import weight_shapes
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.storage.model_folder import Description, ModelSettings, save_model
 
+T5_OPTIONS = {
+    "pre_norm": True,
+    "norm": "rms",
+    "use_bias": False,
+    "scaled_attention": False,
+    "positions": "relative",
+    "gated_activation": True,
+}
+
 
 def small_config(layers=1, **changes):
     sizes = {"vocab_size": 23, "d_model": 16, "d_ff": 24, "num_heads": 2, "dtype": "float32"}

@@ -30,15 +30,31 @@ def positional_encoding(length, d_model):
 
 class Paper:
     def __init__(self, config, weights):
-        self.config = config
+        self.config, self.attended = config, {}
         self.w = {name: np.array(weight, np.float64) for name, weight in weights.items()}
 
     def linear(self, name, x):
-        return x @ self.w[f"{name}.kernel"] + self.w[f"{name}.bias"]
+        return x @ self.w[f"{name}.kernel"] + self.w.get(f"{name}.bias", 0)
 
     def norm(self, name, x):
-        normal = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
-        return normal * self.w[f"{name}.scale"] + self.w[f"{name}.bias"]
+        centred = x if self.config.norm == "rms" else x - x.mean(-1, keepdims=True)
+        normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 1e-6)
+        return normal * self.w[f"{name}.scale"] + self.w.get(f"{name}.bias", 0)
+
+    def relative_bias(self, side, length):
+        """T5's, as [heads, queries, keys]."""
+        table, farthest = self.w[f"{side}.position_bias.by_bucket"], self.config.relative_distance
+        count = len(table) if side == "decoder" else len(table) // 2
+
+        def bucket(query, key):
+            distance, near = abs(key - query), count // 2
+            if distance >= near:
+                share = math.log(distance / near) / math.log(farthest / near)
+                distance = min(near + int(share * (count - near) + 1e-9), count - 1)
+            return distance + count * (side == "encoder" and key > query)
+
+        buckets = [[bucket(query, key) for key in range(length)] for query in range(length)]
+        return table[buckets].transpose(2, 0, 1)
 
     def attention(self, name, x, memory, causal=False):
         inputs = {"query": x, "key": memory, "value": memory}
@@ -48,15 +64,20 @@ class Paper:
         ]
         heads = []
         for q, k, v in zip(*split, strict=True):
-            scores = q @ k.T / math.sqrt(q.shape[1])
+            scores = q @ k.T / (math.sqrt(q.shape[1]) if self.config.scaled_attention else 1)
+            if self.config.positions == "relative" and name.endswith("self_attention"):
+                scores += self.relative_bias(name.split(".")[0], len(q))[len(heads)]
             if causal:
                 scores[np.triu_indices(len(q), 1)] = -np.inf
-            heads.append(np.exp(log_softmax(scores)) @ v)
+            self.attended[name, len(heads)] = np.exp(log_softmax(scores))
+            heads.append(self.attended[name, len(heads)] @ v)
         return self.linear(f"{name}.output", np.hstack(heads))
 
     def sublayer(self, name, x, memory, causal):
         if name.endswith("feed_forward"):
             inner = ACTIVATIONS[self.config.activation](self.linear(f"{name}.inner", x))
+            if self.config.gated_activation:
+                inner = inner * self.linear(f"{name}.gated", x)
             return self.linear(f"{name}.output", inner)
         if name.endswith("cross_attention"):
             return self.attention(name, x, memory)
@@ -81,6 +102,8 @@ class Paper:
         d_model = self.config.d_model
         if self.config.positions == "learned":
             positions = self.w["position_embedding.table"][: len(tokens)] * math.sqrt(d_model)
+        elif self.config.positions == "relative":
+            positions = 0
         else:
             positions = positional_encoding(len(tokens), d_model)
         return self.table(name)[tokens] * math.sqrt(d_model) + positions
@@ -92,7 +115,7 @@ class Paper:
         )
         shifted = self.embed("embedding", [config.start_id, *target[:-1]])
         features = self.stack("decoder", config.num_decoder_layers, shifted, memory)
-        return features @ self.table("output_embedding").T
+        return features @ self.table("output_embedding").T + self.w.get("output_bias", 0)
 
     def loss(self, pairs, smoothing):
         """Summed over all target tokens."""

@@ -31,7 +31,7 @@ def test_the_decoder_is_causal_and_its_cache_takes_inputs_in_any_portions():
     @jax.jit
     def run(x):
         decoder = Decoder(1, d_model=8, d_ff=8, num_heads=2, rngs=nnx.Rngs(0))
-        first, cache = decoder.extend(x[:, :4], decoder.init_cache(memory, slots=9))
+        first, cache = decoder.extend(x[:, :4], decoder.init_cache(memory, capacity=9))
         return decoder(x, memory), jnp.concatenate([first, decoder.extend(x[:, 4:], cache)[0]], 1)
 
     whole, portions = run(x)

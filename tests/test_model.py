@@ -7,11 +7,19 @@ import pytest
 from flax import nnx
 
 from t2t_jax import Transformer, TransformerConfig, UserError
-from t2t_jax.inference.programs import Padded, decoder_step
+from t2t_jax.inference.programs import Padded
+from t2t_jax.layers import Execution
 from t2t_jax.model import get_weights, with_weights
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.training.loss import output_loss
-from tests.models import packed, random_batch, random_pairs, random_weights, small_config
+from tests.models import (
+    T5_OPTIONS,
+    packed,
+    random_batch,
+    random_pairs,
+    random_weights,
+    small_config,
+)
 from tests.paper import Paper, log_softmax
 
 VARIANTS = {
@@ -25,13 +33,17 @@ VARIANTS = {
         source_vocab_size=29,
         activation="swish",
     ),
+    "T5's options, and an output bias": small_config(
+        **T5_OPTIONS | {"relative_buckets": 4, "relative_distance": 4, "output_bias": True}
+    ),
 }
 
 
 def loss_and_logits(config, weights, batch):
     model = with_weights(config, weights)
     features = model.features(*batch)
-    sums = output_loss(features, model.output_table, batch.target, batch.target_segments > 0, 0.1)
+    counted, bias = batch.target_segments > 0, weights.get("output_bias")
+    sums = output_loss(features, model.output_table, batch.target, counted, 0.1, bias=bias)
     return sums.loss, model.logits(features)
 
 
@@ -96,7 +108,8 @@ def test_cached_steps_give_teacher_forced_logits_as_beams_change_parents(config)
 
     @jax.jit
     def decode(weights, source):
-        step, state = decoder_step(with_weights(config, weights), source, beams=3, capacity=5)
+        model = with_weights(config, weights)
+        step, state = model.start_decoding(source.tokens, source.segments, beams=3, capacity=5)
         inputs = (tokens, parents, np.arange(5))
         return jax.lax.scan(lambda state, x: step(state, *x)[::-1], state, inputs)[1]
 
@@ -134,3 +147,16 @@ def test_fresh_embeddings_have_unit_variance_once_scaled():
 def test_heads_that_do_not_divide_the_width_are_refused():
     with pytest.raises(UserError, match=r"num_heads \(3\) does not divide d_model \(512\)"):
         TransformerConfig(num_heads=3)
+
+
+@pytest.mark.parametrize("config", VARIANTS.values(), ids=VARIANTS)
+def test_attention_weights_are_the_papers(config):
+    weights, (source, target) = random_weights(config), ([4, 5, 6, 7, 2], [8, 9, 2])
+    scanned = with_weights(config, weights, Execution(scan=True))
+    found = jax.jit(scanned.attention_weights)(np.array([source]), np.array([target]))
+    paper = Paper(config, weights)
+    paper.logits(source, target)
+    for (name, head), expected in paper.attended.items():
+        side, _, layer, kind = name.split(".")
+        kept = getattr(found, "cross" if kind == "cross_attention" else side)
+        np.testing.assert_allclose(kept[int(layer), 0, head], expected, atol=1e-5)

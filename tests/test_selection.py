@@ -12,6 +12,7 @@ from t2t_jax.data import numbers
 from t2t_jax.data.rows import TOKEN
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.preparation import prepare, read_prepared
+from t2t_jax.experiment.start import Start
 from t2t_jax.experiment.workdir import Workdir
 from tests.runs import write_numbers
 
@@ -21,7 +22,7 @@ pytest.importorskip("ml_collections")
 def prepared_sources(folder, **data):
     config = load_config("tiny", {f"data.{key}": str(value) for key, value in data.items()})
     workdir = Workdir(folder / "run")
-    prepare(config, workdir)
+    prepare(Start(config), workdir)
     description, layout = read_prepared(config, workdir)
     rows = np.fromfile(workdir.prepared / "rows-00000.bin", TOKEN).reshape(layout.block_rows, -1)
     tokens = rows[:, : layout.source_length].ravel()

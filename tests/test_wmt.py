@@ -9,6 +9,7 @@ from t2t_jax.data import numbers
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.preparation import prepare, read_prepared
+from t2t_jax.experiment.start import Start
 from t2t_jax.experiment.variants import VARIANTS
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.weights import count_parameters
@@ -42,7 +43,7 @@ def test_splits_slices_and_both_directions(tfds_dir):
 
 def test_the_preset_prepares_english_to_german(tfds_dir, tmp_path):
     config, workdir = load_config("wmt14_ende_base", {"data.tfds_dir": tfds_dir}), Workdir(tmp_path)
-    prepare(config, workdir)
+    prepare(Start(config), workdir)
     description, layout = read_prepared(config, workdir)
     first_row = (workdir.prepared / "rows-00000.bin").read_bytes()[: 2 * layout.source_length]
     ids = memoryview(first_row).cast("H").tolist()

@@ -45,11 +45,12 @@ def _set_environment(options: Namespace) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     if options.command == "train":
         keep_freed_memory()
-    if options.command in ("prepare", "average") or getattr(options, "target", None):
+    target = options.target if options.command == "plan" else None
+    if options.command in ("prepare", "average", "export") or target:
         os.environ["JAX_PLATFORMS"] = "cpu"  # a run beside this command may hold the chips
-    if getattr(options, "target", None):  # all that libtpu would ask the cloud's metadata server
+    if target:  # all that libtpu would ask the cloud's metadata server
         os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-        os.environ["TPU_ACCELERATOR_TYPE"] = options.target
+        os.environ["TPU_ACCELERATOR_TYPE"] = target
         os.environ["TPU_WORKER_HOSTNAMES"] = "localhost"
         os.environ["ALLOW_MULTIPLE_LIBTPU_LOAD"] = "true"
 

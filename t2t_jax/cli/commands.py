@@ -15,6 +15,8 @@ from t2t_jax.errors import require
 if TYPE_CHECKING:
     from t2t_jax.inference import Translator
     from t2t_jax.inference.evaluation import Evaluation, Figures
+    from t2t_jax.model import Weights
+    from t2t_jax.storage.model_folder import Description
 
 
 def train(options: Namespace) -> None:
@@ -32,24 +34,26 @@ def train(options: Namespace) -> None:
 def prepare(options: Namespace) -> None:
     from t2t_jax.experiment import preparation
     from t2t_jax.experiment.config import load_config
+    from t2t_jax.experiment.start import find_start
     from t2t_jax.experiment.workdir import Workdir
 
     config, workdir = load_config(options.config, options.overrides), Workdir(options.workdir)
     with workdir.locked():
-        preparation.prepare(config, workdir)
+        preparation.prepare(find_start(config, workdir), workdir)
 
 
 def plan(options: Namespace) -> None:
     from t2t_jax.cli.plan_text import plan_text
     from t2t_jax.experiment.config import load_config
     from t2t_jax.experiment.plan import plan, plan_for_target
+    from t2t_jax.experiment.start import find_start
 
-    config = load_config(options.config, options.overrides)
+    start = find_start(load_config(options.config, options.overrides))
     if options.target:
-        figures = plan_for_target(config, options.target, options.slices, options.search)
+        figures = plan_for_target(start, options.target, options.slices, options.search)
     else:
         require(options.slices == 1 and not options.search, "--slices and --search need --target.")
-        figures = plan(config, options.devices)
+        figures = plan(start, options.devices)
     print(json.dumps(figures) if options.json else plan_text(figures))
 
 
@@ -66,9 +70,13 @@ def score(options: Namespace) -> None:
     from t2t_jax.inference.streaming import score_corpus
 
     leader, translator = _join(options), _translator(options)
-    languages = translator.settings.source_lang, translator.settings.target_lang
+    settings = translator.settings
+    languages = (
+        options.source_lang or settings.source_lang,
+        options.target_lang or settings.target_lang,
+    )
     corpus = open_corpus(options.data, languages, options.encoding, options.tfds_dir)
-    for log_probability in score_corpus(translator, corpus):
+    for log_probability in score_corpus(translator, corpus, options.prefix):
         if leader:
             print(f"{log_probability:.4f}")
 
@@ -90,6 +98,25 @@ def average(options: Namespace) -> None:
     from t2t_jax.experiment.workdir import Workdir
 
     average(Workdir(options.workdir), options.last, epath.Path(options.output))
+
+
+def export(options: Namespace) -> None:
+    from t2t_jax.interop.exporting import export
+
+    export(
+        *_model(options, options.model), options.format, epath.Path(options.output), options.int8
+    )
+
+
+def attention(options: Namespace) -> None:
+    from t2t_jax.inference import Translator
+    from t2t_jax.inference.attention_plot import draw
+    from t2t_jax.parallel.compilation import cache_compilations
+
+    cache_compilations()
+    translator = Translator(*_model(options, options.model))
+    weights = translator.attention(options.text, options.target, prefix=options.prefix)
+    draw(weights, epath.Path(options.output), options.kind, options.layer, options.head)
 
 
 def compare(options: Namespace) -> None:
@@ -135,15 +162,20 @@ def _translator(options: Namespace) -> "Translator":
     from t2t_jax.inference import Translator
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
-    mesh = make_mesh(MeshConfig())
+    first, *others = (_model(options, name) for name in options.model)
+    return Translator(*first, make_mesh(MeshConfig()), others)
+
+
+def _model(options: Namespace, name: str) -> tuple["Description", "Weights"]:
+    from t2t_jax.interop.loading import open_model
+
     if options.checkpoint is None and options.last is None:
-        return Translator.load(options.model, mesh=mesh)
+        return open_model(name)
 
     from t2t_jax.experiment.snapshots import snapshot
     from t2t_jax.experiment.workdir import Workdir
 
-    first, *others = (snapshot(Workdir(m), options.checkpoint, options.last) for m in options.model)
-    return Translator(*first, mesh, others)
+    return snapshot(Workdir(name), options.checkpoint, options.last)
 
 
 def _decoding(options: Namespace) -> dict[str, Any]:

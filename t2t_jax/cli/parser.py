@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from t2t_jax import __version__
 
 _OVERRIDE = "--config."
+_MODEL = "a model folder, a work folder, or a Hugging Face Marian or T5 by folder or name"
 _CORPUS = "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, a .tsv, a .jsonl or tfds:..."
 
 
@@ -92,6 +93,18 @@ def _parser() -> argparse.ArgumentParser:
     average.add_argument("--last", required=True, type=int, metavar="N")
     average.add_argument("--output", required=True, metavar="DIR", help="a new folder")
 
+    export = command("export", "Write a model for CTranslate2 or for Hugging Face transformers.")
+    export.add_argument("--model", required=True, help=_MODEL)
+    export.add_argument("--format", required=True, choices=("marian", "ctranslate2"))
+    export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
+    export.add_argument("--int8", action="store_true", help="quantise, for ctranslate2")
+    _add_snapshot(export)
+
+    attention = command("attention", "Draw what each head attends to in one sentence.")
+    _add_attention(attention)
+    for each in (score, attention):
+        each.add_argument("--prefix", metavar="TEXT", help="goes before the source")
+
     compare = command("compare", "Table the finished runs in a folder.")
     compare.add_argument("folder", metavar="DIR", help="the folder that holds the work folders")
 
@@ -131,17 +144,43 @@ def _add_model(parser: argparse.ArgumentParser, one_of: Any = None) -> None:
         required=one_of is None,
         nargs="+",
         action="extend",
-        help="a model folder or a work folder; several make an ensemble",
+        help=f"{_MODEL}; several make an ensemble",
     )
+    _add_snapshot(parser)
+    parser.add_argument("--encoding", default="utf-8", help="of the input; default: utf-8")
+
+
+def _add_snapshot(parser: argparse.ArgumentParser) -> None:
     snapshot = parser.add_mutually_exclusive_group()
     snapshot.add_argument("--checkpoint", type=int, metavar="STEP", help="of a work folder")
     snapshot.add_argument("--last", type=int, metavar="N", help="average its last N checkpoints")
-    parser.add_argument("--encoding", default="utf-8", help="of the input; default: utf-8")
+
+
+def _add_attention(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", required=True, help=_MODEL)
+    add("--text", required=True, help="the source sentence")
+    add("--output", required=True, metavar="FILE", help="a .png, .svg or .pdf")
+    add("--target", metavar="TEXT", help="default: the model's translation")
+    add(
+        "--kind",
+        nargs="+",
+        default=[],
+        choices=("encoder", "decoder", "cross"),
+        help="default: all",
+    )
+    for name in ("--layer", "--head"):
+        add(name, nargs="+", default=[], type=int, metavar="N", help="from 1; default: all")
+    _add_snapshot(parser)
 
 
 def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--data", required=required, metavar="CORPUS", help=_CORPUS)
     parser.add_argument("--tfds-dir", default="", metavar="DIR", help="TFDS's data folder")
+    parser.add_argument("--source-lang", metavar="CODE", help="of --data; default: the model's")
+    parser.add_argument(
+        "--target-lang", metavar="CODE", help="likewise; also picks BLEU's tokeniser"
+    )
 
 
 def _add_evaluation(parser: argparse.ArgumentParser) -> None:
@@ -153,7 +192,6 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     add("--source", metavar="FILE", help="with --reference, instead of --data")
     add("--reference", dest="references", default=[], metavar="FILE", nargs="+", action="extend")
     add("--output", metavar="FILE", help="keep the model's translations")
-    add("--target-lang", metavar="CODE", help="picks sacreBLEU's tokeniser")
     add("--tokenize", metavar="NAME", help="one of sacreBLEU's; none for tokenised text")
     add("--lowercase", action="store_true", default=None, help="ignore case")
     add("--confidence", action="store_true", help="add 95%% intervals")

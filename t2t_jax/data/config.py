@@ -18,6 +18,7 @@ class DataConfig:
     test: str = ""
     source_lang: str = "en"
     target_lang: str = "de"
+    prefix: str = ""  # goes before each source, as T5 and multilingual models need
     encoding: str = "utf-8"
     tfds_dir: str = ""  # TFDS's own default unless set
     deduplicate: bool = False

@@ -43,8 +43,19 @@ class Preparation:
     """The training corpora, on their way into one folder."""
 
     def __init__(
-        self, corpora: list[Corpus], config: DataConfig, seed: int, folder: epath.Path
+        self,
+        corpora: list[Corpus],
+        config: DataConfig,
+        seed: int,
+        folder: epath.Path,
+        given: Vocabulary | None = None,
     ) -> None:
+        self.given = given or given_vocabulary(config)
+        sizes = (self.given.source.size, self.given.target.size) if self.given else (0,)
+        require(
+            max(sizes) <= MAX_VOCAB_SIZE,
+            f"Training takes a vocabulary of at most {MAX_VOCAB_SIZE:,} pieces. Use a smaller one.",
+        )
         self.corpora, self.config, self.seed, self.folder = corpora, config, seed, folder
         self._text_inputs = {
             "the training corpus": " ".join(corpus.fingerprint() for corpus in corpora),
@@ -57,7 +68,7 @@ class Preparation:
         """How the vocabulary that is asked for differs from the one in the folder, if any."""
         if not (stored := self._manifest("vocabulary")):
             return []
-        if given := given_vocabulary(self.config):
+        if given := self.given:
             return [] if given.fingerprint == stored["fingerprint"] else ["data.vocab differs"]
         if not stored["inputs"]:
             return ["data.vocab was set, and is now empty"]
@@ -72,11 +83,10 @@ class Preparation:
     def vocabulary(self) -> Vocabulary:
         if self._manifest("vocabulary") and not self.vocabulary_changes():
             return Vocabulary.load(self.folder)
-        given = given_vocabulary(self.config)
-        vocabulary = given or self._learn_vocabulary()
+        vocabulary = self.given or self._learn_vocabulary()
         (self.folder / "vocabulary.json").unlink(missing_ok=True)
         vocabulary.save(self.folder)
-        inputs = {} if given else self._vocabulary_inputs()
+        inputs = {} if self.given else self._vocabulary_inputs()
         write_json(
             self.folder / "vocabulary.json",
             {"inputs": inputs, "fingerprint": vocabulary.fingerprint},
@@ -86,6 +96,7 @@ class Preparation:
     def rows(self, vocabulary: Vocabulary) -> RowLayout:
         inputs = self._text_inputs | {
             "vocabulary": vocabulary.fingerprint,
+            "data.prefix": self.config.prefix,
             "data.row_length": self.config.row_length,
             "data.deduplicate": self.config.deduplicate,
             "data.max_length_ratio": self.config.max_length_ratio,
@@ -148,7 +159,9 @@ class Preparation:
         )
 
     def _write_rows(self, vocabulary: Vocabulary) -> tuple[RowLayout, dict[str, float]]:
-        source, target, digests, origins = tokenise(self._read("Tokenising"), vocabulary)
+        source, target, digests, origins = tokenise(
+            self._read("Tokenising"), vocabulary, self.config.prefix
+        )
         lengths: Lengths = np.stack([source.lengths, target.lengths], 1)
         usable, row_lengths, dropped = self._filter(lengths, digests)
         parts = [np.flatnonzero(usable & (origins == n)) for n in range(len(self.corpora))]
@@ -208,10 +221,6 @@ def given_vocabulary(config: DataConfig) -> Vocabulary | None:
         return None
     target = Tokenizer.load(epath.Path(config.vocab))
     source = Tokenizer.load(epath.Path(config.source_vocab or config.vocab))
-    require(
-        max(source.size, target.size) <= MAX_VOCAB_SIZE,
-        f"data.vocab has more than {MAX_VOCAB_SIZE:,} pieces. Use a smaller one.",
-    )
     return Vocabulary(source, target)
 
 

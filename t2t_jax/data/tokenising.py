@@ -23,7 +23,7 @@ class Tokenised(NamedTuple):
     corpus: Int[np.ndarray, " pairs"]  # which of the corpora each pair is from
 
 
-def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary) -> Tokenised:
+def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: str) -> Tokenised:
     """Streams both sides' tokens into nameless temporary files, and maps them."""
     tokenizers = (vocabulary.source, vocabulary.target)
     lengths: list[list[np.ndarray]] = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]
@@ -34,7 +34,8 @@ def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary) -> Token
             while chunk := list(itertools.islice(pairs, _CHUNK)):
                 hashes.append(digests(chunk))
                 origins.append(np.full(len(chunk), number, np.int16))
-                for side, sentences in enumerate(zip(*chunk, strict=True)):
+                prefixed = [(source and prefix + source, target) for source, target in chunk]
+                for side, sentences in enumerate(zip(*prefixed, strict=True)):
                     ids = tokenizers[side].encode(sentences)
                     lengths[side].append(np.fromiter(map(len, ids), np.int32))
                     files[side].write(np.fromiter(itertools.chain(*ids), TOKEN).tobytes())

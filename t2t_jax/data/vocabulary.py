@@ -4,18 +4,23 @@ import dataclasses
 import functools
 import hashlib
 import io
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import sentencepiece
 from etils import epath
+from jaxtyping import Bool
 
 from t2t_jax.errors import UserError, require
-from t2t_jax.files import write_whole
+from t2t_jax.files import read_json, write_json, write_whole
 
 VOCAB_FILE = "vocab.model"
 SOURCE_VOCAB_FILE = "source_vocab.model"
+_IDS_ENDING = ".ids.json"  # beside a SentencePiece model whose pieces have other ids
 
+_LANGUAGE_TAG = re.compile(r">>[^<\s]+<<")
 _LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
@@ -42,7 +47,16 @@ class Tokenizer:
         except (RuntimeError, ValueError) as error:
             raise UserError(damaged) from error
         require(tokenizer.eos_id >= 0, f"{path} has no end token. Train it with an eos_id.")
-        return tokenizer
+        ids = path.with_suffix(_IDS_ENDING)
+        return tokenizer.renumbered(read_json(ids)["ids"]) if ids.exists() else tokenizer
+
+    def save(self, path: epath.Path) -> None:
+        write_whole(path, self.serialized)
+        path.with_suffix(_IDS_ENDING).unlink(missing_ok=True)
+
+    def renumbered(self, ids: Mapping[str, int]) -> "Tokenizer":
+        """The same pieces, with the ids of a Marian vocabulary."""
+        return self if ids == self.ids else _Renumbered(self.serialized, ids)
 
     @classmethod
     def train(cls, sentences: Iterable[str], size: int, kind: str = "bpe") -> "Tokenizer":
@@ -80,14 +94,89 @@ class Tokenizer:
         return list(self._model.encode(list(sentences), add_eos=True))
 
     def decode(self, ids: Sequence[int]) -> str:
-        """One line of text, even where byte pieces spell a line break."""
-        text = self._model.decode([token for token in ids if token < self.piece_count])
-        return _LINE_BREAKS.sub(" ", text).strip()
+        """One line of text, even where byte pieces spell a line break. Unknowns are left out."""
+        known = [token for token in ids if token < self.piece_count and token != self.unk_id]
+        return _LINE_BREAKS.sub(" ", self._spell(known)).strip()
+
+    def language_tag(self, sentence: str) -> str:
+        """The tag such as >>de<< that the sentence begins with, if this vocabulary has tags."""
+        return ""
+
+    @functools.cached_property
+    def pieces(self) -> list[str]:
+        """By id."""
+        pieces = self._model.id_to_piece(list(range(self.piece_count)))
+        return [*pieces, "<pad>"][: self.size]
+
+    @functools.cached_property
+    def ids(self) -> dict[str, int]:
+        return {piece: token for token, piece in enumerate(self.pieces)}
+
+    @property
+    def identity(self) -> bytes:
+        return self.serialized
 
     @functools.cached_property
     def blank_ids(self) -> list[int]:
         """The tokens that show nothing, the end token among them."""
         return [token for token in range(self.size) if not self.decode([token])]
+
+    @property
+    def banned_ids(self) -> list[int]:
+        """Those that no target holds. Without byte pieces, some hold the unknown token."""
+        return [self.pad_id, self.unk_id] if "<0x00>" in self.ids else [self.pad_id]
+
+    def banned(self, table_size: int) -> Bool[np.ndarray, " table_size"]:
+        """The same as flags, for a table that may have rows without a piece."""
+        ids = np.arange(table_size)
+        return np.isin(ids, self.banned_ids) | (ids >= self.size)
+
+    def _spell(self, ids: list[int]) -> str:
+        return str(self._model.decode(ids))
+
+
+class _Renumbered(Tokenizer):
+    """Marian cuts text with SentencePiece, but numbers the pieces in a file of its own."""
+
+    def __init__(self, serialized: bytes, ids: Mapping[str, int]) -> None:
+        super().__init__(serialized)
+        require(
+            set(ids.values()) == set(range(len(ids))) and {"<unk>", "</s>", "<pad>"} <= ids.keys(),
+            "A vocab.json must number its pieces from 0 without gaps, and hold <unk>, </s> and "
+            "<pad>. Restore the model's own.",
+        )
+        self.pieces = sorted(ids, key=ids.__getitem__)
+        self.unk_id, self.eos_id, self.pad_id = ids["<unk>"], ids["</s>"], ids["<pad>"]
+        self.size = self.piece_count = len(ids)
+        self._tags = [piece for piece in self.pieces if _LANGUAGE_TAG.fullmatch(piece)]
+
+    def save(self, path: epath.Path) -> None:
+        write_whole(path, self.serialized)
+        write_json(path.with_suffix(_IDS_ENDING), {"ids": self.ids})
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        tags = [self.language_tag(sentence) for sentence in sentences]
+        texts = [sentence.removeprefix(tag) for sentence, tag in zip(sentences, tags, strict=True)]
+        return [
+            [self.ids.get(piece, self.unk_id) for piece in (tag, *pieces, "</s>") if piece]
+            for tag, pieces in zip(tags, self._model.encode(texts, out_type=str), strict=True)
+        ]
+
+    def language_tag(self, sentence: str) -> str:
+        if not (self._tags and (tag := _LANGUAGE_TAG.match(sentence))):
+            return ""
+        if tag[0] not in self.ids:
+            raise UserError(f"This model has no tag {tag[0]}. It has {' '.join(self._tags):.400}")
+        return tag[0]
+
+    @property
+    def identity(self) -> bytes:
+        return self.serialized + json.dumps(self.pieces).encode()
+
+    def _spell(self, ids: list[int]) -> str:
+        pieces = [self.pieces[token] for token in ids if token not in (self.eos_id, self.pad_id)]
+        # A piece of the other side's model comes back as it is.
+        return str(self._model.decode_pieces(pieces)).replace("\u2581", " ") if pieces else ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,12 +188,12 @@ class Vocabulary:
 
     @property
     def joint(self) -> bool:
-        return self.source.serialized == self.target.serialized
+        return self.source.identity == self.target.identity
 
     @property
     def fingerprint(self) -> str:
         """Stored with weights, so that they are never used with another vocabulary."""
-        return hashlib.sha256(self.source.serialized + self.target.serialized).hexdigest()
+        return hashlib.sha256(self.source.identity + self.target.identity).hexdigest()
 
     @classmethod
     def load(cls, folder: epath.Path) -> "Vocabulary":
@@ -113,8 +202,8 @@ class Vocabulary:
         return cls(Tokenizer.load(source_file) if source_file.exists() else target, target)
 
     def save(self, folder: epath.Path) -> None:
-        write_whole(folder / VOCAB_FILE, self.target.serialized)
+        self.target.save(folder / VOCAB_FILE)
         if self.joint:
             (folder / SOURCE_VOCAB_FILE).unlink(missing_ok=True)
         else:
-            write_whole(folder / SOURCE_VOCAB_FILE, self.source.serialized)
+            self.source.save(folder / SOURCE_VOCAB_FILE)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from t2t_jax.decoding.step import Hypotheses, State, Step
+from t2t_jax.decoding.step import Hypotheses, State, Step, checked_step, filled, length_caps
 from t2t_jax.errors import require
 
 
@@ -43,7 +43,7 @@ def beam_search(
     static bound on those. Where fewer sequences exist, the rest score -inf.
     """
     require(num_best <= beam_size, f"{num_best} best need a beam_size of at least {num_best}.")
-    caps = jnp.minimum(max_lengths, capacity)[:, None]
+    caps = length_caps(max_lengths, capacity)
     batch = len(caps)
 
     def could_improve(search: _Search) -> Bool[Array, ""]:
@@ -56,7 +56,7 @@ def beam_search(
     def advance(search: _Search) -> _Search:
         position, length = search.position, search.position + 1
         last = jnp.where(position == 0, start_id, search.tokens[:, :, position - 1])
-        next_log_probs, state = step(search.state, last, search.parents, position)
+        next_log_probs, state = checked_step(step, search.state, last, search.parents, position)
         vocab = next_log_probs.shape[-1]
 
         # Each beam can end in one way only, so twice the beam leaves enough that go on.
@@ -85,14 +85,14 @@ def beam_search(
     start = _Search(
         position=jnp.array(0),
         state=state,
-        tokens=jnp.zeros((batch, beam_size, capacity), jnp.int32),
+        tokens=filled(caps, 0, beam_size, capacity),
         # The beams start out alike, so only the first is alive.
         log_probs=jnp.where((jnp.arange(beam_size) == 0) & (caps > 0), 0.0, -jnp.inf),
-        parents=jnp.zeros((batch, beam_size), jnp.int32),
+        parents=filled(caps, 0, beam_size),
         finished=Hypotheses(
-            jnp.zeros((batch, num_best, capacity), jnp.int32),
-            jnp.zeros((batch, num_best), jnp.int32),
-            jnp.full((batch, num_best), -jnp.inf),
+            filled(caps, 0, num_best, capacity),
+            filled(caps, 0, num_best),
+            filled(caps, -jnp.inf, num_best),
         ),
     )
     return jax.lax.while_loop(could_improve, advance, start).finished

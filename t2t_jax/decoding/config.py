@@ -8,6 +8,7 @@ from t2t_jax.settings import from_dict
 
 MAX_BEAM_SIZE = 256
 MAX_SENTENCE_TOKENS = 16_384
+DEFAULT_SOURCE_LENGTH = 512  # for a model that does not say what it was trained on
 _NO_SAMPLING = {"temperature": 1, "top_k": None, "top_p": 1}
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
-from t2t_jax.decoding.step import Hypotheses, State, Step
+from t2t_jax.decoding.step import Hypotheses, State, Step, checked_step, filled, length_caps
 
 LogProbs = Float[Array, "batch paths vocab"]
 
@@ -71,12 +71,13 @@ def _follow(
     start_id: int,
     eos_id: int,
 ) -> Hypotheses:
-    zeros = jnp.zeros((len(max_lengths), paths), int)
-    caps, parents = zeros + jnp.minimum(max_lengths, capacity)[:, None], zeros + jnp.arange(paths)
+    caps = length_caps(max_lengths, capacity)
+    zeros = filled(caps, 0, paths)
+    parents = zeros + jnp.arange(paths)
 
     def advance(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         position, state, last, running, found = loop
-        log_probs, state = step(state, last, parents, position)
+        log_probs, state = checked_step(step, state, last, parents, position)
         token = choose(log_probs, position)
         log_prob = jnp.take_along_axis(log_probs, token[:, :, None], axis=2)[:, :, 0]
         found = Hypotheses(
@@ -87,7 +88,7 @@ def _follow(
         running &= (token != eos_id) & (position + 1 < caps)
         return position + 1, state, token, running, found
 
-    nothing = Hypotheses(jnp.zeros((*caps.shape, capacity), int), zeros, jnp.zeros(caps.shape))
-    start = (jnp.array(0), state, zeros + start_id, caps > 0, nothing)
+    nothing = Hypotheses(filled(caps, 0, paths, capacity), zeros, filled(caps, 0.0, paths))
+    start = (jnp.array(0), state, zeros + start_id, zeros < caps, nothing)
     found: Hypotheses = jax.lax.while_loop(lambda loop: loop[3].any(), advance, start)[-1]
     return found

@@ -17,6 +17,7 @@ from t2t_jax.data.rows import Batch
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.preparation import require_rows_fit
+from t2t_jax.experiment.start import Start
 from t2t_jax.inference import programs
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters, weight_shapes
@@ -39,12 +40,13 @@ _ASSUMED_ROW_LENGTH = 128  # where the config leaves it to the corpus
 _BYTES_PER_PARAMETER = 16  # float32: the weight, its gradient and Adam's two moments
 
 
-def plan(config: Config, devices: int | None = None) -> dict[str, Any]:
+def plan(start: Start, devices: int | None = None) -> dict[str, Any]:
     """The arithmetic alone. Its memory leaves out activations, which only a compiler knows."""
+    config = start.config
     devices = jax.device_count() if devices is None else devices
     require(devices >= 1, f"--devices is {devices}; it must be at least 1.")
     mesh = dict(zip(AXES, config.mesh.shape(devices), strict=True))
-    model, length = _model_and_row_length(config)
+    model, length = _model_and_row_length(start)
     require_even_split(mesh, model.d_model, model.d_ff, model.num_heads)
     shapes, rows = weight_shapes(model), config.train.batch_tokens // length
     held = sum(
@@ -69,11 +71,12 @@ def plan(config: Config, devices: int | None = None) -> dict[str, Any]:
     }
 
 
-def plan_for_target(config: Config, target: str, slices: int, search: bool) -> dict[str, Any]:
+def plan_for_target(start: Start, target: str, slices: int, search: bool) -> dict[str, Any]:
     """`plan`, with the TPU compiler's figures for the real step, and for beam search if asked."""
+    config = start.config
     mesh = make_mesh(config.mesh, target_devices(target, slices))
-    figures = plan(config, mesh.size)
-    model, length = _model_and_row_length(config)
+    figures = plan(start, mesh.size)
+    model, length = _model_and_row_length(start)
     trainer = Trainer(model, config.train, mesh, config.seed, length)
     rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
     figures |= {
@@ -94,16 +97,16 @@ def plan_for_target(config: Config, target: str, slices: int, search: bool) -> d
     return figures
 
 
-def _model_and_row_length(config: Config) -> tuple[TransformerConfig, int]:
-    data, given = config.data, given_vocabulary(config.data)
+def _model_and_row_length(start: Start) -> tuple[TransformerConfig, int]:
+    config, data = start.config, start.config.data
     length = data.row_length or min(_ASSUMED_ROW_LENGTH, config.train.batch_tokens)
     require_rows_fit(config, length)
-    source, target = (given.source.size, given.target.size) if given else (data.vocab_size,) * 2
-    joint = given.joint if given else data.joint_vocab
+    if given := start.description.vocabulary if start.description else given_vocabulary(data):
+        return start.model(given), length
     model = TransformerConfig(
         **dataclasses.asdict(config.model),
-        vocab_size=target,
-        source_vocab_size=None if joint else source,
+        vocab_size=data.vocab_size,
+        source_vocab_size=None if data.joint_vocab else data.vocab_size,
     )
     return model, length
 

@@ -1,6 +1,5 @@
 """Brings a work folder to the point where training can start."""
 
-import dataclasses
 import logging
 from typing import NamedTuple
 
@@ -10,11 +9,12 @@ from t2t_jax.data.corpus import open_configured
 from t2t_jax.data.prepare import Preparation, prepared_layout
 from t2t_jax.data.rows import RowLayout
 from t2t_jax.data.vocabulary import SOURCE_VOCAB_FILE, VOCAB_FILE, Vocabulary
+from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
+from t2t_jax.experiment.start import Start
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.model import TransformerConfig
 from t2t_jax.storage.model_folder import Description, ModelSettings
 
 log = logging.getLogger(__name__)
@@ -25,8 +25,9 @@ class Prepared(NamedTuple):
     layout: RowLayout
 
 
-def prepare(config: Config, workdir: Workdir) -> None:
+def prepare(start: Start, workdir: Workdir) -> None:
     """Checks the work folder, then makes what is missing of the vocabulary and the rows."""
+    config = start.config
     require(config.data.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
     require_rows_fit(config, config.data.row_length)
     workdir.require_usable(config)
@@ -38,7 +39,8 @@ def prepare(config: Config, workdir: Workdir) -> None:
             sides = data.source_lang, first[0], data.target_lang, first[1]
             log.info("First pair of %s:\n  %s: %.200s\n  %s: %.200s", corpus.name, *sides)
 
-    preparation = Preparation(corpora, data, config.seed, workdir.prepared)
+    inherited = start.description and start.description.vocabulary
+    preparation = Preparation(corpora, data, config.seed, workdir.prepared, inherited)
     given = {"data.vocab": VOCAB_FILE} | (
         {} if data.joint_vocab else {"data.source_vocab": SOURCE_VOCAB_FILE}
     )
@@ -62,23 +64,22 @@ def prepare(config: Config, workdir: Workdir) -> None:
             )  # fmt: skip
 
 
-def read_prepared(config: Config, workdir: Workdir) -> Prepared:
+def read_prepared(start: Start, workdir: Workdir) -> Prepared:
     """The model that this config means, now that the vocabulary and the rows are known."""
     vocabulary, layout = Vocabulary.load(workdir.prepared), prepared_layout(workdir.prepared)
+    config = start.config
     require_rows_fit(config, layout.longest)
-    model = TransformerConfig(
-        **dataclasses.asdict(config.model),
-        vocab_size=vocabulary.target.size,
-        source_vocab_size=None if vocabulary.joint else vocabulary.source.size,
-        pad_id=vocabulary.target.pad_id,
-        start_id=vocabulary.target.eos_id,
-    )
+    longest = layout.source_length
+    if start.description:  # it has seen longer sentences than this corpus may have
+        known = start.description.settings.decode.max_source_length or DEFAULT_SOURCE_LENGTH
+        longest = max(longest, known)
     settings = ModelSettings(
         source_lang=config.data.source_lang,
         target_lang=config.data.target_lang,
-        model=model,
+        prefix=config.data.prefix,
+        model=start.model(vocabulary),
         decode=config.decode.overridden(
-            max_source_length=config.decode.max_source_length or layout.source_length
+            max_source_length=config.decode.max_source_length or longest
         ),
         score=config.score,
     )

@@ -6,6 +6,7 @@ import logging
 
 from etils import epath
 
+from t2t_jax.model import Weights
 from t2t_jax.parallel.processes import on_leader, true_everywhere
 from t2t_jax.storage import checkpoints
 from t2t_jax.storage.averaging import periodic_steps
@@ -32,10 +33,12 @@ def save(
     writer.save(step, state.weights, state._replace(weights={}), notes, keep)
 
 
-def resume(trainer: Trainer, folder: epath.Path) -> tuple[TrainState, Best]:
+def resume(
+    trainer: Trainer, folder: epath.Path, first_weights: Weights | None = None
+) -> tuple[TrainState, Best]:
     """From the newest checkpoint that every process can read, or else from the start."""
     if not (steps := checkpoints.saved_steps(folder)):
-        return trainer.initial_state(), Best()
+        return trainer.initial_state(first_weights), Best()
     abstract, damaged = trainer.abstract_state, []
     for step in reversed(steps):
         try:

@@ -14,6 +14,7 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
 from t2t_jax.experiment.preparation import prepare, read_prepared
 from t2t_jax.experiment.results import write_results
+from t2t_jax.experiment.start import Start, find_start
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.inference import Translator
 from t2t_jax.model.weights import count_parameters
@@ -37,16 +38,17 @@ log = logging.getLogger(__name__)
 
 def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
     """Prepares, trains or resumes, and writes the model. Returns the report of its test."""
-    mesh = make_mesh(config.mesh)
+    start = find_start(config, workdir)
+    config, mesh = start.config, make_mesh(config.mesh)
     _require_trainable(config, mesh)
     with contextlib.ExitStack() as stack:
         on_leader(lambda: stack.enter_context(workdir.locked()))
-        on_leader(lambda: prepare(config, workdir))
-        description, layout = read_prepared(config, workdir)
+        on_leader(lambda: prepare(start, workdir))
+        description, layout = read_prepared(start, workdir)
         valid = HeldOut(config, config.data.valid) if config.data.valid else None
         test = HeldOut(config, config.data.test) if config.data.test else None
 
-        best = _train(config, workdir, description, layout, mesh, valid, profiled)
+        best = _train(start, workdir, description, layout, mesh, valid, profiled)
         on_leader(lambda: _write_model(config.train, workdir, description, best))
 
         scores, report = None, ""
@@ -69,7 +71,7 @@ def _require_trainable(config: Config, mesh: Mesh) -> None:
 
 
 def _train(
-    config: Config,
+    start: Start,
     workdir: Workdir,
     description: Description,
     layout: RowLayout,
@@ -77,8 +79,9 @@ def _train(
     valid: HeldOut | None,
     profiled: range | None,
 ) -> Best:
+    config = start.config
     trainer = Trainer(description.settings.model, config.train, mesh, config.seed, layout.longest)
-    state, best = resuming.resume(trainer, workdir.checkpoints)
+    state, best = resuming.resume(trainer, workdir.checkpoints, start.weights)
     if valid and valid.fingerprint != best.measure:
         best = Best(measure=valid.fingerprint)
     steps_done = int(state.step)

@@ -6,6 +6,7 @@ from etils import epath
 
 from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.files import require_empty_folder
 from t2t_jax.model import Weights
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import saved_steps
@@ -38,9 +39,6 @@ def snapshot(workdir: Workdir, step: int | None, count: int | None) -> tuple[Des
 
 
 def average(workdir: Workdir, count: int, output: epath.Path) -> None:
-    require(
-        not output.exists() or (output.is_dir() and not any(output.iterdir())),
-        f"{output} exists already. Name a new or empty folder.",
-    )
+    require_empty_folder(output)
     save_model(output, *snapshot(workdir, None, count))
     log.info("Wrote %s", output)

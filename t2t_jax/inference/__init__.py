@@ -1,5 +1,5 @@
 """From a trained model to translations and their scores."""
 
-from t2t_jax.inference.translator import Translation, Translator
+from t2t_jax.inference.translator import Attention, Translation, Translator
 
-__all__ = ["Translation", "Translator"]
+__all__ = ["Attention", "Translation", "Translator"]

@@ -32,8 +32,8 @@ class Engine:
         self.position_limit = min(model.position_limit for model in models)
         self._models, self._mesh = tuple(models), mesh
         self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
-        ids = np.arange(models[0].vocab_size)
-        banned, blank = np.isin(ids, [target.pad_id, target.unk_id]), np.isin(ids, target.blank_ids)
+        size = models[0].vocab_size
+        banned, blank = target.banned(size), np.isin(np.arange(size), target.blank_ids)
         self._kinds = programs.TokenKinds(target.eos_id, banned, blank)  # type: ignore[arg-type]
 
     def search(
@@ -85,3 +85,9 @@ class Engine:
             sums = programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
             scores[group.indices] = np.asarray(sums)[: len(group.indices)]
         return list(scores.tolist())
+
+    def attention(self, source: Ids, target: Ids) -> list[np.ndarray]:
+        """The first model's `AttentionWeights` on one pair."""
+        pair = np.array([source]), np.array([target])
+        weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
+        return [np.asarray(kind)[:, 0] for kind in weights]

@@ -38,6 +38,7 @@ class Evaluation:
     references: Sequence[str] = ()
     encoding: str = "utf-8"
     tfds_dir: str = ""
+    source_lang: str | None = None
     target_lang: str | None = None
     tokenize: str | None = None
     lowercase: bool | None = None
@@ -56,7 +57,7 @@ class Evaluation:
         if not self.data:
             files = [str(self.source), *self.references]
             return read_parallel(files, self.encoding), files
-        languages = source_lang, self.target_lang or target_lang
+        languages = self.source_lang or source_lang, self.target_lang or target_lang
         corpus = open_corpus(self.data, languages, self.encoding, self.tfds_dir)
         return list(corpus.sides()), corpus.files
 
@@ -71,8 +72,8 @@ class Evaluation:
         with replacing(epath.Path(output or os.devnull)) as file:
             translations = translator.translate(sources, **self.decoding)
             file.write("".join(f"{line}\n" for line in translations).encode())
-        prefixed = [self.decoding.get("prefix", "") + source for source in sources]
-        perplexity = {"perplexity": translator.perplexity(prefixed, references[0])}
+        prefix = self.decoding.get("prefix")
+        perplexity = {"perplexity": translator.perplexity(sources, references[0], prefix=prefix)}
         return self._figures(scorer, translations, baseline) | perplexity
 
     def _scorer(self, references: list[list[str]], language: str, config: ScoreConfig) -> Scorer:

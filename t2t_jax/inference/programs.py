@@ -19,11 +19,10 @@ from t2t_jax.decoding import (
     sample,
     with_prefix,
 )
-from t2t_jax.decoding.beam import pick_beams
 from t2t_jax.decoding.combinators import mean_probability
 from t2t_jax.decoding.step import State
-from t2t_jax.layers import DecoderCache
 from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
+from t2t_jax.model.transformer import AttentionWeights
 from t2t_jax.parallel.sharding import gather, replicated
 
 
@@ -48,37 +47,8 @@ class TokenKinds(NamedTuple):
     """What search has to know about the target vocabulary."""
 
     eos_id: int
-    banned: Bool[Array, " vocab"]  # padding and the unknown token
+    banned: Bool[Array, " vocab"]
     blank: Bool[Array, " vocab"]  # those that show nothing
-
-
-class Beams(NamedTuple):
-    """The state of `decoder_step`.
-
-    All beams of a sentence write into one cache, which is never reordered. Each beam attends only
-    to the slots that its ancestors wrote.
-    """
-
-    cache: DecoderCache
-    ancestors: Bool[Array, "batch beams slots"]
-
-
-def decoder_step(
-    model: Transformer, source: Padded, beams: int, capacity: int
-) -> tuple[Step[Beams], Beams]:
-    """Encodes the source, and returns a step function for search with its first state."""
-    slots = capacity * beams
-    memory_mask = source.segments[:, None, :] > 0
-
-    def step(state: Beams, tokens: Array, parents: Array, position: Array) -> tuple[Array, Beams]:
-        own_slot = jax.nn.one_hot(position * beams + jnp.arange(beams), slots, dtype=bool)
-        ancestors = pick_beams(state.ancestors, parents) | own_slot
-        x = model.embed(model.embedding, tokens, position[None, None])
-        x, cache = model.decoder.extend(x, state.cache, ancestors, memory_mask)
-        return jax.nn.log_softmax(model.logits(x)), Beams(cache, ancestors)
-
-    cache = model.decoder.init_cache(model.encode(source.tokens, source.segments), slots)
-    return step, Beams(cache, jnp.zeros((len(source.tokens), beams, slots), bool))
 
 
 def visible_text_only(step: Step[State], kinds: TokenKinds) -> Step[State]:
@@ -114,7 +84,10 @@ def search(
     caps = jnp.maximum(source.lengths, prefix.lengths) + decode.extra_length
     paths = decode.paths(count)
 
-    members = (decoder_step(m, source, paths, capacity) for m in _models(configs, weights, mesh))
+    members = (
+        model.start_decoding(source.tokens, source.segments, capacity=capacity, beams=paths)
+        for model in _models(configs, weights, mesh)
+    )
     steps, states = zip(*members, strict=True)
     step = with_prefix(visible_text_only(ensemble(steps), kinds), *prefix)
     find: Callable[..., Hypotheses] = greedy_search
@@ -152,6 +125,14 @@ def log_likelihoods(
     ]
     sums = mean_probability(by_model).sum(1, where=target.segments > 0)
     return jax.lax.with_sharding_constraint(sums, replicated(mesh))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def attention_weights(
+    config: TransformerConfig, weights: Weights, source: Array, target: Array
+) -> AttentionWeights:
+    segments = jnp.ones_like(source), jnp.ones_like(target)
+    return with_weights(config, weights).attention_weights(source, target, *segments)
 
 
 def _models(

@@ -60,11 +60,11 @@ def translate_file(
             bar.update(len(chunk))
 
 
-def score_corpus(translator: Translator, corpus: Corpus) -> Iterator[float]:
+def score_corpus(translator: Translator, corpus: Corpus, prefix: str | None) -> Iterator[float]:
     """log P(target | source) of each pair, in order."""
     pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.settings.decode.batch_size
     while chunk := list(itertools.islice(pairs, chunk_size)):
-        yield from translator.score(*zip(*chunk, strict=True))
+        yield from translator.score(*zip(*chunk, strict=True), prefix=prefix)
 
 
 def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:

@@ -4,37 +4,47 @@ import itertools
 import logging
 import math
 import os
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
-from etils import epath
+import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Float
 
 from t2t_jax.data.formats import one_line
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
-from t2t_jax.decoding.config import MAX_BEAM_SIZE
+from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE
 from t2t_jax.errors import UserError, require
 from t2t_jax.inference.engine import Engine, Ids
 from t2t_jax.inference.pieces import cut
+from t2t_jax.interop.loading import Model, open_model
+from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics.utility import chrf_utility
 from t2t_jax.model import Weights
 from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
-from t2t_jax.storage.model_folder import Description, load_model
+from t2t_jax.storage.model_folder import Description
 
 log = logging.getLogger(__name__)
 
-Folder = str | os.PathLike[str]
-
 _LONGEST_SCORED = 2048
-_WRITTEN_WITHOUT_SPACES = ("cmn", "ja", "jpn", "yue", "zh", "zho")
+_LONGEST_SHOWN = 256
 
 
 class Translation(NamedTuple):
     text: str
     score: float
+
+
+class Attention(NamedTuple):
+    """The pieces of a source and a target, and what each head attends to in them."""
+
+    source: list[str]
+    target: list[str]
+    encoder: Float[np.ndarray, "layers heads source source"]
+    decoder: Float[np.ndarray, "layers heads target target"]
+    cross: Float[np.ndarray, "layers heads target source"]
 
 
 class Translator:
@@ -64,16 +74,16 @@ class Translator:
         self._longest_given = int(min(_LONGEST_SCORED, self._engine.position_limit))
 
     @classmethod
-    def load(cls, model: Folder | Sequence[Folder], *, mesh: Mesh | None = None) -> "Translator":
-        """Opens a model folder or a work folder, or several as an ensemble.
+    def load(cls, model: Model | Sequence[Model], *, mesh: Mesh | None = None) -> "Translator":
+        """Opens a model folder, a work folder, or a Hugging Face Marian or T5 by folder or name.
 
-        The default mesh is this process's devices. On one that spans processes, all of them must
-        make the same calls.
+        Several make an ensemble. The default mesh is this process's devices. On one that spans
+        processes, all of them must make the same calls.
         """
         cache_compilations()
         folders = [model] if isinstance(model, str | os.PathLike) else model
         require(folders, "The list of models is empty. Name at least one.")
-        first, *others = (load_model(epath.Path(folder).expanduser()) for folder in folders)
+        first, *others = map(open_model, folders)
         return cls(*first, mesh, others)
 
     def translate(self, sentences: Iterable[str], **options: Any) -> list[str]:
@@ -85,19 +95,22 @@ class Translator:
         sentences: Iterable[str],
         n: int,
         *,
-        prefix: str = "",
+        prefix: str | None = None,
         target_prefix: str | Sequence[str] = "",
         **decode: Any,
     ) -> list[list[Translation]]:
         """Up to `n` translations of each sentence: the best first, or samples as they were drawn.
 
-        `prefix` goes before each source. Translations begin with `target_prefix`, which is one text
-        or one for each sentence. `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
+        `prefix` goes before each source, in place of the one that the model was trained with.
+        Translations begin with `target_prefix`, which is one text or one for each sentence.
+        `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
         require(1 <= n <= MAX_BEAM_SIZE, f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n}.")
         config = self.settings.decode.overridden(**decode)
-        limit = int(min(config.max_source_length or 512, self._engine.position_limit))
-        lines = self._encode_in_pieces(_cleaned(sentences), prefix, limit)
+        limit = int(
+            min(config.max_source_length or DEFAULT_SOURCE_LENGTH, self._engine.position_limit)
+        )
+        lines = self._encode_in_pieces(_cleaned(sentences), self._prefix(prefix), limit)
         starts = self._encode_starts(target_prefix, len(lines))
 
         sources = [piece for line in lines for piece in line]
@@ -112,9 +125,11 @@ class Translator:
         )
         return [self._joined(list(itertools.islice(found, len(line)))) for line in lines]
 
-    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
+    ) -> list[float]:
         """log P(target | source) of each pair, in nats. The end token counts."""
-        source_ids, target_ids, limit = self._encode_pairs(sources, targets)
+        source_ids, target_ids, limit = self._encode_pairs(sources, targets, prefix)
         for source, *pair in zip(sources, source_ids, target_ids, strict=True):
             require(
                 max(map(len, pair)) <= limit,
@@ -122,9 +137,11 @@ class Translator:
             )
         return self._engine.score(source_ids, target_ids, self.settings.decode.batch_size)
 
-    def perplexity(self, sources: Sequence[str], targets: Sequence[str]) -> float:
+    def perplexity(
+        self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
+    ) -> float:
         """exp(-log P(targets | sources) / tokens), without smoothing. End tokens count."""
-        *sides, limit = self._encode_pairs(sources, targets)
+        *sides, limit = self._encode_pairs(sources, targets, prefix)
         pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= limit]
         require(pairs, f"Perplexity needs a pair of at most {limit} tokens on each side.")
         if left_out := len(sources) - len(pairs):
@@ -133,15 +150,42 @@ class Translator:
         total = sum(self._engine.score(source_ids, target_ids, self.settings.decode.batch_size))
         return math.exp(min(-total / sum(map(len, target_ids)), 700))
 
+    def attention(
+        self, sentence: str, target: str | None = None, *, prefix: str | None = None
+    ) -> Attention:
+        """On a sentence and a `target`, which is the model's own translation unless it is given."""
+        require(sentence.strip(), "The text is empty. Give a sentence.")
+        limit = min(_LONGEST_SHOWN, self._longest_given)
+
+        def encode(translation: str) -> tuple[list[int], list[int]]:
+            (source_ids,), (target_ids,), _ = self._encode_pairs([sentence], [translation], prefix)
+            require(
+                max(len(source_ids), len(target_ids)) <= limit,
+                f"Attention is shown for at most {limit} tokens a side. Shorten the text.",
+            )
+            return source_ids, target_ids
+
+        source_ids, target_ids = encode(target or "")
+        if target is None:
+            source_ids, target_ids = encode(*self.translate([sentence], prefix=prefix))
+        return Attention(
+            [self.vocabulary.source.pieces[token] for token in source_ids],
+            [self.vocabulary.target.pieces[token] for token in target_ids],
+            *self._engine.attention(source_ids, target_ids),
+        )
+
+    def _prefix(self, given: str | None) -> str:
+        return self.settings.prefix if given is None else given
+
     def _encode_pairs(
-        self, sources: Sequence[str], targets: Sequence[str]
+        self, sources: Sequence[str], targets: Sequence[str], prefix: str | None
     ) -> tuple[list[list[int]], list[list[int]], int]:
         sources, targets = _cleaned(sources), _cleaned(targets)
         require(
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
         return (
-            self.vocabulary.source.encode(sources),
+            self.vocabulary.source.encode([self._prefix(prefix) + source for source in sources]),
             self.vocabulary.target.encode(targets),
             self._longest_given,
         )
@@ -149,14 +193,21 @@ class Translator:
     def _encode_in_pieces(self, lines: list[str], prefix: str, limit: int) -> list[list[list[int]]]:
         """For each line its pieces' ids: none for a blank line, several for a long one."""
 
-        def encode(texts: list[str]) -> list[list[int]]:
-            return self.vocabulary.source.encode([prefix + text for text in texts])
+        encode = self.vocabulary.source.encode
 
-        require(len(encode([""])[0]) < limit, f"The prefix fills all {limit} tokens. Shorten it.")
-        pieces = [[ids] if line else [] for line, ids in zip(lines, encode(lines), strict=True)]
+        def in_pieces(line: str) -> list[list[int]]:
+            start = prefix + (tag := self.vocabulary.source.language_tag(line))
+            texts = cut(line.removeprefix(tag), lambda x: len(encode([start + x])[0]) <= limit)
+            return encode([start + text for text in texts])
+
+        require(
+            len(encode([prefix])[0]) < limit, f"The prefix fills all {limit} tokens. Shorten it."
+        )
+        whole = encode([prefix + line for line in lines])
+        pieces = [[ids] if line else [] for line, ids in zip(lines, whole, strict=True)]
         long = [index for index, line in enumerate(pieces) if line and len(line[0]) > limit]
         for index in long:
-            pieces[index] = encode(list(cut(lines[index], lambda x: len(encode([x])[0]) <= limit)))
+            pieces[index] = in_pieces(lines[index])
         if long:
             log.warning(
                 "Translating %d long line(s) in pieces, since the model takes %d tokens: %.40s...",
@@ -183,8 +234,7 @@ class Translator:
 
     def _joined(self, pieces: list[list[Translation]]) -> list[Translation]:
         """A line's k-th translation is made of its pieces' k-th."""
-        language = re.split("[-_]", self.settings.target_lang.lower())[0]
-        space = "" if language in _WRITTEN_WITHOUT_SPACES else " "
+        space = "" if base_language(self.settings.target_lang) in UNSPACED else " "
         return [
             Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
             for parts in zip(*pieces, strict=False)

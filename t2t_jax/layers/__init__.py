@@ -4,13 +4,15 @@ They compute in the dtype of their input, over float32 weights.
 """
 
 from t2t_jax.layers.attention import KeyValues, MultiHeadAttention, scaled_dot_product_attention
-from t2t_jax.layers.decoder import Decoder, DecoderCache
+from t2t_jax.layers.cache import DecoderCache
+from t2t_jax.layers.decoder import Decoder
 from t2t_jax.layers.embedding import Embedding, sinusoids
 from t2t_jax.layers.encoder import Encoder
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.feed_forward import FeedForward
 from t2t_jax.layers.masks import SegmentMask, causal_mask, padding_mask, segment_positions
 from t2t_jax.layers.options import LayerOptions
+from t2t_jax.layers.relative import RelativePositionBias
 
 __all__ = [
     "Decoder",
@@ -22,6 +24,7 @@ __all__ = [
     "KeyValues",
     "LayerOptions",
     "MultiHeadAttention",
+    "RelativePositionBias",
     "SegmentMask",
     "causal_mask",
     "padding_mask",

@@ -1,5 +1,6 @@
 """Scaled dot-product and multi-head attention (section 3.2)."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,13 +12,34 @@ from jaxtyping import Array, Float
 from t2t_jax.errors import require
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
-from t2t_jax.layers.masks import Mask, SegmentMask
+from t2t_jax.layers.masks import Mask, SegmentMask, check_mask
+from t2t_jax.shapes import check_array
 
 # Finite, so that a query with nothing to attend to gives an average and not NaN.
-_HIDDEN = -1e30
+HIDDEN = -1e30
 
+Scores = Float[Array, "#batch heads queries keys"]
 # Anything with the arguments of `scaled_dot_product_attention`.
 AttentionFunction = Callable[..., Float[Array, "batch heads queries d_v"]]
+
+
+def attention_weights(
+    query: Float[Array, "batch heads queries d_k"],
+    key: Float[Array, "batch heads keys d_k"],
+    mask: Mask | None = None,
+    bias: Scores | None = None,
+) -> Scores:
+    """softmax(Q K^T / sqrt(d_k) + bias), always in float32."""
+    d_k = query.shape[-1]
+    scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
+    scores = scores * d_k**-0.5
+    if bias is not None:
+        scores += bias
+    if mask is not None:
+        check_mask("mask", mask, len(query), query.shape[2], key.shape[2])
+        visible = mask.dense() if isinstance(mask, SegmentMask) else mask
+        scores = jnp.where(visible[:, None], scores, HIDDEN)
+    return jax.nn.softmax(scores)
 
 
 def scaled_dot_product_attention(
@@ -26,17 +48,16 @@ def scaled_dot_product_attention(
     value: Float[Array, "batch heads keys d_v"],
     mask: Mask | None = None,
     *,
+    bias: Scores | None = None,
     dropout_rate: float = 0.0,
     dropout_key: DropoutKey = None,
 ) -> Float[Array, "batch heads queries d_v"]:
-    """Equation 1: softmax(Q K^T / sqrt(d_k)) V. The softmax is always in float32."""
-    d_k = query.shape[-1]
-    scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
-    scores = scores * d_k**-0.5
-    if mask is not None:
-        visible = mask.dense() if isinstance(mask, SegmentMask) else mask
-        scores = jnp.where(visible[:, None], scores, _HIDDEN)
-    weights = dropout(jax.nn.softmax(scores), dropout_rate, dropout_key)
+    """Equation 1: softmax(Q K^T / sqrt(d_k)) V."""
+    check_array("query", query, jnp.floating, batch=None, heads=None, queries=None, d_k=None)
+    batch, heads, _, d_k = query.shape
+    check_array("key", key, jnp.floating, batch=batch, heads=heads, keys=None, d_k=d_k)
+    check_array("value", value, jnp.floating, batch=batch, heads=heads, keys=key.shape[2], d_v=None)
+    weights = dropout(attention_weights(query, key, mask, bias), dropout_rate, dropout_key)
     return jnp.einsum("bhqk,bhkd->bhqd", weights.astype(value.dtype), value)
 
 
@@ -60,7 +81,13 @@ class KeyValues(NamedTuple):
 class MultiHeadAttention(nnx.Module):
     """Concat(head_1, ..., head_h) W^O, with head_i = Attention(Q W_i^Q, K W_i^K, V W_i^V).
 
-    `d_k` and `d_v` are independent, and default to d_model / num_heads.
+    `d_k` and `d_v` are independent, and default to d_model / num_heads. Without `scaled`, the
+    scores are not divided by sqrt(d_k), and the queries start out that much smaller instead.
+
+    >>> attention = MultiHeadAttention(d_model=16, num_heads=2, rngs=nnx.Rngs(0))
+    >>> x, memory = jnp.ones((1, 3, 16)), jnp.ones((1, 5, 16))
+    >>> attention(x, memory).shape, attention.weights(x, memory).shape
+    ((1, 3, 16), (1, 2, 3, 5))
     """
 
     def __init__(
@@ -71,17 +98,19 @@ class MultiHeadAttention(nnx.Module):
         d_k: int | None = None,
         d_v: int | None = None,
         dropout: float = 0.0,
+        use_bias: bool = True,
+        scaled: bool = True,
         attend: AttentionFunction = scaled_dot_product_attention,
         rngs: nnx.Rngs,
     ) -> None:
-        self.num_heads = num_heads
+        self.d_model, self.num_heads = d_model, num_heads
         self.d_k, self.d_v = head_sizes(d_model, num_heads, d_k, d_v)
-        self.dropout = dropout
-        self.attend = attend
-        self.query = Linear(d_model, num_heads * self.d_k, rngs=rngs)
-        self.key = Linear(d_model, num_heads * self.d_k, rngs=rngs)
-        self.value = Linear(d_model, num_heads * self.d_v, rngs=rngs)
-        self.output = Linear(num_heads * self.d_v, d_model, rngs=rngs)
+        self.dropout, self.scaled, self.attend = dropout, scaled, attend
+        linear = functools.partial(Linear, use_bias=use_bias, rngs=rngs)
+        self.query = linear(d_model, num_heads * self.d_k, gain=1 if scaled else self.d_k**-0.5)
+        self.key = linear(d_model, num_heads * self.d_k)
+        self.value = linear(d_model, num_heads * self.d_v)
+        self.output = linear(num_heads * self.d_v, d_model)
 
     def __call__(
         self,
@@ -89,20 +118,43 @@ class MultiHeadAttention(nnx.Module):
         memory: Float[Array, "batch keys d_model"] | KeyValues | None = None,
         mask: Mask | None = None,
         *,
+        bias: Scores | None = None,
         dropout_key: DropoutKey = None,
     ) -> Float[Array, "batch queries d_model"]:
         """Attends from `x` to `memory`, or to `x` itself when there is none."""
-        if not isinstance(memory, KeyValues):
-            memory = self.key_values(x if memory is None else memory)
-        query = self._split_heads(self.query(x))
+        query, key, value = self._project(x, memory)
         heads = self.attend(
-            query, *memory, mask, dropout_rate=self.dropout, dropout_key=dropout_key
+            query, key, value, mask, bias=bias, dropout_rate=self.dropout, dropout_key=dropout_key
         )
         return self.output(heads.swapaxes(1, 2).reshape(*x.shape[:2], -1))
+
+    def weights(
+        self,
+        x: Float[Array, "batch queries d_model"],
+        memory: Float[Array, "batch keys d_model"] | KeyValues | None = None,
+        mask: Mask | None = None,
+        *,
+        bias: Scores | None = None,
+    ) -> Scores:
+        """How much each query attends to each key, in a call with these arguments."""
+        query, key, _ = self._project(x, memory)
+        return attention_weights(query, key, mask, bias)
 
     def key_values(self, memory: Float[Array, "batch keys d_model"]) -> KeyValues:
         """Projects `memory` once, for many later calls."""
         return KeyValues(self._split_heads(self.key(memory)), self._split_heads(self.value(memory)))
+
+    def _project(self, x: Array, memory: Array | KeyValues | None) -> tuple[Array, Array, Array]:
+        check_array("x", x, jnp.floating, batch=None, queries=None, d_model=self.d_model)
+        if not isinstance(memory, KeyValues):
+            memory = x if memory is None else memory
+            check_array(
+                "memory", memory, jnp.floating, batch=len(x), keys=None, d_model=self.d_model
+            )
+            memory = self.key_values(memory)
+        query = self._split_heads(self.query(x))
+        # Undoing equation 1's factor here lets every attention function serve both kinds.
+        return query if self.scaled else query * self.d_k**0.5, *memory
 
     def _split_heads(
         self, x: Float[Array, "batch length heads*d"]

@@ -1,126 +1,274 @@
-"""The decoder stack (section 3.1, right half of figure 1), and its cache."""
+"""The decoder stack (section 3.1, right half of figure 1)."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Bool, Int
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
 
+from t2t_jax.errors import UserError, require
 from t2t_jax.layers.attention import AttentionFunction, KeyValues
+from t2t_jax.layers.cache import DecoderCache, Slots, written
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution
-from t2t_jax.layers.masks import Mask, made_causal
+from t2t_jax.layers.masks import Mask, check_mask, made_causal
 from t2t_jax.layers.options import LayerOptions
+from t2t_jax.layers.relative import RelativePositionBias
 from t2t_jax.layers.residual import Vectors
+from t2t_jax.layers.stack import Inputs, LayerWeights, Stack
+from t2t_jax.shapes import check_array
 
 
-class DecoderCache(NamedTuple):
-    """Each layer's keys and values, so that decoding computes them only once."""
+class View(NamedTuple):
+    """What the inputs of every layer may attend to."""
 
-    past: list[KeyValues]  # of the decoder's own inputs, in a fixed number of slots
-    memory: list[KeyValues]  # of the encoder's output
-    used: Int[Array, ""]  # how many slots are filled
+    mask: Mask
+    bias: Float[Array, "#batch heads queries keys"] | None
+    memory_mask: Mask | None
+
+
+class Trace(NamedTuple):
+    """What a layer computes on its way, for the cache and for showing attention."""
+
+    own: KeyValues
+    self_input: Vectors
+    cross_input: Vectors | None
 
 
 class DecoderLayer(nnx.Module):
     """Masked self-attention, attention to the encoder's output, then the feed-forward network."""
 
-    def __init__(self, options: LayerOptions, attend: AttentionFunction, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, options: LayerOptions, cross: bool, attend: AttentionFunction, rngs: nnx.Rngs
+    ) -> None:
         self.self_attention = options.make_attention(attend, rngs)
         self.self_attention_residual = options.make_residual()
-        self.cross_attention = options.make_attention(attend, rngs)
-        self.cross_attention_residual = options.make_residual()
+        if cross:
+            self.cross_attention = options.make_attention(attend, rngs)
+            self.cross_attention_residual = options.make_residual()
         self.feed_forward = options.make_feed_forward(rngs)
         self.feed_forward_residual = options.make_residual()
 
     def __call__(
         self,
         x: Vectors,
-        memory: Vectors | KeyValues,
-        mask: Mask,
-        memory_mask: Mask | None,
+        memory: Vectors | KeyValues | None,
+        view: View,
         dropout_key: DropoutKey = None,
-        past: KeyValues | None = None,
-        slot: Int[Array, ""] | int = 0,
-    ) -> tuple[Vectors, KeyValues]:
-        """Returns the output, and the keys and values of x, written into `past` at `slot`."""
+        past: tuple[KeyValues, Slots] | None = None,
+    ) -> tuple[Vectors, Trace]:
+        """With `past`, x joins those keys and values in the given slots, and attends to all."""
         keys = split_key(dropout_key, 6)
 
-        y = self.self_attention_residual.input(x)
-        own = self.self_attention.key_values(y)
+        self_input, cross_input = self.self_attention_residual.input(x), None
+        own = self.self_attention.key_values(self_input)
         if past is not None:
-            own = jax.tree.map(
-                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, slot, 2), past, own
-            )
-        y = self.self_attention(y, own, mask, dropout_key=keys[0])
+            own = written(past[0], own, past[1])
+        y = self.self_attention(self_input, own, view.mask, bias=view.bias, dropout_key=keys[0])
         x = self.self_attention_residual.add(x, y, keys[1])
 
-        y = self.cross_attention_residual.input(x)
-        y = self.cross_attention(y, memory, memory_mask, dropout_key=keys[2])
-        x = self.cross_attention_residual.add(x, y, keys[3])
+        if memory is not None:
+            cross_input = self.cross_attention_residual.input(x)
+            y = self.cross_attention(cross_input, memory, view.memory_mask, dropout_key=keys[2])
+            x = self.cross_attention_residual.add(x, y, keys[3])
 
         y = self.feed_forward_residual.input(x)
         y = self.feed_forward(y, dropout_key=keys[4])
-        return self.feed_forward_residual.add(x, y, keys[5]), own
+        return self.feed_forward_residual.add(x, y, keys[5]), Trace(own, self_input, cross_input)
 
 
-class Decoder(nnx.Module):
-    """A stack of identical layers over vectors. `options` are the fields of `LayerOptions`."""
+class Decoder(Stack):
+    """A stack of identical causal layers. It takes the arguments and the inputs of `Encoder`.
+
+    Without `cross_attention` it has no encoder to attend to, and is a language model.
+
+    >>> sizes = {"vocab_size": 50, "d_model": 16, "d_ff": 32, "num_heads": 2}
+    >>> decoder = Decoder(2, cross_attention=False, rngs=nnx.Rngs(0), **sizes)
+    >>> decoder.logits(decoder(jnp.array([[7, 8, 9]]))).shape
+    (1, 3, 50)
+    """
 
     def __init__(
-        self, num_layers: int, *, rngs: nnx.Rngs, execution: Execution = Execution(), **options: Any
+        self,
+        num_layers: int,
+        *,
+        cross_attention: bool = True,
+        vocab_size: int | None = None,
+        position_bias: RelativePositionBias | None = None,
+        execution: Execution = Execution(),
+        rngs: nnx.Rngs,
+        **options: Any,
     ) -> None:
-        self.execution = execution
-        layer = LayerOptions(**options)
+        super().__init__(num_layers, vocab_size, position_bias, execution, options, rngs)
+        self.has_cross_attention = cross_attention
         self.layers = nnx.List(
-            [DecoderLayer(layer, execution.attend, rngs) for _ in range(num_layers)]
+            DecoderLayer(self.options, cross_attention, execution.attend, rngs)
+            for _ in range(num_layers)
         )
-        self.final_norm = layer.make_final_norm()
 
     def __call__(
         self,
-        x: Vectors,
-        memory: Vectors,
+        x: Inputs,
+        memory: Vectors | None = None,
         mask: Mask | None = None,
         memory_mask: Mask | None = None,
         *,
         dropout_key: DropoutKey = None,
     ) -> Vectors:
         """Decodes all positions at once. It is always causal; `mask` can only hide more."""
-        causal = made_causal(mask, x.shape[1])
+        return self._run(x, memory, mask, memory_mask, dropout_key)[0]
 
-        def apply(layer: DecoderLayer, x: Vectors, key: DropoutKey) -> Vectors:
-            return layer(x, memory, causal, memory_mask, key)[0]
+    def with_attention(
+        self,
+        x: Inputs,
+        memory: Vectors | None = None,
+        mask: Mask | None = None,
+        memory_mask: Mask | None = None,
+        *,
+        dropout_key: DropoutKey = None,
+    ) -> tuple[Vectors, LayerWeights, LayerWeights | None]:
+        """The output, and every layer's weights of self-attention and of cross-attention."""
+        output, traces, view = self._run(x, memory, mask, memory_mask, dropout_key)
+        own, cross = [], []
+        for layer, (_, self_input, cross_input) in zip(self.layers, traces, strict=True):
+            own.append(layer.self_attention.weights(self_input, None, view.mask, bias=view.bias))
+            if cross_input is not None:
+                cross.append(layer.cross_attention.weights(cross_input, memory, memory_mask))
+        return output, jnp.stack(own), jnp.stack(cross) if cross else None
 
-        x = self.execution.through(self.layers, apply, x, dropout_key)
-        return self.final_norm(x) if self.final_norm else x
+    def logits(self, output: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
+        """The output layer, which is tied to the embedding."""
+        if not self.embedding:
+            raise UserError("Only a decoder with a vocab_size has logits.")
+        return self.embedding.logits(output)
 
-    def init_cache(self, memory: Vectors, slots: int) -> DecoderCache:
-        """Projects the encoder's output for every layer, and makes room for `slots` inputs."""
-        projected = [layer.cross_attention.key_values(memory) for layer in self.layers]
-        empty = jax.tree.map(
-            lambda x: jnp.zeros_like(x, shape=(*x.shape[:2], slots, x.shape[3])), projected
+    def init_cache(
+        self,
+        memory: Vectors | None = None,
+        *,
+        capacity: int,
+        beams: int = 1,
+        batch_size: int | None = None,
+        dtype: DTypeLike = jnp.float32,
+    ) -> DecoderCache:
+        """Projects the encoder's output for every layer, and makes room for `capacity` positions.
+
+        `batch_size` and `dtype` are for a decoder that has no `memory` to take them from.
+        """
+        self._check_memory(memory, batch_size)
+        require(memory is not None or batch_size, "Without memory, the cache needs a batch_size.")
+        like = jnp.zeros((batch_size, 1, 1), dtype) if memory is None else memory
+
+        def zeros(*shape: int) -> Array:  # sharded as the batch is
+            column = jnp.zeros_like(like[:, 0, 0]).reshape(-1, *(1,) * len(shape))
+            return column + jnp.zeros(shape, like.dtype)
+
+        heads, slots = self.options.num_heads, capacity * beams
+        attentions = [layer.self_attention for layer in self.layers]
+        return DecoderCache(
+            past=[KeyValues(*(zeros(heads, slots, d) for d in (a.d_k, a.d_v))) for a in attentions],
+            memory=[
+                None if memory is None else layer.cross_attention.key_values(memory)
+                for layer in self.layers
+            ],
+            ancestors=zeros(beams, slots).astype(bool),
+            length=jnp.zeros((), jnp.int32),
         )
-        return DecoderCache(past=empty, memory=projected, used=jnp.zeros((), jnp.int32))
 
     def extend(
+        self, x: Inputs, cache: DecoderCache, memory_mask: Mask | None = None
+    ) -> tuple[Vectors, DecoderCache]:
+        """Decodes the next positions, any number at once. All beams share them, as a prompt."""
+        self._check_inputs(x)
+        _, beams, slots = cache.ancestors.shape
+        positions = cache.length + jnp.arange(x.shape[1])
+        own = positions * beams
+        new = (own[:, None] == jnp.arange(slots)).cumsum(0, dtype=bool)
+        visible = cache.ancestors[:, :1] | new
+        x, cache = self._advance(x, cache, positions, own, visible, memory_mask)
+        ancestors = jnp.zeros_like(cache.ancestors) | visible[:, -1:]
+        return x, cache._replace(ancestors=ancestors, length=cache.length + x.shape[1])
+
+    def extend_beams(
+        self,
+        x: Float[Array, "batch beams d_model"] | Int[Array, "batch beams"],
+        cache: DecoderCache,
+        parents: Int[Array, "batch beams"],
+        memory_mask: Mask | None = None,
+    ) -> tuple[Float[Array, "batch beams d_model"], DecoderCache]:
+        """Decodes one position of each beam, which goes on from its parent, as search asks."""
+        self._check_inputs(x)
+        batch, beams, slots = cache.ancestors.shape
+        require(x.shape[1] == beams, f"x has {x.shape[1]} beams, and the cache has {beams}.")
+        check_array("parents", parents, jnp.integer, batch=batch, beams=beams)
+        first = cache.length * beams
+        own = jax.nn.one_hot(first + jnp.arange(beams), slots, dtype=bool)
+        visible = jnp.take_along_axis(cache.ancestors, parents[:, :, None], 1, mode="clip") | own
+        x, cache = self._advance(x, cache, cache.length[None], first, visible, memory_mask)
+        return x, cache._replace(ancestors=visible, length=cache.length + 1)
+
+    def through_cache(
         self,
         x: Vectors,
-        cache: DecoderCache,
-        mask: Bool[Array, "#batch length slots"] | None = None,
-        memory_mask: Mask | None = None,
-    ) -> tuple[Vectors, DecoderCache]:
-        """Decodes new inputs, which take the cache's next free slots.
-
-        Each attends to its own slot and all before it, or to those that `mask` shows.
-        """
-        if mask is None:
-            own_slots = cache.used + jnp.arange(x.shape[1])
-            mask = jnp.arange(cache.past[0].key.shape[2]) <= own_slots[None, :, None]
+        past: list[KeyValues],
+        memory: list[KeyValues | None],
+        view: View,
+        slots: Slots,
+    ) -> tuple[Vectors, list[KeyValues]]:
+        """What `extend` is made of, for a caller that manages the slots itself."""
         updated = []
-        for layer, past, memory in zip(self.layers, cache.past, cache.memory, strict=True):
-            x, past = layer(x, memory, mask, memory_mask, past=past, slot=cache.used)
-            updated.append(past)
-        cache = cache._replace(past=updated, used=cache.used + x.shape[1])
-        return (self.final_norm(x) if self.final_norm else x), cache
+        for layer, own, other in zip(self.layers, past, memory, strict=True):
+            x, trace = layer(x, other, view, past=(own, slots))
+            updated.append(trace.own)
+        return self._output(x), updated
+
+    def _advance(
+        self,
+        x: Inputs,
+        cache: DecoderCache,
+        positions: Int[Array, " #length"],
+        slots: Slots,
+        visible: Mask,
+        memory_mask: Mask | None,
+    ) -> tuple[Vectors, DecoderCache]:
+        batch, beams, size = cache.ancestors.shape
+        require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
+        if projected := cache.memory[0]:
+            check_mask("memory_mask", memory_mask, batch, x.shape[1], projected.key.shape[2])
+        view = View(
+            visible, self._bias(positions[None], jnp.arange(size)[None] // beams), memory_mask
+        )
+        x = self._vectors(x, positions[None])
+        x, past = self.through_cache(x, cache.past, cache.memory, view, slots)
+        return x, cache._replace(past=past)
+
+    def _run(
+        self,
+        x: Inputs,
+        memory: Vectors | None,
+        mask: Mask | None,
+        memory_mask: Mask | None,
+        dropout_key: DropoutKey,
+    ) -> tuple[Vectors, list[Trace], View]:
+        self._check_inputs(x)
+        batch, length = x.shape[:2]
+        self._check_memory(memory, batch)
+        check_mask("mask", mask, batch, length, length)
+        if memory is not None:
+            check_mask("memory_mask", memory_mask, batch, length, memory.shape[1])
+        x, bias, dropout_key = self._whole_rows(x, mask, dropout_key)
+        view = View(made_causal(mask, length), bias, memory_mask)
+        x, traces = self.execution.through(
+            self.layers, lambda layer, x, key: layer(x, memory, view, key), x, dropout_key
+        )
+        return self._output(x), traces, view
+
+    def _check_memory(self, memory: Vectors | None, batch: int | None) -> None:
+        if not self.has_cross_attention:
+            require(memory is None, "memory is given, but this decoder has no cross_attention.")
+            return
+        require(memory is not None, "memory is missing. Pass it, or set cross_attention=False.")
+        d_model = self.options.d_model
+        check_array("memory", memory, jnp.floating, batch=batch, length=None, d_model=d_model)

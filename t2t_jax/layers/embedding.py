@@ -6,6 +6,13 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 
+def look_up(table: Float[Array, "size d"], ids: Int[Array, "*batch"]) -> Float[Array, "*batch d"]:
+    """table[ids], which on an Explicit mesh is sharded as the ids are."""
+    sharding = jax.typeof(ids).sharding
+    wanted = sharding.update(spec=(*sharding.spec, None)) if sharding.mesh.explicit_axes else None
+    return jnp.asarray(table).at[ids].get(mode="clip", out_sharding=wanted)
+
+
 class Embedding(nnx.Module):
     """A table of vectors, which a lookup multiplies by sqrt(d_model) to reach unit variance."""
 
@@ -14,7 +21,12 @@ class Embedding(nnx.Module):
 
     def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch d_model"]:
         table = self.table[...]
-        return jnp.take(table, ids, axis=0, mode="clip") * table.shape[1] ** 0.5
+        return look_up(table, ids) * table.shape[1] ** 0.5
+
+    def logits(self, x: Float[Array, "*batch d_model"]) -> Float[Array, "*batch size"]:
+        """The table as an output layer, whose result is always float32."""
+        table = self.table[...].astype(x.dtype)
+        return jnp.einsum("...d,vd->...v", x, table, preferred_element_type=jnp.float32)
 
 
 def sinusoids(positions: Int[Array, "*batch"], d_model: int) -> Float[Array, "*batch d_model"]:

@@ -1,6 +1,7 @@
 """How a stack is computed. None of this changes its weights, or its result beyond rounding."""
 
 import dataclasses
+import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.residual import Vectors
 
 Layer = TypeVar("Layer")
+Extra = TypeVar("Extra")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,17 +25,23 @@ class Execution:
     def through(
         self,
         layers: Sequence[Layer],
-        apply: Callable[[Layer, Vectors, DropoutKey], Vectors],
+        apply: Callable[[Layer, Vectors, DropoutKey], tuple[Vectors, Extra]],
         x: Vectors,
         dropout_key: DropoutKey,
-    ) -> Vectors:
-        """Applies the layers to x in turn, each with a dropout key of its own."""
+    ) -> tuple[Vectors, list[Extra]]:
+        """Applies the layers to x in turn, each with a dropout key of its own.
+
+        What else they return costs nothing under jit, unless it is used.
+        """
         if self.remat:
             apply = jax.checkpoint(apply, prevent_cse=not self.scan)
         steps = list(zip(layers, split_key(dropout_key, len(layers)), strict=True))
         if self.scan:
             stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)
-            return jax.lax.scan(lambda x, step: (apply(step[0], x, step[1]), None), x, stacked)[0]
+            x, extra = jax.lax.scan(lambda x, step: apply(step[0], x, step[1]), x, stacked)
+            return x, [jax.tree.map(operator.itemgetter(i), extra) for i in range(len(layers))]
+        extras = []
         for layer, key in steps:
-            x = apply(layer, x, key)
-        return x
+            x, extra = apply(layer, x, key)
+            extras.append(extra)
+        return x, extras

@@ -7,19 +7,23 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t_jax.errors import require_choice
+from t2t_jax.errors import require, require_choice
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_tanh": jax.nn.gelu,
     "swish": jax.nn.swish,
 }
 
 
 class FeedForward(nnx.Module):
-    """Equation 2: max(0, x W_1 + b_1) W_2 + b_2, or the same with another activation."""
+    """Equation 2: max(0, x W_1 + b_1) W_2 + b_2, or the same with another activation.
+
+    If it is `gated`, the activation multiplies a second projection of x (Shazeer 2020).
+    """
 
     def __init__(
         self,
@@ -27,17 +31,26 @@ class FeedForward(nnx.Module):
         d_ff: int,
         *,
         activation: str = "relu",
+        gated: bool = False,
         dropout: float = 0.0,
+        use_bias: bool = True,
         rngs: nnx.Rngs,
     ) -> None:
         require_choice("activation", activation, ACTIVATIONS)
-        self.activation = activation
-        self.dropout = dropout
-        self.inner = Linear(d_model, d_ff, rngs=rngs)
-        self.output = Linear(d_ff, d_model, rngs=rngs)
+        self.d_model, self.activation, self.dropout = d_model, activation, dropout
+        linear = functools.partial(Linear, use_bias=use_bias, rngs=rngs)
+        self.inner = linear(d_model, d_ff)
+        self.gated = linear(d_model, d_ff) if gated else None
+        self.output = linear(d_ff, d_model)
 
     def __call__(
         self, x: Float[Array, "*batch d_model"], *, dropout_key: DropoutKey = None
     ) -> Float[Array, "*batch d_model"]:
+        require(
+            x.shape[-1:] == (self.d_model,),
+            f"x has the shape {x.shape}; its last axis must be d_model={self.d_model}.",
+        )
         inner = ACTIVATIONS[self.activation](self.inner(x))
+        if self.gated:
+            inner *= self.gated(x)
         return self.output(dropout(inner, self.dropout, dropout_key))

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
+from t2t_jax.shapes import check_array
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -50,3 +52,11 @@ def segment_positions(segments: Int[Array, "batch length"]) -> Int[Array, "batch
     index = jnp.arange(segments.shape[1])
     starts = jnp.where(segments != jnp.roll(segments, 1, axis=1), index, 0)
     return index - jax.lax.cummax(starts, axis=1)
+
+
+def check_mask(name: str, mask: Mask | None, batch: int, queries: int, keys: int) -> None:
+    if isinstance(mask, SegmentMask):
+        check_array(f"{name}.queries", mask.queries, jnp.integer, batch=batch, queries=queries)
+        check_array(f"{name}.keys", mask.keys, jnp.integer, batch=batch, keys=keys)
+    elif mask is not None:
+        check_array(name, mask, jnp.bool, 2, batch=batch, queries=queries, keys=keys)

@@ -4,8 +4,9 @@ import dataclasses
 
 from flax import nnx
 
-from t2t_jax.layers.attention import AttentionFunction, MultiHeadAttention
-from t2t_jax.layers.feed_forward import FeedForward
+from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
+from t2t_jax.layers.attention import AttentionFunction, MultiHeadAttention, head_sizes
+from t2t_jax.layers.feed_forward import ACTIVATIONS, FeedForward
 from t2t_jax.layers.residual import LayerNorm, Residual
 
 
@@ -22,8 +23,20 @@ class LayerOptions:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     activation: str = "relu"
+    gated_activation: bool = False
     pre_norm: bool = False
+    norm: str = "layer"  # or "rms", which has no mean and no bias
     norm_epsilon: float = 1e-6
+    use_bias: bool = True
+    scaled_attention: bool = True
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "d_model", "d_ff", "num_heads", "d_k", "d_v")
+        require(self.norm_epsilon > 0, f"norm_epsilon is {self.norm_epsilon}; it must be positive.")
+        require_fractions(self, "dropout", "attention_dropout", "activation_dropout")
+        require_choice("activation", self.activation, ACTIVATIONS)
+        require_choice("norm", self.norm, ("layer", "rms"))
+        head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
 
     def make_attention(self, attend: AttentionFunction, rngs: nnx.Rngs) -> MultiHeadAttention:
         return MultiHeadAttention(
@@ -32,6 +45,8 @@ class LayerOptions:
             d_k=self.d_k,
             d_v=self.d_v,
             dropout=self.attention_dropout,
+            use_bias=self.use_bias,
+            scaled=self.scaled_attention,
             attend=attend,
             rngs=rngs,
         )
@@ -41,14 +56,17 @@ class LayerOptions:
             self.d_model,
             self.d_ff,
             activation=self.activation,
+            gated=self.gated_activation,
             dropout=self.activation_dropout,
+            use_bias=self.use_bias,
             rngs=rngs,
         )
 
     def make_residual(self) -> Residual:
-        norm = LayerNorm(self.d_model, self.norm_epsilon)
-        return Residual(norm, dropout=self.dropout, pre_norm=self.pre_norm)
+        return Residual(self.make_norm(), dropout=self.dropout, pre_norm=self.pre_norm)
 
-    def make_final_norm(self) -> LayerNorm | None:
-        """Only a pre-norm stack needs one: a post-norm layer already ends in a norm."""
-        return LayerNorm(self.d_model, self.norm_epsilon) if self.pre_norm else None
+    def make_norm(self) -> LayerNorm:
+        centred = self.norm == "layer"
+        return LayerNorm(
+            self.d_model, self.norm_epsilon, centred=centred, use_bias=centred and self.use_bias
+        )

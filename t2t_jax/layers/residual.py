@@ -11,19 +11,23 @@ Vectors = Float[Array, "batch length d_model"]
 
 
 class LayerNorm(nnx.Module):
-    """(x - mean) / sqrt(variance + epsilon) * scale + bias, always computed in float32."""
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, always computed in float32.
 
-    def __init__(self, d_model: int, epsilon: float) -> None:
-        self.epsilon = epsilon
+    Unless it is `centred`, the mean is taken as 0, which makes it RMS norm.
+    """
+
+    def __init__(self, d_model: int, epsilon: float, *, centred: bool, use_bias: bool) -> None:
+        self.epsilon, self.centred = epsilon, centred
         self.scale = nnx.Param(jnp.ones(d_model))
-        self.bias = nnx.Param(jnp.zeros(d_model))
+        self.bias = nnx.Param(jnp.zeros(d_model)) if use_bias else None
 
     def __call__(self, x: Vectors) -> Vectors:
-        exact = x.astype(jnp.float32)
-        centred = exact - exact.mean(-1, keepdims=True)
-        variance = jnp.square(centred).mean(-1, keepdims=True)
-        normal = centred * jax.lax.rsqrt(variance + self.epsilon)
-        return (normal * self.scale[...] + self.bias[...]).astype(x.dtype)
+        y = x.astype(jnp.float32)
+        if self.centred:
+            y = y - y.mean(-1, keepdims=True)
+        variance = jnp.square(y).mean(-1, keepdims=True)
+        y = y * jax.lax.rsqrt(variance + self.epsilon) * self.scale[...]
+        return (y if self.bias is None else y + self.bias[...]).astype(x.dtype)
 
 
 class Residual(nnx.Module):

@@ -11,13 +11,12 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from t2t_jax.errors import UserError, require, require_choice
+from t2t_jax.languages import CJK, base_language
 from t2t_jax.metrics.compound_split import compound_split_bleu
 
 log = logging.getLogger(__name__)
 
-# The languages for which sacreBLEU has tokenisers of their own.
-_SHORT_CODES = {"cmn": "zh", "yue": "zh", "zho": "zh", "jpn": "ja", "kor": "ko"}
-_CJK = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
+_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
 # Those of sacreBLEU that download nothing.
 TOKENIZERS = ("auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none")
 
@@ -61,11 +60,10 @@ class Scorer:
         self._references, self._config = references, config
         self._by_sentence = list(zip(*references, strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
-        code = target_lang.lower().replace("_", "-").partition("-")[0]
-        self._language = language = _SHORT_CODES.get(code, code)
+        self._language = language = base_language(target_lang)
         sample = "".join(references[0][:100])
-        unspaced = len(_CJK.findall(sample)) > len(sample) / 2
-        if unspaced and config.tokenize == "auto" and language not in _SHORT_CODES.values():
+        unspaced = len(_HAN_OR_KANA.findall(sample)) > len(sample) / 2
+        if unspaced and config.tokenize == "auto" and language not in CJK:
             log.warning(
                 "The references look Chinese or Japanese, and BLEU will not split their words. "
                 "Name the language: --target-lang, or data.target_lang in a config."
@@ -100,7 +98,7 @@ class Scorer:
 
     def compound_split_bleu(self, hypotheses: Sequence[str]) -> float | None:
         """The paper's BLEU, where it applies: to cased, raw text with spaces between words."""
-        if self._config != ScoreConfig() or self._language in ("", *_SHORT_CODES.values()):
+        if self._config != ScoreConfig() or self._language in ("", *CJK):
             return None
         return compound_split_bleu(hypotheses, self._references, self._language)
 

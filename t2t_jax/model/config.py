@@ -6,10 +6,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
+from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
-from t2t_jax.layers.attention import head_sizes
-from t2t_jax.layers.feed_forward import ACTIVATIONS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -19,19 +17,18 @@ class Architecture(LayerOptions):
     num_encoder_layers: int = 6
     num_decoder_layers: int = 6
     tie_embeddings: bool = True
+    output_bias: bool = False
     positions: str = "sinusoidal"
-    max_positions: int = 1024  # of learned positions; sinusoids have no limit
+    max_positions: int = 1024  # of learned positions; the others have no limit
+    relative_buckets: int = 32
+    relative_distance: int = 128  # beyond which relative positions are all alike
     dtype: str = "auto"
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "d_model", "d_ff", "num_heads", "d_k", "d_v", "max_positions")
-        require_at_least(1, self, "num_encoder_layers", "num_decoder_layers")
-        require(self.norm_epsilon > 0, f"norm_epsilon is {self.norm_epsilon}; it must be positive.")
-        require_fractions(self, "dropout", "attention_dropout", "activation_dropout")
-        require_choice("activation", self.activation, ACTIVATIONS)
-        require_choice("positions", self.positions, ("sinusoidal", "learned"))
+        super().__post_init__()
+        require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
+        require_choice("positions", self.positions, ("sinusoidal", "learned", "relative"))
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
-        head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
 
     @property
     def position_limit(self) -> float:

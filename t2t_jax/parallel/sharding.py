@@ -18,8 +18,8 @@ BATCH_AXES = ("data", "fsdp")
 
 # By the end of a weight's name. What matches no rule is small, and is copied to every device.
 _RULES = {
-    r"(query|key|value|inner)\.kernel": ("fsdp", "tensor"),
-    r"(query|key|value|inner)\.bias": ("tensor",),
+    r"(query|key|value|inner|gated)\.kernel": ("fsdp", "tensor"),
+    r"(query|key|value|inner|gated)\.bias": ("tensor",),
     r"output\.kernel": ("tensor", "fsdp"),
     r"table": (None, "fsdp"),  # not along the vocabulary, whose size is rarely round
 }

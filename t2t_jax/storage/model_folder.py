@@ -31,6 +31,7 @@ class ModelSettings:
 
     source_lang: str
     target_lang: str
+    prefix: str = ""  # goes before each source, unless the caller gives another
     model: TransformerConfig
     decode: DecodeConfig = DecodeConfig()
     score: ScoreConfig = ScoreConfig()

@@ -9,6 +9,7 @@ from t2t_jax.errors import require, require_at_least, require_choice, require_fr
 class TrainConfig:
     """The defaults are the paper's (section 5)."""
 
+    init_from: str = ""  # a MODEL, whose architecture, vocabulary and weights the run starts with
     steps: int = 100_000
     batch_tokens: int = 25_000  # per side and step, over all devices and micro-batches
     label_smoothing: float = 0.1
@@ -28,6 +29,7 @@ class TrainConfig:
     adam_epsilon: float = 1e-9
     weight_decay: float = 0.0
     clip_norm: float | None = None
+    orthogonal_updates: bool = False  # Muon's step, on Adam's update of each kernel
 
     log_every: int = 100
     eval_every: int = 1000

@@ -42,6 +42,8 @@ def _obstacle(kernel: str, model: Architecture) -> str:
     d_k, d_v = head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v)
     if kernel != "xla" and model.attention_dropout:
         return "has no attention dropout"
+    if kernel != "xla" and model.positions == "relative":
+        return "has no relative positions"
     if kernel == "cudnn" and (
         model.dtype_on("gpu") != "bfloat16" or d_k != d_v or d_k % 8 or d_k > 128
     ):

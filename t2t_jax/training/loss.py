@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from t2t_jax.shapes import check_array
+
 Features = Float[Array, "batch length d_model"]
 Table = Float[Array, "vocab d_model"]
 Targets = Int[Array, "batch length"]
@@ -26,14 +28,39 @@ class LossSums(NamedTuple):
 
 
 def output_loss(
-    features: Features, table: Table, targets: Targets, counted: Counted, smoothing: float
+    features: Features,
+    table: Table,
+    targets: Targets,
+    counted: Counted,
+    smoothing: float = 0.1,
+    *,
+    bias: Float[Array, " vocab"] | None = None,
 ) -> LossSums:
-    """The cross-entropy of softmax(features table^T), summed over the counted positions.
+    """The cross-entropy of softmax(features table^T + bias), summed over the counted positions.
 
     The target distribution is q = (1 - smoothing) one_hot(target) + smoothing / vocab.
-    Only `loss` has a gradient.
+    Only `loss` has a gradient, and the logits are never held whole.
+
+    >>> targets = jnp.array([[3, 1, 0]])
+    >>> sums = output_loss(jnp.zeros((1, 3, 8)), jnp.ones((10, 8)), targets, targets != 0)
+    >>> print(f"{jnp.exp(sums.nll / sums.tokens):.1f}")  # the perplexity of guessing
+    10.0
     """
-    loss, nll = _sums(features, table, targets, counted, smoothing)
+    check_array("features", features, jnp.floating, batch=None, length=None, d_model=None)
+    batch, length, d_model = features.shape
+    check_array("table", table, jnp.floating, vocab=None, d_model=d_model)
+    check_array("targets", targets, jnp.integer, batch=batch, length=length)
+    check_array("counted", counted, jnp.bool, batch=batch, length=length)
+    if bias is not None:  # it is the weight of one more feature, which is always 1
+        check_array("bias", bias, jnp.floating, vocab=len(table))
+        features = jnp.pad(features, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+        table = jnp.column_stack([table, bias])
+    # Under shard_map, this makes the table vary over devices as its gradient will.
+    table = table + jnp.zeros_like(features, table.dtype, shape=())
+    sums = functools.partial(_sums, smoothing=smoothing)
+    if explicit := jax.typeof(features).sharding.mesh.explicit_axes:
+        sums = jax.sharding.auto_axes(sums, axes=explicit, out_sharding=jax.P())
+    loss, nll = sums(features, table, targets, counted)
     return LossSums(loss, jax.lax.stop_gradient(nll), counted.sum(dtype=jnp.float32))
 
 
@@ -76,7 +103,7 @@ def _sums_and_gradients(
 
     mean_row = weights.mean(0, dtype=jnp.float32)
     inputs = (split(features), split(targets), split(counted))
-    d_table, (sums, d_features) = jax.lax.scan(chunk, jnp.zeros((d_model, vocab)), inputs)
+    d_table, (sums, d_features) = jax.lax.scan(chunk, jnp.zeros_like(table.T, jnp.float32), inputs)
     d_features = d_features.reshape(chunks, batch, -1, d_model).swapaxes(0, 1)
     return sums.sum(0), (d_features.reshape(features.shape), d_table.T)
 

@@ -17,6 +17,7 @@ from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel
 from t2t_jax.training.loss import LossSums, output_loss
+from t2t_jax.training.optimizer import make_optimizer
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
 
 
@@ -60,12 +61,7 @@ class Trainer:
         self.schedule = warmup_schedule(
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
-        # Always the same three parts, so that a checkpoint fits whatever these settings become.
-        self.optimizer = optax.chain(
-            optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity(),
-            optax.scale_by_adam(config.adam_b1, config.adam_b2, config.adam_epsilon),
-            optax.add_decayed_weights(config.weight_decay, mask=_matrices),
-        )
+        self.optimizer = make_optimizer(config)
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)
@@ -74,7 +70,6 @@ class Trainer:
             shapes,
             self.shardings,
         )
-        self.initial_state = jax.jit(self._initial_state, out_shardings=self.shardings)
         self.empty_tally = jax.jit(Tally.empty, out_shardings=self.shardings.tally)
         self.step = jax.jit(
             self._step,
@@ -86,8 +81,13 @@ class Trainer:
     def _key(self, purpose: int) -> Key[Array, ""]:
         return jax.random.fold_in(jax.random.key(self.seed), purpose)
 
-    def _initial_state(self) -> TrainState:
-        weights = get_weights(Transformer(self.model, rngs=nnx.Rngs(self._key(0))))
+    def initial_state(self, weights: Weights | None = None) -> TrainState:
+        """With the given weights, or else with random ones."""
+        weights = weights and jax.device_put(weights, self.shardings.weights)
+        return jax.jit(self._initial_state, out_shardings=self.shardings)(weights)
+
+    def _initial_state(self, weights: Weights | None = None) -> TrainState:
+        weights = weights or get_weights(Transformer(self.model, rngs=nnx.Rngs(self._key(0))))
         zero = jnp.zeros((), jnp.int32)
         return TrainState(zero, weights, self.optimizer.init(weights), zero, Tally.empty())
 
@@ -142,11 +142,11 @@ class Trainer:
         features = model.features(*batch, dropout_key=keys)
         counted = batch.target_segments > 0
         sums = output_loss(
-            features, model.output_table, batch.target, counted, self.config.label_smoothing
+            features,
+            model.output_table,
+            batch.target,
+            counted,
+            self.config.label_smoothing,
+            bias=None if model.output_bias is None else model.output_bias[...],
         )
         return sums.loss, sums
-
-
-def _matrices(weights: Weights) -> dict[str, bool]:
-    """Biases and norms do not decay."""
-    return {name: weight.ndim > 1 for name, weight in weights.items()}

@@ -1,0 +1,59 @@
+"""A run that starts from a trained model: `train.init_from`."""
+
+import dataclasses
+import logging
+from typing import NamedTuple
+
+from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.errors import require
+from t2t_jax.experiment.config import Config
+from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.interop.loading import open_model
+from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.model.config import Architecture
+from t2t_jax.storage.model_folder import Description
+
+log = logging.getLogger(__name__)
+
+# These say how to train, and fit any weights.
+_FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "dtype")
+
+
+class Start(NamedTuple):
+    """A config whose model section is settled, with the model that it comes from, if any."""
+
+    config: Config
+    description: Description | None = None
+    weights: Weights | None = None  # not needed once there is a checkpoint
+
+    def model(self, vocabulary: Vocabulary) -> TransformerConfig:
+        """The architecture, with the facts of its vocabulary."""
+        architecture = dataclasses.asdict(self.config.model)
+        if self.description:
+            return dataclasses.replace(self.description.settings.model, **architecture)
+        return TransformerConfig(
+            **architecture,
+            vocab_size=vocabulary.target.size,
+            source_vocab_size=None if vocabulary.joint else vocabulary.source.size,
+            pad_id=vocabulary.target.pad_id,
+            start_id=vocabulary.target.eos_id,
+        )
+
+
+def find_start(config: Config, workdir: Workdir | None = None) -> Start:
+    """Once a run has a checkpoint, it goes on without the model that it started from."""
+    name, weights = config.train.init_from, None
+    description = workdir and workdir.trained()
+    if workdir and description and (old := workdir.read_config().train.init_from) != name:
+        workdir.require_unchanged([f"train.init_from was {old!r}, is now {name!r}"])
+    if not name:
+        return Start(config)
+    require(not config.data.vocab, "train.init_from brings its own vocabulary. Unset data.vocab.")
+    if not description:
+        description, weights = open_model(name)
+        log.info("Starting from the architecture, vocabulary and weights of %s", name)
+    model = {
+        key: getattr(config.model if key in _FROM_THE_CONFIG else description.settings.model, key)
+        for key in dataclasses.asdict(config.model)
+    }
+    return Start(dataclasses.replace(config, model=Architecture(**model)), description, weights)

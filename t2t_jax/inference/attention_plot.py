@@ -1,0 +1,124 @@
+"""Draws what each head attends to."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+from matplotlib import font_manager, rc_context
+from matplotlib.figure import Figure
+
+from t2t_jax.errors import require, require_choice
+from t2t_jax.files import replacing
+from t2t_jax.inference.translator import Attention
+
+log = logging.getLogger(__name__)
+
+_TITLES = {
+    "encoder": "Encoder self-attention",
+    "decoder": "Decoder self-attention",
+    "cross": "Cross-attention",
+}
+_CELL, _GAP, _CHARACTER = 0.13, 0.3, 0.07  # inches
+_DPI, _MOST_PIXELS = 110, 40e6
+
+
+class _Block(NamedTuple):
+    """One kind of attention: a row of panels for each layer, and a column for each head."""
+
+    title: str
+    weights: Float[np.ndarray, "layers heads queries keys"]
+    queries: list[str]
+    keys: list[str]
+    layers: Sequence[int]
+    heads: Sequence[int]
+
+
+def draw(
+    attention: Attention,
+    output: epath.Path,
+    kinds: Sequence[str] = (),
+    layers: Sequence[int] = (),
+    heads: Sequence[int] = (),
+) -> None:
+    """Layers and heads count from 1. Where none are named, all are drawn."""
+    require_choice(f"The ending of {output}", output.suffix.lower(), (".png", ".svg", ".pdf"))
+    blocks = [_block(attention, kind, layers, heads) for kind in kinds or _TITLES]
+    wide_fonts = {font.name for font in font_manager.fontManager.ttflist if "CJK" in font.name}
+    style = {
+        "text.parse_math": False,  # tokens are text, whatever dollar signs they hold
+        "text.usetex": False,
+        "svg.fonttype": "none",
+        "font.size": 7,
+        "font.family": ["DejaVu Sans", *sorted(wide_fonts)[:1]],
+    }
+    with rc_context(style), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
+        figure = _figure(blocks)
+        dpi = min(_DPI, (_MOST_PIXELS / figure.get_size_inches().prod()) ** 0.5)
+        require(
+            dpi > _DPI / 2, "That is too much to draw legibly. Choose a --kind, --layer or --head."
+        )
+        with replacing(output) as file:
+            figure.savefig(file, format=output.suffix[1:].lower(), dpi=dpi)
+    if any("missing from" in str(warning.message) for warning in caught):
+        log.warning("No font here has all of these characters. An .svg leaves that to its viewer.")
+
+
+def _block(attention: Attention, kind: str, layers: Sequence[int], heads: Sequence[int]) -> _Block:
+    weights, (source, target) = getattr(attention, kind), attention[:2]
+    # A decoder position is named as a query by what it predicts, and as a key by what it reads.
+    queries, keys = {
+        "encoder": (source, source),
+        "decoder": (target, ["<start>", *target[:-1]]),
+        "cross": (target, source),
+    }[kind]
+    chosen = []
+    for name, numbers, count in zip(
+        ("layer", "head"), (layers, heads), weights.shape, strict=False
+    ):
+        require(
+            all(1 <= number <= count for number in numbers),
+            f"--{name} counts from 1 to {count} in this model's {_TITLES[kind].lower()}.",
+        )
+        chosen.append(numbers or range(1, count + 1))
+    return _Block(_TITLES[kind], weights, queries, keys, *chosen)
+
+
+def _figure(blocks: list[_Block]) -> Figure:
+    """Laid out by hand, in inches: the layout engines take minutes over so many labels."""
+    margin = _GAP + _CHARACTER * max(len(token) for b in blocks for token in b.queries + b.keys)
+    panels: list[tuple[_Block, int, int, np.ndarray]] = []
+    titles, top = [], 0.0
+    for block in blocks:
+        titles.append((block.title, top + _GAP))
+        top += 1.5 * _GAP
+        width, height = _CELL * len(block.keys), _CELL * len(block.queries)
+        for row in range(len(block.layers)):
+            top += _GAP + height
+            for column in range(len(block.heads)):
+                left = margin + column * (width + _GAP / 2)
+                panels.append((block, row, column, np.array([left, top, width, height])))
+        top += margin
+    size = max(box[0] + box[2] for *_, box in panels) + _GAP, top
+
+    figure = Figure(size)
+    for title, depth in titles:
+        figure.text(margin / size[0], 1 - depth / top, title, size=11, weight="bold")
+    for block, row, column, box in panels:
+        left, depth, width, height = box / np.tile(size, 2)
+        _panel(figure.add_axes((left, 1 - depth, width, height)), block, row, column)
+    return figure
+
+
+def _panel(axes: Any, block: _Block, row: int, column: int) -> None:
+    layer, head = block.layers[row], block.heads[column]
+    axes.imshow(block.weights[layer - 1, head - 1], "Blues", vmin=0, vmax=1, interpolation="none")
+    axes.set_title(f"Layer {layer}, head {head}", size=8, pad=3)
+    keys = block.keys if row == len(block.layers) - 1 else []
+    queries = [] if column else block.queries
+    axes.set_xticks(range(len(keys)), keys, rotation=90)
+    axes.set_yticks(range(len(queries)), queries)
+    axes.tick_params(length=0)

@@ -1,0 +1,41 @@
+"""Writes a model in another toolkit's format."""
+
+import functools
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from etils import epath
+
+from t2t_jax.errors import require
+from t2t_jax.files import require_empty_folder, write_whole
+from t2t_jax.interop import ct2, marian
+from t2t_jax.model import Weights
+from t2t_jax.storage.model_folder import Description
+
+log = logging.getLogger(__name__)
+
+
+def export(
+    description: Description, weights: Weights, format_name: str, output: epath.Path, int8: bool
+) -> None:
+    (settings, vocabulary), is_marian = description, format_name == "marian"
+    require_empty_folder(output)
+    require(not (int8 and is_marian), "The marian format has no int8. Use ctranslate2.")
+    keys = (marian if is_marian else ct2).inexpressible(settings.model)
+    named = ", ".join(f"model.{key}={getattr(settings.model, key)}" for key in keys)
+    fits_other = is_marian and not ct2.inexpressible(settings.model)
+    mend = "Use --format ctranslate2." if fits_other else "Train with the default instead."
+    require(not keys, f"The {format_name} format cannot express {named}. {mend}")
+
+    write = marian.write if is_marian else functools.partial(ct2.write, int8=int8)
+    with tempfile.TemporaryDirectory() as scratch:  # the libraries write to local folders only
+        write(Path(scratch), description, {name: np.asarray(w) for name, w in weights.items()})
+        for path in Path(scratch).iterdir():
+            write_whole(output / path.name, path.read_bytes())
+    write_whole(output / "source.spm", vocabulary.source.serialized)
+    write_whole(output / "target.spm", vocabulary.target.serialized)
+    log.info("Wrote %s", output)
+    if settings.prefix:
+        log.warning("Callers must put the model's prefix before each source: %r", settings.prefix)

@@ -1,0 +1,68 @@
+"""Opens whatever MODEL names: a folder of ours or of Hugging Face's, or a model on its Hub."""
+
+import logging
+import os
+import re
+from types import ModuleType
+from typing import Any
+
+from etils import epath
+
+from t2t_jax.errors import UserError, require
+from t2t_jax.interop import hub, marian, t5
+from t2t_jax.model import Weights
+from t2t_jax.storage.model_folder import CONFIG_FILE, Description, ModelSettings, load_model
+
+log = logging.getLogger(__name__)
+
+Model = str | os.PathLike[str]
+
+_READERS = {"marian": marian, "t5": t5}
+_HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+|t5-\w+")
+
+
+def open_model(model: Model) -> tuple[Description, Weights]:
+    folder = epath.Path(model).expanduser()
+    if _is_hub_name(model):
+        log.info("Taking %s from the Hugging Face Hub, or its cache", model)
+        _reader(model, hub.read_settings(hub.download(str(model), CONFIG_FILE) / CONFIG_FILE))
+        folder = hub.download_model(str(model))
+    theirs = hub.read_settings(folder / CONFIG_FILE, optional=True)
+    return _read_theirs(model, folder, theirs) if "model_type" in theirs else load_model(folder)
+
+
+def _is_hub_name(model: Model) -> bool:
+    """Where runs/ exists, runs/typo is a mistake, and no reason to ask the Hub."""
+    match = isinstance(model, str) and _HUB_NAME.fullmatch(model)
+    return bool(match and not os.path.exists(match["owner"] or model))
+
+
+def _reader(model: Model, theirs: dict[str, Any]) -> ModuleType:
+    kind = str(theirs.get("model_type"))
+    require(kind in _READERS, f"{model} is a {kind} model. Only marian and t5 can be read.")
+    return _READERS[kind]
+
+
+def _read_theirs(
+    model: Model, folder: epath.Path, theirs: dict[str, Any]
+) -> tuple[Description, Weights]:
+    reader = _reader(model, theirs)
+    vocabulary, tensors = reader.read_vocabulary(folder), hub.read_tensors(folder)
+    try:
+        config, weights = reader.read_weights(theirs, tensors)
+    except (KeyError, UserError) as error:
+        cause = f"Its {CONFIG_FILE} has no {error}." if isinstance(error, KeyError) else error
+        raise UserError(f"{model} cannot be read. {cause}") from error
+    require(
+        vocabulary.target.size <= config.vocab_size
+        and vocabulary.source.size <= (config.source_vocab_size or config.vocab_size)
+        and vocabulary.target.eos_id == theirs.get("eos_token_id", vocabulary.target.eos_id),
+        f"The tokenizer in {model} does not fit its weights. Use the one that came with them.",
+    )
+    languages = hub.read_settings(folder / "tokenizer_config.json", optional=True)
+    settings = ModelSettings(
+        source_lang=languages.get("source_lang") or "en",
+        target_lang=languages.get("target_lang") or "de",
+        model=config,
+    )
+    return Description(settings, vocabulary), weights

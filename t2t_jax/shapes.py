@@ -1,0 +1,28 @@
+"""Turns a wrong shape into an error that names the argument, before broadcasting can hide it."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from t2t_jax.errors import require
+
+_KINDS = {jnp.floating: "floats", jnp.integer: "integers", jnp.bool: "booleans"}
+
+
+def check_array(
+    name: str, array: Any, kind: type, broadcast: int = 0, /, **axes: int | None
+) -> None:
+    """An axis of None has any size, and the first `broadcast` axes may also have size 1."""
+    shape, dtype = getattr(array, "shape", None), getattr(array, "dtype", None)
+    wanted = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())
+    found = type(array).__name__ if shape is None else f"{dtype} of shape {shape}"
+    require(
+        shape is not None
+        and jnp.issubdtype(array.dtype, kind)
+        and len(shape) == len(axes)
+        and all(
+            size in (None, actual) or (index < broadcast and actual == 1)
+            for index, (actual, size) in enumerate(zip(shape, axes.values(), strict=True))
+        ),
+        f"{name} is {found}; it must be {_KINDS[kind]} of shape [{wanted}].",
+    )

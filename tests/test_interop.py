@@ -1,0 +1,161 @@
+"""Importing, exporting, fine-tuning and drawing, as far as they need no other toolkit."""
+
+import json
+import shutil
+from xml.etree import ElementTree
+
+import huggingface_hub
+import matplotlib.image
+import numpy as np
+import pytest
+import safetensors.numpy
+from etils import epath
+
+from t2t_jax import Translator, UserError
+from t2t_jax.cli import main
+from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.interop.loading import open_model
+from tests.models import number_tokenizer, one_device, save_random_model
+from tests.runs import Run, refusal
+
+
+@pytest.fixture
+def marian(random_model, tmp_path):
+    folder = tmp_path / "marian"
+    main(["export", "--model", str(random_model), "--format", "marian", "--output", str(folder)])
+    return folder
+
+
+def edit(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_a_model_comes_back_from_marians_format_as_it_went(random_model, marian):
+    (before, weights), (after, found) = open_model(random_model), open_model(marian)
+    assert after.vocabulary.fingerprint == before.vocabulary.fingerprint
+    np.testing.assert_equal(found, weights | {"output_bias": np.zeros(320)})
+
+
+@pytest.mark.parametrize(
+    ("name", "weight", "message"),
+    [
+        ("model.encoder.layers.0.fc1.bias", None, "fc1.bias is missing"),
+        ("model.encoder.layer_norm.weight", np.ones(16, "f"), "layer_norm.weight is unknown"),
+        ("model.decoder.layers.0.fc2.weight", np.ones((2, 2), "f"), "fc2.weight has the shape"),
+        ("model.encoder.embed_positions.weight", np.ones((9, 16), "f"), "not Marian's fixed"),
+        ("model.shared.weight", np.ones((320, 16), "i1"), "is I8"),
+    ],
+)
+def test_a_wrong_weight_is_named(marian, name, weight, message):
+    tensors = safetensors.numpy.load_file(marian / "model.safetensors") | {name: weight}
+    kept = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    safetensors.numpy.save_file(kept, marian / "model.safetensors")
+    assert message in refusal("translate", "--model", marian)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "bart"}, "is a bart model"),
+        ({"decoder_ffn_dim": 3}, "decoder_ffn_dim differ"),
+        ({"activation_function": "mish"}, "activation_function is 'mish'"),
+        ({"eos_token_id": 7}, "does not fit its weights"),
+    ],
+)
+def test_another_architecture_is_named(marian, changes, message):
+    edit(marian / "config.json", **changes)
+    assert message in refusal("translate", "--model", marian)
+
+
+def test_a_hub_name_is_fetched_and_a_mistyped_folder_is_not(marian, monkeypatch, tmp_path):
+    def snapshot_download(name, allow_patterns):
+        if name != "owner/model":
+            raise OSError("404 Client Error.\nAnd more lines")
+        return str(marian)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    monkeypatch.chdir(tmp_path)
+    assert open_model("owner/model")[0].settings.model.output_bias
+    assert "404" in refusal("translate", "--model", "owner/other")
+    assert "Hub" not in refusal("translate", "--model", "marian/typo")
+
+
+def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_path):
+    plain = number_tokenizer()
+    pieces = [*plain.pieces[:-2], ">>de<<", ">>nl<<"]
+    pieces[3:-2] = pieces[3:-2][::-1]
+    (marian / "vocab.json").write_text(json.dumps({piece: i for i, piece in enumerate(pieces)}))
+    translator = Translator.load(marian, mesh=one_device())
+    translator.vocabulary.source.save(epath.Path(tmp_path / "v.model"))
+    tokenizer = Tokenizer.load(epath.Path(tmp_path / "v.model"))
+    (ids,) = tokenizer.encode([">>nl<< forty"])
+    assert ids[0] == 319
+    assert [pieces[i] for i in ids[1:]] == [plain.pieces[i] for i in plain.encode([" forty"])[0]]
+    assert tokenizer.decode(ids[1:]) == "forty"
+    with pytest.raises(UserError, match=r"no tag >>fr<<\. It has >>de<< >>nl<<"):
+        tokenizer.encode([">>fr<< one"])
+
+    options = {"beam_size": 1, "extra_length": 3, "max_source_length": 12}
+    parts = ["forty.", "nine.", "seven.", "one.", "two."]
+    (whole,) = translator.translate([">>nl<< " + " ".join(parts)], **options)
+    assert whole == " ".join(translator.translate(parts, prefix=">>nl<<", **options))
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "message"),
+    [
+        ({"pre_norm": True}, ["marian"], "model.pre_norm=True. Use --format ctranslate2"),
+        ({"positions": "learned", "d_k": 3}, ["marian"], "model.positions=learned, model.d_k=3"),
+        ({"d_k": 3}, ["ctranslate2"], "model.d_k=3"),
+        ({}, ["marian", "--int8"], "no int8"),
+    ],
+)
+def test_what_a_format_cannot_express_is_refused(tmp_path, changes, options, message):
+    model, out = save_random_model(tmp_path / "model", **changes), tmp_path / "out"
+    assert message in refusal("export", "--model", model, "--output", out, "--format", *options)
+    assert not out.exists()
+
+
+def test_an_export_overwrites_nothing(random_model):
+    arguments = ["--model", random_model, "--format", "marian", "--output", random_model]
+    assert "exists already" in refusal("export", *arguments)
+
+
+def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it(
+    unbroken, tmp_path
+):
+    start = shutil.copytree(unbroken.workdir / "model", tmp_path / "start")
+    run = Run(tmp_path)
+    changes = {
+        "train.init_from": start,
+        "model.d_model": 64,
+        "data.prefix": "say ",
+        "train.steps": 2,
+    }
+    run.train(changes | {"train.learning_rate": 1e-6})
+    (_, before), (description, after) = open_model(start), open_model(run.workdir)
+    assert 0 < max(np.abs(before[name] - after[name]).max() for name in before) < 1e-5
+    row = np.fromfile(run.workdir / "prepared" / "rows-00000.bin", "<u2")[:9]
+    assert description.vocabulary.source.decode(row.tolist()).startswith("say ")
+    translator = Translator(description, after, one_device())
+    assert translator.score(["one"], ["eins"]) == translator.score(["say one"], ["eins"], prefix="")
+
+    shutil.rmtree(start)
+    assert "Resuming from step 2" in run.train(changes | {"train.steps": 3}).stderr
+    assert "train.init_from was" in refusal(*run.arguments({"train.init_from": "other"}))
+
+
+def test_the_picture_shows_the_chosen_weights_under_the_tokens_as_text(random_model, tmp_path):
+    text, target = "$a$ _one", "eins"
+    arguments = ["attention", "--model", str(random_model), "--text", text, "--target", target]
+    main([*arguments, "--output", str(tmp_path / "a.svg"), "--kind", "cross", "--head", "2"])
+    labels = [node.text for node in ElementTree.parse(tmp_path / "a.svg").findall(".//{*}text")]
+    attention = Translator.load(random_model, mesh=one_device()).attention(text, target)
+    assert sorted(labels) == sorted(
+        [*attention.source, *attention.target, "Layer 1, head 2", "Cross-attention"]
+    )
+    assert attention.cross.shape == (1, 2, len(attention.target), len(attention.source))
+    main([*arguments, "--output", str(tmp_path / "a.png")])
+    assert matplotlib.image.imread(tmp_path / "a.png").std() > 0.01
+    assert "from 1 to 1" in refusal(*arguments, "--output", tmp_path / "b.png", "--layer", 2)
+    assert ".png, .svg" in refusal(*arguments, "--output", tmp_path / "b.txt")
