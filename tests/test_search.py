@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t_jax.decoding import beam_search, greedy_search, sample
+from t2t_jax.decoding.stepwise import StepwiseSearch
 from tests.paper import log_softmax
 
 VOCAB, EOS, START, CAPACITY = 4, 1, 2, 5
@@ -22,8 +23,8 @@ def toy_model(seed, end_bias=0.0):
     return log_softmax(logits + end_bias * (np.arange(VOCAB) == EOS)).astype(np.float32)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def search(table, caps, beam_size, num_best=1, alpha=0.0):
+@functools.partial(jax.jit, static_argnums=(2, 3, 5))
+def search(table, caps, beam_size, num_best=1, alpha=0.0, margin=np.inf):
     def step(before, tokens, parents, position):
         return table[jnp.take_along_axis(before, parents, 1), tokens], tokens
 
@@ -32,7 +33,14 @@ def search(table, caps, beam_size, num_best=1, alpha=0.0):
     if beam_size is None:
         return greedy_search(step, state, caps, **common)
     return beam_search(
-        step, state, caps, beam_size=beam_size, alpha=alpha, num_best=num_best, **common
+        step,
+        state,
+        caps,
+        beam_size=beam_size,
+        alpha=alpha,
+        num_best=num_best,
+        margin=margin,
+        **common,
     )
 
 
@@ -81,6 +89,36 @@ def test_stopping_early_never_changes_the_winner(seed, alpha):
     (winner,) = sequences(search(table, np.array([CAPACITY]), 2, 1, alpha), 0)
     best = max(score(table, s, alpha) for s in finished)
     assert score(table, winner, alpha) == pytest.approx(best, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("beam_size", "num_best", "margin"),
+    [(None, 1, np.inf), (2, 1, np.inf), (3, 2, np.inf), (3, 1, 0.7)],
+)
+@given(seed=seeds, alpha=alphas)
+def test_the_stepwise_search_finds_what_the_compiled_one_does(
+    beam_size, num_best, margin, seed, alpha
+):
+    table, stepwise = (
+        toy_model(seed),
+        StepwiseSearch(5, EOS, beam_size or 1, alpha, num_best, margin),
+    )
+    while stepwise.alive:
+        rows = [table[(START, START, *beam.tokens)[-2:]] for beam in stepwise.alive]
+        stepwise.advance([(row.tolist(), range(VOCAB), 0) for row in rows])
+    found = search(table, np.array([5]), beam_size, num_best, alpha, margin)
+    # By score, since two orders of the same transitions tie.
+    scores = [score(table, tokens, alpha * bool(beam_size)) for tokens, _ in stepwise.finished]
+    assert [given for _, given in stepwise.finished] == pytest.approx(scores, abs=1e-5)
+    assert found.scores[0].tolist() == pytest.approx(scores, abs=1e-5)
+
+
+@given(seeds)
+def test_a_beam_without_any_margin_is_greedy(seed):
+    table, caps = toy_model(seed), np.array([5, 2])
+    narrow, greedy = search(table, caps, 3, 1, 0.0, 0.0), search(table, caps, None)
+    assert (narrow.scores >= greedy.scores - 1e-5).all()  # it may also have ended sooner
+    assert sequences(narrow, 0)[0][:-1] == sequences(greedy, 0)[0][: narrow.lengths[0, 0] - 1]
 
 
 @given(seeds)

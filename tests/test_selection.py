@@ -23,7 +23,7 @@ def prepared_sources(folder, **data):
     config = load_config("tiny", {f"data.{key}": str(value) for key, value in data.items()})
     workdir = Workdir(folder / "run")
     prepare(Start(config), workdir)
-    description, layout = read_prepared(config, workdir)
+    description, layout = read_prepared(Start(config), workdir)
     rows = np.fromfile(workdir.prepared / "rows-00000.bin", TOKEN).reshape(layout.block_rows, -1)
     tokens = rows[:, : layout.source_length].ravel()
     sentences = np.split(tokens, np.flatnonzero(tokens == layout.source_eos_id) + 1)[:-1]

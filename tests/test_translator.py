@@ -12,6 +12,7 @@ from t2t_jax import Translator, UserError
 from t2t_jax.data import numbers
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.inference import programs
+from t2t_jax.inference.paged import programs as paged
 from t2t_jax.inference.pieces import cut
 from t2t_jax.storage.model_folder import load_model
 from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
@@ -62,11 +63,14 @@ def test_perplexity_counts_every_token_once(stored, translator):
     assert translator.perplexity(SENTENCES, SENTENCES[::-1]) == pytest.approx(expected, rel=1e-4)
 
 
-def test_lengths_that_vary_cause_no_compilation(translator):
+@pytest.mark.parametrize("devices", [1, 2])
+def test_lengths_that_vary_cause_no_compilation(stored, devices):
+    translator = Translator(*stored, cpu_mesh(devices))
+    used = [programs.search, paged.step, paged.encode]
     translator.translate(["one", "two"])
-    compiled = programs.search._cache_size()
+    compiled = [program._cache_size() for program in used]
     translator.translate(["one two three", "four", "five six", "one"], batch_size=64)
-    assert programs.search._cache_size() == compiled
+    assert [program._cache_size() for program in used] == compiled
 
 
 def test_blank_lines_stay_blank_and_long_ones_go_in_pieces(translator, caplog):

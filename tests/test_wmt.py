@@ -44,7 +44,7 @@ def test_splits_slices_and_both_directions(tfds_dir):
 def test_the_preset_prepares_english_to_german(tfds_dir, tmp_path):
     config, workdir = load_config("wmt14_ende_base", {"data.tfds_dir": tfds_dir}), Workdir(tmp_path)
     prepare(Start(config), workdir)
-    description, layout = read_prepared(config, workdir)
+    description, layout = read_prepared(Start(config), workdir)
     first_row = (workdir.prepared / "rows-00000.bin").read_bytes()[: 2 * layout.source_length]
     ids = memoryview(first_row).cast("H").tolist()
     assert description.vocabulary.source.decode(ids[: ids.index(2)]) in dict(PAIRS)

@@ -202,6 +202,10 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
 
 def _add_decoding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("decoding", "The defaults come from the model folder.")
+    fast = "approximate beam search, which drops the beams that fall behind"
+    group.add_argument(
+        "--fast", dest="decode.fast", action="store_true", default=argparse.SUPPRESS, help=fast
+    )
     for name, kind, metavar, summary in (
         ("beam_size", int, "N", "1 is greedy search"),
         ("length_penalty", float, "ALPHA", "higher favours longer translations"),

@@ -1,6 +1,7 @@
 """Beam search with the paper's length penalty (section 6.1)."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,10 @@ from jaxtyping import Array, Bool, Float, Int
 from t2t_jax.decoding.step import Hypotheses, State, Step, checked_step, filled, length_caps
 from t2t_jax.errors import require
 
+Length = TypeVar("Length", float, Array)
 
-def length_penalty(length: Int[Array, "*batch"], alpha: float) -> Float[Array, "*batch"]:
+
+def length_penalty(length: Length, alpha: float) -> Length:
     """((5 + length) / 6)^alpha. A hypothesis scores its log-probability divided by this."""
     return ((5 + length) / 6) ** alpha
 
@@ -36,22 +39,22 @@ def beam_search(
     beam_size: int = 4,
     alpha: float = 0.6,
     num_best: int = 1,
+    margin: float = math.inf,
 ) -> Hypotheses:
     """The `num_best` highest-scoring sequences that a beam of this size finds for each input.
 
     A sequence ends with `eos_id`, or whole at its input's entry in `max_lengths`. `capacity` is a
     static bound on those. Where fewer sequences exist, the rest score -inf.
+
+    A finite `margin` makes the search approximate. It drops a beam whose log-probability is further
+    than that behind the best, or that would not win if it ended at once.
     """
     require(num_best <= beam_size, f"{num_best} best need a beam_size of at least {num_best}.")
     caps = length_caps(max_lengths, capacity)
     batch = len(caps)
 
-    def could_improve(search: _Search) -> Bool[Array, ""]:
-        # A log-probability can only fall, so the kindest penalty still ahead bounds the score.
-        kindest = jnp.maximum(
-            length_penalty(search.position + 1, alpha), length_penalty(caps, alpha)
-        )
-        return (search.log_probs[:, :1] / kindest > search.finished.scores[:, -1:]).any()
+    def any_alive(search: _Search) -> Bool[Array, ""]:
+        return (search.log_probs > -jnp.inf).any()
 
     def advance(search: _Search) -> _Search:
         position, length = search.position, search.position + 1
@@ -72,7 +75,13 @@ def beam_search(
         best = jax.lax.top_k(pool.scores, num_best)[1]
         finished = jax.tree.map(lambda x: pick_beams(x, best), pool)
 
-        log_probs, alive = jax.lax.top_k(jnp.where(ends, -jnp.inf, log_probs), beam_size)
+        # A log-probability can only fall, so the kindest penalty still ahead bounds the score.
+        kindest = length_penalty(length + 1, alpha)
+        if margin == math.inf:
+            kindest = jnp.maximum(kindest, length_penalty(caps, alpha))
+        hopeful = log_probs / kindest > finished.scores[:, -1:]
+        going_on = ~ends & hopeful & (log_probs >= log_probs[:, :1] - margin)
+        log_probs, alive = jax.lax.top_k(jnp.where(going_on, log_probs, -jnp.inf), beam_size)
         return _Search(
             length,
             state,
@@ -95,7 +104,7 @@ def beam_search(
             filled(caps, -jnp.inf, num_best),
         ),
     )
-    return jax.lax.while_loop(could_improve, advance, start).finished
+    return jax.lax.while_loop(any_alive, advance, start).finished
 
 
 def pick_beams(x: Array, beams: Int[Array, "batch picked"]) -> Array:

@@ -35,8 +35,13 @@ def with_prefix(
 
     def forced(state: State, tokens: Array, parents: Array, position: Array) -> tuple[Array, State]:
         log_probs, state = step(state, tokens, parents, position)
-        wanted = jnp.take(prefixes, position, axis=1, mode="clip")[:, None]
-        allowed = (position >= lengths)[:, None] | (jnp.arange(log_probs.shape[-1]) == wanted)
-        return jnp.where(allowed[:, None], log_probs, -jnp.inf), state
+        wanted = jnp.take(prefixes, position, axis=1, mode="clip")
+        return only(jnp.where(position < lengths, wanted, -1)[:, None], log_probs), state
 
     return forced
+
+
+def only(token: Int[Array, "*batch"], scores: Float[Array, "*batch vocab"]) -> Array:
+    """Rules out all other tokens, unless `token` is negative."""
+    allowed = (token[..., None] < 0) | (jnp.arange(scores.shape[-1]) == token[..., None])
+    return jnp.where(allowed, scores, -jnp.inf)

@@ -1,6 +1,7 @@
 """The `decode` section of a config, which a model folder keeps as its defaults."""
 
 import dataclasses
+import math
 from typing import Any
 
 from t2t_jax.errors import require, require_at_least, require_choice
@@ -9,6 +10,7 @@ from t2t_jax.settings import from_dict
 MAX_BEAM_SIZE = 256
 MAX_SENTENCE_TOKENS = 16_384
 DEFAULT_SOURCE_LENGTH = 512  # for a model that does not say what it was trained on
+FAST_MARGIN = 0.7  # in nats
 _NO_SAMPLING = {"temperature": 1, "top_k": None, "top_p": 1}
 
 
@@ -19,6 +21,7 @@ class DecodeConfig:
     beam_size: int = 4  # 1 is greedy search
     length_penalty: float = 0.6  # alpha
     extra_length: int = 50  # a translation has at most this many tokens more than its source
+    fast: bool = False  # approximate beam search, which drops the beams that fall behind
     batch_size: int = 32  # sentences
     max_source_length: int | None = (
         None  # longer lines go in pieces; by default, the trained length
@@ -54,6 +57,10 @@ class DecodeConfig:
     def paths(self, count: int) -> int:
         """How many sequences grow side by side, to find `count`."""
         return max(self.beam_size, count) if self.method == "beam" else count
+
+    def margin(self, count: int) -> float:
+        """For `beam_search`. A list of several translations needs the beams that are behind."""
+        return FAST_MARGIN if self.fast and count == 1 else math.inf
 
     def overridden(self, **settings: Any) -> "DecodeConfig":
         """A copy with those of the settings that are not None."""

@@ -10,6 +10,8 @@ from jax.sharding import Mesh
 from t2t_jax.inference.programs import Padded
 from t2t_jax.parallel.sharding import filled_rows, put_rows
 
+Ids = Sequence[int]
+
 _NARROWEST = 16
 
 
@@ -33,15 +35,16 @@ def group_by_length(lengths: Sequence[int], most_rows: Callable[[int], int]) -> 
     """A sentence's width depends on its own length alone. `most_rows` limits a width's batches."""
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
     for width, same_width in itertools.groupby(
-        order, lambda i: _round_up(lengths[i], _NARROWEST, 2)
+        order, lambda i: round_up(lengths[i], _NARROWEST, 2)
     ):
         indices = list(same_width)
-        rows = min(_round_up(len(indices), 1, 8), max(1, most_rows(width)))
+        rows = min(round_up(len(indices), 1, 8), max(1, most_rows(width)))
         for start in range(0, len(indices), rows):
             yield Group(indices[start : start + rows], rows, width)
 
 
-def _round_up(number: int, size: int, factor: int) -> int:
+def round_up(number: int, size: int, factor: int) -> int:
+    """The least of size, size * factor, size * factor^2 and so on that reaches `number`."""
     while size < number:
         size *= factor
     return size

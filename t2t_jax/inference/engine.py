@@ -10,15 +10,19 @@ from jax.sharding import Mesh
 
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding.stepwise import StepwiseSearch
 from t2t_jax.inference import programs
-from t2t_jax.inference.batching import group_by_length
+from t2t_jax.inference.batching import Ids, group_by_length
+from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
 from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.parallel.mesh import on_cpu
 from t2t_jax.parallel.sharding import tree_shardings
 
-Ids = Sequence[int]
+Found = list[tuple[Ids, float]]
 
 # Attention scores per head and batch. Long sentences and wide beams get fewer rows to stay below.
 _MOST_SCORES = 2**23
+_MOST_ROWS = 512  # of the paged search, which gains nothing from more
 
 
 class Engine:
@@ -38,9 +42,29 @@ class Engine:
 
     def search(
         self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
-    ) -> list[list[tuple[Ids, float]]]:
+    ) -> list[Found]:
         """For each source, up to `count` translations with their scores."""
+        # An accelerator is better left to run a whole batch than to wait for the host at each step.
+        alone_on_cpu = on_cpu(self._mesh) and self._mesh.size == len(self._models) == 1
+        search = self._paged if alone_on_cpu and decode.method == "beam" else self._in_batches
+        return search(sources, prefixes, decode, count)
 
+    def _paged(
+        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
+    ) -> list[Found]:
+        beams, sentences = decode.paths(count), []
+        settings = self._kinds.eos_id, beams, decode.length_penalty, count, decode.margin(count)
+        for source, prefix in zip(sources, prefixes, strict=True):
+            cap = int(min(max(len(source), len(prefix)) + decode.extra_length, self.position_limit))
+            sentences.append(Sentence(source, prefix, StepwiseSearch(cap, *settings)))
+        rows = beams * max(1, min(decode.batch_size, _MOST_ROWS // beams))
+        if sentences:
+            Scheduler(self._models[0], self._weights[0], self._kinds, sentences, beams, rows).run()
+        return [list(sentence.search.finished) for sentence in sentences]
+
+    def _in_batches(
+        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
+    ) -> list[Found]:
         def most_rows(width: int) -> int:
             scores = max(width**2, decode.paths(count) ** 2 * (width + decode.extra_length))
             return min(decode.batch_size, _MOST_SCORES // scores)
@@ -55,7 +79,7 @@ class Engine:
             max(len(source), len(prefix) + 1)
             for source, prefix in zip(sources, prefixes, strict=True)
         ]
-        found: list[list[tuple[Ids, float]]] = [[] for _ in sources]
+        found: list[Found] = [[] for _ in sources]
         for group in group_by_length(lengths, most_rows):
             inputs = programs.Inputs(
                 *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))

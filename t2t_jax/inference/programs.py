@@ -50,19 +50,23 @@ class TokenKinds(NamedTuple):
     banned: Bool[Array, " vocab"]
     blank: Bool[Array, " vocab"]  # those that show nothing
 
+    def visible_text(
+        self, scores: Float[Array, "*batch vocab"], last: Int[Array, "*batch"], position: Array
+    ) -> Float[Array, "*batch vocab"]:
+        """Rules out the banned tokens, and any translation that would be an empty line."""
+        is_end = jnp.arange(len(self.banned)) == self.eos_id
+        # One blank may come first: SentencePiece begins many a sentence with a lone space.
+        blank_so_far = ((position == 1) & self.blank[last])[..., None]
+        banned = self.banned | (is_end & (position == 0)[..., None]) | (self.blank & blank_so_far)
+        return jnp.where(banned, -jnp.inf, scores)
+
 
 def visible_text_only(step: Step[State], kinds: TokenKinds) -> Step[State]:
-    """Bans the special tokens, and any translation that would be an empty line."""
-
     def restricted(
         state: State, tokens: Array, parents: Array, position: Array
     ) -> tuple[Array, State]:
         log_probs, state = step(state, tokens, parents, position)
-        is_end = jnp.arange(len(kinds.banned)) == kinds.eos_id
-        # One blank may come first: SentencePiece begins many a sentence with a lone space.
-        blank_so_far = (position == 1) & kinds.blank[tokens][:, :, None]
-        banned = kinds.banned | (is_end & (position == 0)) | (kinds.blank & blank_so_far)
-        return jnp.where(banned, -jnp.inf, log_probs), state
+        return kinds.visible_text(log_probs, tokens, position), state
 
     return restricted
 
@@ -102,7 +106,11 @@ def search(
         )
     elif paths > 1:
         find = functools.partial(
-            beam_search, beam_size=paths, alpha=decode.length_penalty, num_best=count
+            beam_search,
+            beam_size=paths,
+            alpha=decode.length_penalty,
+            num_best=count,
+            margin=decode.margin(count),
         )
     caps = jnp.where(source.lengths > 0, caps, 0)
     found = find(

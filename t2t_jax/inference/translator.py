@@ -16,7 +16,7 @@ from t2t_jax.data.formats import one_line
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE
 from t2t_jax.errors import UserError, require
-from t2t_jax.inference.engine import Engine, Ids
+from t2t_jax.inference.engine import Engine, Found
 from t2t_jax.inference.pieces import cut
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.languages import UNSPACED, base_language
@@ -224,7 +224,7 @@ class Translator:
         )
         return [ids[:-1] for ids in encoded]
 
-    def _texts(self, found: list[tuple[Ids, float]], config: DecodeConfig) -> list[Translation]:
+    def _texts(self, found: Found, config: DecodeConfig) -> list[Translation]:
         require(found, "The model gives no translation a finite score. Check its weights.")
         texts = [Translation(self.vocabulary.target.decode(ids), score) for ids, score in found]
         if config.method != "mbr":

@@ -1,15 +1,15 @@
 """The keys and values that decoding computes only once."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from t2t_jax.layers.attention import KeyValues
 
-# The first of consecutive slots, or one for each input.
-Slots = Int[Array, ""] | Int[Array, " length"]
+# Puts new keys and values among the old ones.
+Write = Callable[[KeyValues, KeyValues], KeyValues]
 
 
 class DecoderCache(NamedTuple):
@@ -24,10 +24,5 @@ class DecoderCache(NamedTuple):
     length: Int[Array, ""]  # how many positions are decoded
 
 
-def written(past: KeyValues, new: KeyValues, slots: Slots) -> KeyValues:
-    def write(old: Array, new: Array) -> Array:
-        if jnp.ndim(slots):
-            return old.at[:, :, slots].set(new, mode="drop")
-        return jax.lax.dynamic_update_slice_in_dim(old, new, slots, 2)
-
-    return KeyValues(*map(write, past, new))
+def write_from(slot: Int[Array, ""], old: KeyValues, new: KeyValues) -> KeyValues:
+    return jax.tree.map(lambda a, b: jax.lax.dynamic_update_slice_in_dim(a, b, slot, 2), old, new)

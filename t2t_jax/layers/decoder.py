@@ -1,5 +1,6 @@
 """The decoder stack (section 3.1, right half of figure 1)."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.layers.attention import AttentionFunction, KeyValues
-from t2t_jax.layers.cache import DecoderCache, Slots, written
+from t2t_jax.layers.cache import DecoderCache, Write, write_from
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.masks import Mask, check_mask, made_causal
@@ -57,15 +58,15 @@ class DecoderLayer(nnx.Module):
         memory: Vectors | KeyValues | None,
         view: View,
         dropout_key: DropoutKey = None,
-        past: tuple[KeyValues, Slots] | None = None,
+        past: tuple[KeyValues, Write] | None = None,
     ) -> tuple[Vectors, Trace]:
-        """With `past`, x joins those keys and values in the given slots, and attends to all."""
+        """With `past`, x's keys and values are written among those, and x attends to all."""
         keys = split_key(dropout_key, 6)
 
         self_input, cross_input = self.self_attention_residual.input(x), None
         own = self.self_attention.key_values(self_input)
         if past is not None:
-            own = written(past[0], own, past[1])
+            own = past[1](past[0], own)
         y = self.self_attention(self_input, own, view.mask, bias=view.bias, dropout_key=keys[0])
         x = self.self_attention_residual.add(x, y, keys[1])
 
@@ -184,10 +185,14 @@ class Decoder(Stack):
         self._check_inputs(x)
         _, beams, slots = cache.ancestors.shape
         positions = cache.length + jnp.arange(x.shape[1])
-        own = positions * beams
-        new = (own[:, None] == jnp.arange(slots)).cumsum(0, dtype=bool)
-        visible = cache.ancestors[:, :1] | new
-        x, cache = self._advance(x, cache, positions, own, visible, memory_mask)
+        own = (positions[:, None] * beams == jnp.arange(slots)).cumsum(0) > 0
+        visible = cache.ancestors[:, :1] | own
+
+        def write(old: KeyValues, new: KeyValues) -> KeyValues:
+            spread = KeyValues(*(jnp.repeat(x, beams, axis=2) for x in new))
+            return write_from(cache.length * beams, old, spread)
+
+        x, cache = self._advance(x, cache, positions, visible, memory_mask, write)
         ancestors = jnp.zeros_like(cache.ancestors) | visible[:, -1:]
         return x, cache._replace(ancestors=ancestors, length=cache.length + x.shape[1])
 
@@ -206,7 +211,8 @@ class Decoder(Stack):
         first = cache.length * beams
         own = jax.nn.one_hot(first + jnp.arange(beams), slots, dtype=bool)
         visible = jnp.take_along_axis(cache.ancestors, parents[:, :, None], 1, mode="clip") | own
-        x, cache = self._advance(x, cache, cache.length[None], first, visible, memory_mask)
+        write = functools.partial(write_from, first)
+        x, cache = self._advance(x, cache, cache.length[None], visible, memory_mask, write)
         return x, cache._replace(ancestors=visible, length=cache.length + 1)
 
     def through_cache(
@@ -215,12 +221,12 @@ class Decoder(Stack):
         past: list[KeyValues],
         memory: list[KeyValues | None],
         view: View,
-        slots: Slots,
+        write: Write,
     ) -> tuple[Vectors, list[KeyValues]]:
         """What `extend` is made of, for a caller that manages the slots itself."""
         updated = []
         for layer, own, other in zip(self.layers, past, memory, strict=True):
-            x, trace = layer(x, other, view, past=(own, slots))
+            x, trace = layer(x, other, view, past=(own, write))
             updated.append(trace.own)
         return self._output(x), updated
 
@@ -229,9 +235,9 @@ class Decoder(Stack):
         x: Inputs,
         cache: DecoderCache,
         positions: Int[Array, " #length"],
-        slots: Slots,
         visible: Mask,
         memory_mask: Mask | None,
+        write: Write,
     ) -> tuple[Vectors, DecoderCache]:
         batch, beams, size = cache.ancestors.shape
         require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
@@ -241,7 +247,7 @@ class Decoder(Stack):
             visible, self._bias(positions[None], jnp.arange(size)[None] // beams), memory_mask
         )
         x = self._vectors(x, positions[None])
-        x, past = self.through_cache(x, cache.past, cache.memory, view, slots)
+        x, past = self.through_cache(x, cache.past, cache.memory, view, write)
         return x, cache._replace(past=past)
 
     def _run(

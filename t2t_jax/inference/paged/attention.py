@@ -1,0 +1,80 @@
+"""Equation 1 for rows whose keys and values are spread over pages."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t_jax.layers import KeyValues
+from t2t_jax.layers.attention import HIDDEN
+
+PAGE = 32  # slots
+CHUNK = 16  # pages that are read at a time
+
+
+class Pages(NamedTuple):
+    """The pages to read, and who reads them. Only the first `used` entries count."""
+
+    used: Int[Array, ""]
+    numbers: Int[Array, " pages"]
+    rows: Int[Array, "pages beams"]  # past the last row where a beam is not alive
+    visible: Bool[Array, "pages #beams slots"]
+
+
+def empty_pool(pages: int, heads: int, d_k: int, d_v: int, dtype: Any) -> KeyValues:
+    """Keys are kept transposed, as their product wants them."""
+    shapes = (pages, heads, d_k, PAGE), (pages, heads, PAGE, d_v)
+    return KeyValues(*(np.zeros(shape, dtype) for shape in shapes))  # type: ignore[arg-type]
+
+
+def write(slots: Int[Array, " rows"], pool: KeyValues, new: KeyValues) -> KeyValues:
+    """Slots count through the whole pool. One past its end takes nothing."""
+    page, slot = jnp.divmod(slots, PAGE)
+    key, value = (x[0].swapaxes(0, 1) for x in new)
+    return KeyValues(
+        pool.key.at[page, :, :, slot].set(key, mode="drop"),
+        pool.value.at[page, :, slot].set(value, mode="drop"),
+    )
+
+
+def attend(
+    query: Float[Array, "1 heads rows d_k"],
+    key: Float[Array, "pool heads d_k slots"],
+    value: Float[Array, "pool heads slots d_v"],
+    pages: Pages,
+    *,
+    bias: Float[Array, "pages heads 1 slots"] | None,
+    **no_dropout: Any,
+) -> Float[Array, "1 heads rows d_v"]:
+    """Each row's softmax is summed up chunk by chunk, relative to its highest score so far."""
+    queries = query[0].swapaxes(0, 1) * query.shape[-1] ** -0.5
+
+    def read(chunk: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        numbers, rows, visible, shift = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, chunk * CHUNK, CHUNK), (*pages[1:], bias)
+        )
+        asking = _take(queries, rows).swapaxes(1, 2)
+        scores = jnp.matmul(asking, _take(key, numbers), preferred_element_type=jnp.float32)
+        scores = jnp.where(visible[:, None], scores if shift is None else scores + shift, HIDDEN)
+
+        peak = sums[0].at[rows].max(scores.max(-1).swapaxes(1, 2), mode="drop")
+        odds = jnp.exp(scores - _take(peak, rows).swapaxes(1, 2)[..., None])
+        mixed = odds @ _take(value, numbers)
+        fade = jnp.exp(sums[0] - peak)
+        return (
+            peak,
+            (sums[1] * fade).at[rows].add(odds.sum(-1).swapaxes(1, 2), mode="drop"),
+            (sums[2] * fade[..., None]).at[rows].add(mixed.swapaxes(1, 2), mode="drop"),
+        )
+
+    zeros = jnp.zeros(queries.shape[:2])
+    start = zeros + HIDDEN, zeros, jnp.zeros((*zeros.shape, value.shape[-1]))
+    _, total, mixed = jax.lax.fori_loop(0, -(-pages.used // CHUNK), read, start)
+    heads = mixed / jnp.maximum(total, 1)[..., None]  # only a row without pages has less than 1
+    return heads.swapaxes(0, 1)[None].astype(query.dtype)
+
+
+def _take(x: Array, indices: Array) -> Array:
+    return jnp.take(x, indices, axis=0, mode="clip")

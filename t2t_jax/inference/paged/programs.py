@@ -1,0 +1,87 @@
+"""The two compiled programs of the paged search."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from t2t_jax.decoding.combinators import only
+from t2t_jax.inference.paged.attention import Pages, attend, write
+from t2t_jax.inference.programs import TokenKinds
+from t2t_jax.layers import Execution, KeyValues
+from t2t_jax.layers.decoder import View
+from t2t_jax.model import TransformerConfig, Weights, with_weights
+
+_BLOCK = 64
+
+
+class Rows(NamedTuple):
+    """The live beams of one step, side by side."""
+
+    token: Int[Array, " rows"]
+    position: Int[Array, " rows"]
+    forced: Int[Array, " rows"]  # the next token of a target prefix, or -1
+    slot: Int[Array, " rows"]  # where its key and value go
+
+
+class Sight(NamedTuple):
+    """What the rows attend to."""
+
+    past: Pages
+    offsets: Int[Array, "pages 1 slots"]  # of each past slot's position from its readers'
+    memory: Pages
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnames="memory")
+def encode(
+    config: TransformerConfig,
+    weights: Weights,
+    memory: list[KeyValues],
+    tokens: Int[Array, " width"],
+    segments: Int[Array, " width"],
+    slots: Int[Array, " width"],
+) -> list[KeyValues]:
+    """Encodes one packed row, and writes each decoder layer's keys and values of it."""
+    model = with_weights(config, weights)
+    encoded = model.encode(tokens[None], segments[None])
+    return [
+        write(slots, pool, layer.cross_attention.key_values(encoded))
+        for layer, pool in zip(model.decoder.layers, memory, strict=True)
+    ]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="past")
+def step(
+    config: TransformerConfig,
+    choices: int,
+    weights: Weights,
+    kinds: TokenKinds,
+    past: list[KeyValues],
+    memory: list[KeyValues | None],
+    rows: Rows,
+    sight: Sight,
+) -> tuple[tuple[Float[Array, "rows choices"], Int[Array, "rows choices"]], list[KeyValues]]:
+    """Each row's likeliest next tokens with their log-probabilities, and the new `past`."""
+    model = with_weights(config, weights, Execution(attend=attend))
+    relative = model.decoder.position_bias
+    view: tuple[Any, ...] = sight.past, relative and relative(sight.offsets), sight.memory
+    x = model.embed(model.embedding, rows.token[None], rows.position[None])
+    x, past = model.decoder.through_cache(
+        x, past, memory, View(*view), functools.partial(write, rows.slot)
+    )
+    logits = model.logits(x[0])
+    allowed = only(rows.forced, kinds.visible_text(logits, rows.token, rows.position))
+    best, tokens = top_k(allowed, min(choices, config.vocab_size))
+    return (best - jax.nn.logsumexp(logits, -1, keepdims=True), tokens), past
+
+
+def top_k(x: Float[Array, "rows n"], k: int) -> tuple[Array, Array]:
+    """The k largest lie in the k blocks with the largest maxima, and maxima are quick to find."""
+    padded = jnp.pad(x, [(0, 0), (0, -x.shape[1] % _BLOCK)], constant_values=-jnp.inf)
+    blocks = padded.reshape(len(x), -1, _BLOCK)
+    chosen = jnp.sort(jax.lax.top_k(blocks.max(-1), min(k, blocks.shape[1]))[1])
+    few = jnp.take_along_axis(blocks, chosen[:, :, None], 1).reshape(len(x), -1)
+    best, index = jax.lax.top_k(few, k)
+    return best, jnp.take_along_axis(chosen, index // _BLOCK, 1) * _BLOCK + index % _BLOCK

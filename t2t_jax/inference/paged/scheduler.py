@@ -1,0 +1,141 @@
+"""Fills the rows of each step with live beams, and hands the results back to their searches."""
+
+import dataclasses
+import functools
+import operator
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from t2t_jax.decoding.stepwise import StepwiseSearch
+from t2t_jax.inference.batching import Ids, round_up
+from t2t_jax.inference.paged import programs
+from t2t_jax.inference.paged.attention import CHUNK, PAGE
+from t2t_jax.inference.paged.pool import NOWHERE, Pool
+from t2t_jax.inference.programs import TokenKinds
+from t2t_jax.model import TransformerConfig, Weights
+
+_ENCODED_TOGETHER = 256  # tokens
+_FEWEST_ROWS = 8  # below this, a step takes as long as reading the weights
+
+
+@dataclasses.dataclass
+class Sentence:
+    """The state of each beam of its search has a bit for each slot that the beam attends to."""
+
+    source: Ids
+    prefix: Ids
+    search: StepwiseSearch
+    memory_pages: list[int] = dataclasses.field(default_factory=list)
+    past_pages: list[int] = dataclasses.field(default_factory=list)
+    positions: list[int] = dataclasses.field(default_factory=list)  # of what each slot holds
+
+    def take_slots(self) -> list[int]:
+        """One for each live beam, of those that no live beam attends to."""
+        taken, slots = functools.reduce(operator.or_, (b.state for b in self.search.alive)), []
+        for _ in self.search.alive:
+            slot = (~taken & (taken + 1)).bit_length() - 1
+            taken |= 1 << slot
+            self.positions[slot : slot + 1] = [self.search.length]
+            slots.append(slot)
+        return slots
+
+
+class Scheduler:
+    """Advances each sentence's search to its end, with at most `rows` beams in a step."""
+
+    def __init__(
+        self,
+        config: TransformerConfig,
+        weights: Weights,
+        kinds: TokenKinds,
+        sentences: Sequence[Sentence],
+        beams: int,
+        rows: int,
+    ) -> None:
+        self._config, self._beams = config, beams
+        self._rows = min(rows, beams * round_up(len(sentences), 1, 8))
+        (device,) = weights["embedding.table"].devices()
+        self._weights, self._kinds = jax.device_put((weights, kinds), device)
+        # Longest first, so that no long one is left to end alone.
+        self._waiting = deque(sorted(sentences, key=lambda sentence: -len(sentence.source)))
+        self._busy: list[Sentence] = []
+        pages = round_up(2 * self._rows, CHUNK, 2)
+        self._past, self._memory = (Pool(config, pages, device) for _ in range(2))
+
+    def run(self) -> None:
+        while self._waiting or self._busy:
+            while self._waiting and self._has_room():
+                self._encode()
+            self._step()
+
+    def _has_room(self) -> bool:
+        return sum(len(sentence.search.alive) for sentence in self._busy) < self._rows
+
+    def _encode(self) -> None:
+        """As many of the waiting sentences as fit one row."""
+        least = _ENCODED_TOGETHER if self._rows > self._beams else 64
+        width = round_up(len(self._waiting[0].source), least, 2)
+        columns: list[tuple[int, int, int]] = []
+        while self._waiting and len(columns) + len(self._waiting[0].source) <= width:
+            self._busy.append(sentence := self._waiting.popleft())
+            for index, token in enumerate(sentence.source):
+                slot = self._memory.place(sentence.memory_pages, index)
+                columns.append((token, len(self._busy), slot))
+        row = np.array(columns + [(0, 0, NOWHERE)] * (width - len(columns)), np.int32).T
+        self._memory.layers = programs.encode(
+            self._config, self._weights, self._memory.layers, *row
+        )
+
+    def _step(self) -> None:
+        """The oldest sentences advance, as far as there are rows. The others wait."""
+        rows: list[tuple[int, int, int, int]] = []
+        states: list[int] = []
+        moving: list[tuple[Sentence, range]] = []
+        for sentence in self._busy:
+            search, prefix = sentence.search, sentence.prefix
+            if len(rows) + len(search.alive) > self._rows:
+                continue
+            moving.append((sentence, range(len(rows), len(rows) + len(search.alive))))
+            forced = prefix[search.length] if search.length < len(prefix) else -1
+            for beam, slot in zip(search.alive, sentence.take_slots(), strict=True):
+                token = beam.tokens[-1] if beam.tokens else self._config.start_id
+                rows.append(
+                    (token, search.length, forced, self._past.place(sentence.past_pages, slot))
+                )
+                states.append(beam.state | 1 << slot)
+
+        size = self._rows
+        while size // 4 >= max(len(rows), _FEWEST_ROWS):
+            size //= 4
+        columns = np.array(rows + [(0, 0, -1, NOWHERE)] * (size - len(rows)), np.int32).T
+        (log_probs, tokens), self._past.layers = programs.step(
+            self._config, StepwiseSearch.choices(self._beams), self._weights, self._kinds,
+            self._past.layers, self._memory.layers, programs.Rows(*columns),
+            self._sight(moving, states),
+        )  # fmt: skip
+        results = list(zip(log_probs.tolist(), tokens.tolist(), states, strict=False))
+        for sentence, own in moving:
+            sentence.search.advance(results[own.start : own.stop])
+            if not sentence.search.alive:
+                self._past.free += sentence.past_pages
+                self._memory.free += sentence.memory_pages
+        self._busy = [sentence for sentence in self._busy if sentence.search.alive]
+
+    def _sight(self, moving: list[tuple[Sentence, range]], states: list[int]) -> programs.Sight:
+        past = ((s.past_pages, own, states[own.start : own.stop]) for s, own in moving)
+        memory = ((s.memory_pages, own, [2 ** len(s.source) - 1]) for s, own in moving)
+        offsets: Any = np.zeros(self._past.size * PAGE, np.int32)
+        start = 0
+        for sentence, _ in moving:
+            span = slice(start, start + len(sentence.positions))
+            offsets[span] = np.subtract(sentence.positions, sentence.search.length)
+            start += len(sentence.past_pages) * PAGE
+        return programs.Sight(
+            self._past.table(past, self._beams),
+            offsets.reshape(-1, 1, PAGE),
+            self._memory.table(memory, self._beams),
+        )

@@ -1,0 +1,54 @@
+"""The CPU's search against the plain one, which any mesh of two devices runs."""
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from t2t_jax import Translator
+from t2t_jax.data import numbers
+from t2t_jax.inference.paged import pool, programs
+from t2t_jax.storage.model_folder import load_model
+from tests.models import T5_OPTIONS, cpu_mesh, save_random_model
+
+# From one page to several, and more than fit the rows at once.
+SENTENCES = [" ".join(numbers.english(37 * n + k) for k in range(1 + n % 3)) for n in range(14)]
+MODELS = {"paper": {"d_k": 3}, "T5's options": T5_OPTIONS | {"output_bias": True}}
+SETTINGS = {"batch_size": 3, "max_source_length": 64, "extra_length": 40}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def both(request, tmp_path_factory):
+    folder = save_random_model(tmp_path_factory.mktemp("model"), **MODELS[request.param])
+    return [Translator(*load_model(epath.Path(folder)), cpu_mesh(n)) for n in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("count", "options"), [(3, {"target_prefix": "drei"}), (1, {"fast": True})], ids=str
+)
+def test_both_searches_find_the_same(both, count, options, monkeypatch):
+    sizes, table = set(), pool.Pool.table
+    monkeypatch.setattr(
+        pool.Pool, "table", lambda self, *x: sizes.add(self.size) or table(self, *x)
+    )
+    paged, plain = (
+        [best for line in each.n_best(SENTENCES, count, **SETTINGS | options) for best in line]
+        for each in both
+    )
+    assert sizes, "the paged search did not run"
+    assert [best.text for best in paged] == [best.text for best in plain]
+    assert [best.score for best in paged] == pytest.approx([b.score for b in plain], abs=1e-3)
+
+
+def test_a_pool_that_runs_out_grows_and_keeps_its_pages(both):
+    options = {"beam_size": 1, "batch_size": 1, "max_source_length": 2000, "extra_length": 0}
+    long = ["seven " * 300]  # of more than the first 16 pages
+    assert len(both[0].vocabulary.source.encode(long)[0]) > 16 * pool.PAGE
+    paged, plain = (each.n_best(long, 1, **options)[0][0] for each in both)
+    assert paged == (plain.text, pytest.approx(plain.score, rel=1e-4))
+
+
+@pytest.mark.parametrize("size", [5, 64, 1000])
+def test_top_k_by_blocks(size):
+    x = np.random.default_rng(size).integers(0, 300, (20, size)).astype(np.float32)  # with ties
+    np.testing.assert_equal(*jax.device_get((programs.top_k(x, 5), tuple(jax.lax.top_k(x, 5)))))
