@@ -6,7 +6,7 @@ from jaxtyping import Int
 Lengths = Int[np.ndarray, "pairs 2"]  # of the source and the target, in tokens
 
 # Pairs are packed within groups of this size, which keeps the time linear.
-_GROUP = 1024
+_GROUP, _GROUPS_AT_ONCE = 1024, 128
 _SHORTEST_FITTED, _LONGEST_FITTED = 32, 256
 
 
@@ -25,24 +25,40 @@ def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
 
 
 def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:
-    """The row of each pair, by first-fit decreasing, run on all groups at once."""
-    groups = -(-len(lengths) // _GROUP)
-    sizes = np.zeros((groups, _GROUP, 2), np.int16)
+    """The row of each pair. Every pair must fit a row alone."""
+    sizes = np.zeros((-(-len(lengths) // _GROUP), _GROUP, 2), np.int16)
     sizes.reshape(-1, 2)[: len(lengths)] = lengths
-    longest_first = np.argsort(-(sizes / row_lengths).max(2), axis=1, kind="stable")
-
-    group = np.arange(groups)
-    source_room, target_room = (np.full((groups, _GROUP), n, np.int16) for n in row_lengths)
-    rows = np.zeros((groups, _GROUP), np.int64)
-    in_reach = 1  # the rows in use, and one more
-    for pair in longest_first.T:
-        source, target = sizes[group, pair].T
-        fits = source_room[:, :in_reach] >= source[:, None]
-        fits &= target_room[:, :in_reach] >= target[:, None]
-        rows[group, pair] = row = fits.argmax(1)
-        source_room[group, row] -= source
-        target_room[group, row] -= target
-        in_reach = max(in_reach, row.max() + 2)
-
+    typical = (0.9 * lengths.mean(0)).astype(np.int16)
+    parts = np.split(sizes, range(_GROUPS_AT_ONCE, len(sizes), _GROUPS_AT_ONCE))
+    rows = np.concatenate([_pack_groups(part, row_lengths, typical) for part in parts])
     counts = rows.max(1) + 1
     return (rows + (np.cumsum(counts) - counts)[:, None]).reshape(-1)[: len(lengths)]
+
+
+def _pack_groups(
+    sizes: Int[np.ndarray, "groups pairs 2"], row_lengths: tuple[int, int], typical: np.ndarray
+) -> Int[np.ndarray, "groups pairs"]:
+    """Fills one row at a time, in all groups at once.
+
+    A row begins with the longest pair that is left. Then it takes a pair that fills it exactly, or
+    else one that leaves room for a typical pair, or else the one that wastes least.
+    """
+    group, never = np.arange(len(sizes)), np.int16(2**15 - 1)
+    sources, targets = sizes[:, :, 0].copy(), sizes[:, :, 1].copy()
+    empty = np.array(row_lengths, np.int16)
+    room, row = np.tile(empty, (len(sizes), 1)), np.zeros(len(sizes), np.int64)
+    rows = np.zeros(sources.shape, np.int64)
+    for _ in range(_GROUP):
+        full = ~((sources <= room[:, :1]) & (targets <= room[:, 1:])).any(1)
+        room[full], row = empty, row + full
+        source_left, target_left = room[:, :1] - sources, room[:, 1:] - targets
+        begun = (room != empty).any(1, keepdims=True)
+        roomy = begun & (source_left >= typical[0]) & (target_left >= typical[1])
+        # Among those that leave room, prefer the ones that leave it evenly on both sides.
+        uneven = np.abs(source_left - target_left - (typical[0] - typical[1])) > 2
+        waste = np.where(roomy, uneven + np.int16(1), source_left + target_left)
+        pair = np.where((source_left | target_left) < 0, never, waste).argmin(1)
+        rows[group, pair] = row
+        room -= sizes[group, pair]
+        sources[group, pair] = never
+    return rows
