@@ -85,7 +85,7 @@ def ours(job: Job) -> Round:
 
     batches, mesh = packed_batches(job), make_mesh(MeshConfig(), jax.devices()[:1])
     trainer = Trainer(our_config(job.sizes), TrainConfig(), mesh, 0, batches[0].target.shape[1])
-    return jax_round(job, trainer.advance, trainer.initial_state(), batches)
+    return jax_round(job, trainer.step, trainer.initial_state(), batches)
 
 
 def stock(job: Job) -> Round:

@@ -46,7 +46,7 @@ class Recorded:
 
         config = TrainConfig(**{"log_every": 5, "eval_every": 5, "checkpoint_every": 10} | config)
         trainer = types.SimpleNamespace(
-            config=config, advance=step, empty_tally=Tally.empty, schedule=lambda _: 0.1
+            config=config, step=step, empty_tally=Tally.empty, schedule=lambda _: 0.1
         )
         hooks = loop.Hooks(
             save=lambda step, state, best: self.saves.update({step: (state, best)}),

@@ -20,3 +20,8 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)  # only the main arena can hold large blocks
+
+        import jax
+
+        # A step that is queued behind another would take scratch memory of its own.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)

@@ -15,7 +15,6 @@ from t2t_jax.inference import programs
 from t2t_jax.inference.batching import Ids, group_by_length
 from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
 from t2t_jax.model import TransformerConfig, Weights
-from t2t_jax.parallel.mesh import on_cpu
 from t2t_jax.parallel.sharding import tree_shardings
 
 Found = list[tuple[Ids, float]]
@@ -45,7 +44,8 @@ class Engine:
     ) -> list[Found]:
         """For each source, up to `count` translations with their scores."""
         # An accelerator is better left to run a whole batch than to wait for the host at each step.
-        alone_on_cpu = on_cpu(self._mesh) and self._mesh.size == len(self._models) == 1
+        on_cpu = self._mesh.devices.flat[0].platform == "cpu"
+        alone_on_cpu = on_cpu and self._mesh.size == len(self._models) == 1
         search = self._paged if alone_on_cpu and decode.method == "beam" else self._in_batches
         return search(sources, prefixes, decode, count)
 

@@ -41,7 +41,7 @@ def train(
     meter = _Meter(float(state.tally.sums.tokens))
     stopping = False
     while step < config.steps and not stopping and not best.out_of_patience(step, config):
-        state = trainer.advance(state, next(batches))
+        state = trainer.step(state, next(batches))
         step += 1
         for hook in hooks.after_step:
             hook(step, state)

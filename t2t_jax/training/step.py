@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, Int, Key
 from t2t_jax.data.rows import Batch
 from t2t_jax.layers import Execution
 from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
-from t2t_jax.parallel.mesh import on_cpu
 from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel
@@ -78,11 +77,6 @@ class Trainer:
             out_shardings=self.shardings,
             donate_argnums=0,
         )
-
-    def advance(self, state: TrainState, batch: Batch) -> TrainState:
-        """`step`. A CPU is waited for, since each step in its queue would hold scratch memory."""
-        state = self.step(state, batch)
-        return jax.block_until_ready(state) if on_cpu(self.mesh) else state
 
     def _key(self, purpose: int) -> Key[Array, ""]:
         return jax.random.fold_in(jax.random.key(self.seed), purpose)
