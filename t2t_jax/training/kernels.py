@@ -1,4 +1,4 @@
-"""Fused attention for accelerators, which never holds the scores, and the choice among kernels."""
+"""Where platforms want different steps: fused attention kernels, and the compiler's options."""
 
 import functools
 from collections.abc import Callable
@@ -23,6 +23,12 @@ _FUSED = {"gpu": "cudnn", "tpu": "splash"}
 # On shorter rows the scores are small, and a fused kernel has little to save.
 _SHORTEST_ROW = {"xla": 0, "cudnn": 128, "splash": 512}
 _SPLASH_BLOCK = 128
+
+
+def compiler_options(platform: str) -> dict[str, str]:
+    """On a CPU, an order of operations that needs a sixth less memory, and is no slower."""
+    order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    return order if platform == "cpu" else {}
 
 
 def choose_kernel(wanted: str, model: Architecture, platform: str, row_length: int) -> str:

@@ -15,7 +15,7 @@ from t2t_jax.layers import Execution
 from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
 from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
 from t2t_jax.training.config import TrainConfig
-from t2t_jax.training.kernels import attention_function, choose_kernel
+from t2t_jax.training.kernels import attention_function, choose_kernel, compiler_options
 from t2t_jax.training.loss import LossSums, output_loss
 from t2t_jax.training.optimizer import make_optimizer
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
@@ -76,6 +76,7 @@ class Trainer:
             in_shardings=(self.shardings, by_rows(mesh)),
             out_shardings=self.shardings,
             donate_argnums=0,
+            compiler_options=compiler_options(platform),
         )
 
     def _key(self, purpose: int) -> Key[Array, ""]:
