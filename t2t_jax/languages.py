@@ -2,7 +2,7 @@
 
 import re
 
-_TWO_LETTERS = {"cmn": "zh", "yue": "zh", "zho": "zh", "jpn": "ja", "kor": "ko"}
+_TWO_LETTERS = {"cmn": "zh", "yue": "zh", "zho": "zh", "jap": "ja", "jpn": "ja", "kor": "ko"}
 
 # Those for which sacreBLEU has tokenisers of their own, and those of them without spaces.
 CJK, UNSPACED = ("zh", "ja", "ko"), ("zh", "ja")

@@ -26,3 +26,10 @@ def check_array(
         ),
         f"{name} is {found}; it must be {_KINDS[kind]} of shape [{wanted}].",
     )
+
+
+def check_width(name: str, array: Any, d_model: int) -> None:
+    require(
+        array.shape[-1:] == (d_model,),
+        f"{name} has the shape {array.shape}; its last axis must be d_model={d_model}.",
+    )

@@ -56,9 +56,10 @@ def test_a_wrong_weight_is_named(marian, name, weight, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bart"}, "is a bart model"),
+        ({"model_type": "bart"}, "is a 'bart' model"),
         ({"decoder_ffn_dim": 3}, "decoder_ffn_dim differ"),
         ({"activation_function": "mish"}, "activation_function is 'mish'"),
+        ({"decoder_start_token_id": None}, "start_id is None"),
         ({"eos_token_id": 7}, "does not fit its weights"),
     ],
 )
@@ -80,7 +81,7 @@ def test_a_hub_name_is_fetched_and_a_mistyped_folder_is_not(marian, monkeypatch,
     assert "Hub" not in refusal("translate", "--model", "marian/typo")
 
 
-def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_path):
+def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_path, caplog):
     plain = number_tokenizer()
     pieces = [*plain.pieces[:-2], ">>de<<", ">>nl<<"]
     pieces[3:-2] = pieces[3:-2][::-1]
@@ -99,6 +100,13 @@ def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_p
     parts = ["forty.", "nine.", "seven.", "one.", "two."]
     (whole,) = translator.translate([">>nl<< " + " ".join(parts)], **options)
     assert whole == " ".join(translator.translate(parts, prefix=">>nl<<", **options))
+    own, given = (
+        translator.score([f">>nl<< {parts[0]}"], ["a"], prefix=x) for x in ("", ">>de<< ")
+    )
+    assert own == given != translator.score(parts[:1], ["a"], prefix=">>de<< ")
+    assert "no language tag" not in caplog.text
+    translator.translate(parts, **options)
+    assert "no language tag" in caplog.text
 
 
 @pytest.mark.parametrize(

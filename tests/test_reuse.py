@@ -51,7 +51,7 @@ def loss(parts, tokens):
     (encoder, decoder), mask = parts, padding_mask(tokens, 0)
     keys = jax.vmap(jax.random.key)(tokens[:, 0])
     memory = encoder(tokens, SegmentMask(jnp.sign(tokens), jnp.sign(tokens)), dropout_key=keys)
-    features = decoder(tokens, memory, mask, mask, dropout_key=keys)
+    features = decoder(tokens, memory, mask=mask, memory_mask=mask, dropout_key=keys)
     table = decoder.embedding.table[...]
     return output_loss(features, table, tokens, tokens > 0).loss * paper_schedule(8, 1)(0)
 
@@ -182,9 +182,16 @@ MISTAKES = {
     r"mask\.keys": lambda e, d: e(X, SegmentMask(TOKENS, TOKENS[:, 1:])),
     "memory is missing": lambda e, d: d(X),
     "memory is float32.*batch=4": lambda e, d: d(X, X[:1]),
-    "memory_mask.*keys=5": lambda e, d: d(X, X[:, 1:], None, padding_mask(TOKENS, 0)),
+    "memory_mask.*keys=5": lambda e, d: d(X, X[:, 1:], memory_mask=padding_mask(TOKENS, 0)),
     "memory is float32.*d_model=8": lambda e, d: MultiHeadAttention(8, 2, rngs=nnx.Rngs(0))(
         X, X[:, :, 1:]
+    ),
+    "capacity of 2": lambda e, d: d.extend(X, d.init_cache(X, capacity=2)),
+    "dropout_key is 0": lambda e, d: e(X, dropout_key=0),
+    "tokens is int32": lambda e, d: padding_mask(TOKENS[0], 0),
+    "last axis must be d_model=8": lambda e, d: d.logits(X[:, :, 1:]),
+    "position_bias has 2 heads": lambda e, d: Decoder(
+        1, position_bias=d.position_bias, rngs=nnx.Rngs(0)
     ),
     "x has 6 beams": lambda e, d: d.extend_beams(X, d.init_cache(X, capacity=2), TOKENS),
     "targets is.*length=6": lambda e, d: output_loss(X, X[0], TOKENS[:, 1:], TOKENS > 0),

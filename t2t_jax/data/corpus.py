@@ -67,6 +67,7 @@ def open_corpus(
     raise UserError(
         f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
         f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, a .tsv or a .jsonl."
+        "\nOther endings take --source-lang and --target-lang, or those keys of a config."
     )
 
 

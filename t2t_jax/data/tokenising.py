@@ -34,7 +34,10 @@ def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: 
             while chunk := list(itertools.islice(pairs, _CHUNK)):
                 hashes.append(digests(chunk))
                 origins.append(np.full(len(chunk), number, np.int16))
-                prefixed = [(source and prefix + source, target) for source, target in chunk]
+                prefixed = [
+                    (source and vocabulary.source.prefixed(prefix, source), target)
+                    for source, target in chunk
+                ]
                 for side, sentences in enumerate(zip(*prefixed, strict=True)):
                     ids = tokenizers[side].encode(sentences)
                     lengths[side].append(np.fromiter(map(len, ids), np.int32))

@@ -27,6 +27,8 @@ _LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 class Tokenizer:
     """One SentencePiece model. Its special ids are whatever the model says they are."""
 
+    tags: Sequence[str] = ()  # such as >>de<<, which choose a Marian model's target language
+
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
         self._model = sentencepiece.SentencePieceProcessor(model_proto=serialized)
@@ -99,8 +101,20 @@ class Tokenizer:
         return _LINE_BREAKS.sub(" ", self._spell(known)).strip()
 
     def language_tag(self, sentence: str) -> str:
-        """The tag such as >>de<< that the sentence begins with, if this vocabulary has tags."""
-        return ""
+        """The tag that the sentence begins with, if this vocabulary has tags."""
+        if not (self.tags and (tag := _LANGUAGE_TAG.match(sentence))):
+            return ""
+        if tag[0] not in self.ids:
+            raise UserError(f"This model has no tag {tag[0]}. It has {' '.join(self.tags):.400}")
+        return tag[0]
+
+    def prefixed(self, prefix: str, sentence: str) -> str:
+        """A sentence's own language tag stays in front, and replaces the prefix's."""
+        if tag := self.language_tag(sentence):
+            return (
+                tag + prefix.removeprefix(self.language_tag(prefix)).strip() + sentence[len(tag) :]
+            )
+        return prefix + sentence
 
     @functools.cached_property
     def pieces(self) -> list[str]:
@@ -148,7 +162,7 @@ class _Renumbered(Tokenizer):
         self.pieces = sorted(ids, key=ids.__getitem__)
         self.unk_id, self.eos_id, self.pad_id = ids["<unk>"], ids["</s>"], ids["<pad>"]
         self.size = self.piece_count = len(ids)
-        self._tags = [piece for piece in self.pieces if _LANGUAGE_TAG.fullmatch(piece)]
+        self.tags = [piece for piece in self.pieces if _LANGUAGE_TAG.fullmatch(piece)]
 
     def save(self, path: epath.Path) -> None:
         write_whole(path, self.serialized)
@@ -161,13 +175,6 @@ class _Renumbered(Tokenizer):
             [self.ids.get(piece, self.unk_id) for piece in (tag, *pieces, "</s>") if piece]
             for tag, pieces in zip(tags, self._model.encode(texts, out_type=str), strict=True)
         ]
-
-    def language_tag(self, sentence: str) -> str:
-        if not (self._tags and (tag := _LANGUAGE_TAG.match(sentence))):
-            return ""
-        if tag[0] not in self.ids:
-            raise UserError(f"This model has no tag {tag[0]}. It has {' '.join(self._tags):.400}")
-        return tag[0]
 
     @property
     def identity(self) -> bytes:

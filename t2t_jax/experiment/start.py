@@ -52,6 +52,10 @@ def find_start(config: Config, workdir: Workdir | None = None) -> Start:
     if not description:
         description, weights = open_model(name)
         log.info("Starting from the architecture, vocabulary and weights of %s", name)
+        for key in ("source_lang", "target_lang", "prefix"):
+            theirs, ours = getattr(description.settings, key), getattr(config.data, key)
+            if theirs and theirs != ours:
+                log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
     model = {
         key: getattr(config.model if key in _FROM_THE_CONFIG else description.settings.model, key)
         for key in dataclasses.asdict(config.model)

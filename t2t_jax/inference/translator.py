@@ -185,7 +185,12 @@ class Translator:
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
         return (
-            self.vocabulary.source.encode([self._prefix(prefix) + source for source in sources]),
+            self.vocabulary.source.encode(
+                [
+                    self.vocabulary.source.prefixed(self._prefix(prefix), source)
+                    for source in sources
+                ]
+            ),
             self.vocabulary.target.encode(targets),
             self._longest_given,
         )
@@ -193,17 +198,24 @@ class Translator:
     def _encode_in_pieces(self, lines: list[str], prefix: str, limit: int) -> list[list[list[int]]]:
         """For each line its pieces' ids: none for a blank line, several for a long one."""
 
-        encode = self.vocabulary.source.encode
+        tokenizer = self.vocabulary.source
+        encode = tokenizer.encode
 
         def in_pieces(line: str) -> list[list[int]]:
-            start = prefix + (tag := self.vocabulary.source.language_tag(line))
+            start = tokenizer.prefixed(prefix, tag := tokenizer.language_tag(line))
             texts = cut(line.removeprefix(tag), lambda x: len(encode([start + x])[0]) <= limit)
             return encode([start + text for text in texts])
 
         require(
             len(encode([prefix])[0]) < limit, f"The prefix fills all {limit} tokens. Shorten it."
         )
-        whole = encode([prefix + line for line in lines])
+        texts = [line and tokenizer.prefixed(prefix, line) for line in lines]
+        if len(tokenizer.tags) > 1 and not all(map(tokenizer.language_tag, filter(None, texts))):
+            log.warning(
+                "A line has no language tag, so the model will guess its target language. "
+                "Give one as the prefix: %.200s", " ".join(tokenizer.tags),
+            )  # fmt: skip
+        whole = encode(texts)
         pieces = [[ids] if line else [] for line, ids in zip(lines, whole, strict=True)]
         long = [index for index, line in enumerate(pieces) if line and len(line[0]) > limit]
         for index in long:

@@ -15,6 +15,7 @@ from t2t_jax.errors import UserError, require
 Tensors = dict[str, np.ndarray]
 
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+_FETCH_AGAIN = "Download it again; in a git clone, with `git lfs pull`."
 # As one file, or as shards with an index. The second format needs PyTorch.
 _SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
 
@@ -73,7 +74,7 @@ def _read_safetensors(path: epath.Path) -> Tensors:
     try:
         entries = safetensors.deserialize(path.read_bytes())
     except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Download it again.") from error
+        raise UserError(f"{path} is damaged ({error}). {_FETCH_AGAIN}") from error
     tensors = {}
     for name, entry in entries:
         require(
@@ -96,6 +97,4 @@ def _read_pickle(path: epath.Path) -> Tensors:
         state = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
         return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
-        raise UserError(
-            f"{path} is damaged, or holds more than weights. Download it again."
-        ) from error
+        raise UserError(f"{path} is damaged, or holds more than weights. {_FETCH_AGAIN}") from error

@@ -28,6 +28,10 @@ def open_model(model: Model) -> tuple[Description, Weights]:
         _reader(model, hub.read_settings(hub.download(str(model), CONFIG_FILE) / CONFIG_FILE))
         folder = hub.download_model(str(model))
     theirs = hub.read_settings(folder / CONFIG_FILE, optional=True)
+    require(
+        "add_source_eos" not in theirs,
+        f"{model} is in CTranslate2's format, which cannot be read. Name the model it came from.",
+    )
     return _read_theirs(model, folder, theirs) if "model_type" in theirs else load_model(folder)
 
 
@@ -39,7 +43,7 @@ def _is_hub_name(model: Model) -> bool:
 
 def _reader(model: Model, theirs: dict[str, Any]) -> ModuleType:
     kind = str(theirs.get("model_type"))
-    require(kind in _READERS, f"{model} is a {kind} model. Only marian and t5 can be read.")
+    require(kind in _READERS, f"{model} is a {kind!r} model. Only marian and t5 can be read.")
     return _READERS[kind]
 
 

@@ -14,6 +14,7 @@ from t2t_jax.interop.hub import Tensors, read_settings
 from t2t_jax.interop.weight_table import imported, take, their_layout, their_name
 from t2t_jax.layers import sinusoids
 from t2t_jax.model import TransformerConfig
+from t2t_jax.settings import from_dict
 from t2t_jax.storage.model_folder import Description
 
 _NAMES = {
@@ -54,23 +55,24 @@ def read_weights(theirs: dict[str, Any], tensors: Tensors) -> tuple[TransformerC
         )
     require_choice("activation_function", theirs["activation_function"], _ACTIVATIONS)
     shared = theirs.get("share_encoder_decoder_embeddings", True)
-    config = TransformerConfig(
-        vocab_size=theirs["vocab_size" if shared else "decoder_vocab_size"],
-        source_vocab_size=None if shared else theirs["vocab_size"],
-        pad_id=theirs["pad_token_id"],
-        start_id=theirs["decoder_start_token_id"],  # in OPUS-MT the padding, whose vector is 0
-        num_encoder_layers=theirs["encoder_layers"],
-        num_decoder_layers=theirs["decoder_layers"],
-        d_model=theirs["d_model"],
-        d_ff=theirs["encoder_ffn_dim"],
-        num_heads=theirs["encoder_attention_heads"],
-        dropout=theirs["dropout"],
-        attention_dropout=theirs["attention_dropout"],
-        activation_dropout=theirs["activation_dropout"],
-        activation=_ACTIVATIONS[theirs["activation_function"]],
-        norm_epsilon=_NORM_EPSILON,
-        output_bias=True,
-    )
+    ours = {
+        "vocab_size": theirs["vocab_size" if shared else "decoder_vocab_size"],
+        "source_vocab_size": None if shared else theirs["vocab_size"],
+        "pad_id": theirs["pad_token_id"],
+        "start_id": theirs["decoder_start_token_id"],  # in OPUS-MT the padding, whose vector is 0
+        "num_encoder_layers": theirs["encoder_layers"],
+        "num_decoder_layers": theirs["decoder_layers"],
+        "d_model": theirs["d_model"],
+        "d_ff": theirs["encoder_ffn_dim"],
+        "num_heads": theirs["encoder_attention_heads"],
+        "dropout": theirs["dropout"],
+        "attention_dropout": theirs["attention_dropout"],
+        "activation_dropout": theirs["activation_dropout"],
+        "activation": _ACTIVATIONS[theirs["activation_function"]],
+        "norm_epsilon": _NORM_EPSILON,
+        "output_bias": True,
+    }
+    config = from_dict(TransformerConfig, ours)
     order = _sines_first(config.d_model)
     for name in tensors.keys() & _POSITIONS:
         expected = sinusoids(np.arange(len(tensors[name])), config.d_model)[:, order]  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ from t2t_jax.errors import require, require_choice
 from t2t_jax.interop.hub import Tensors, read_settings
 from t2t_jax.interop.weight_table import imported, take
 from t2t_jax.model import TransformerConfig
+from t2t_jax.settings import from_dict
 
 _NAMES = {
     r"position_bias\.by_bucket": "layers.0.self_attention.relative_attention_bias.weight",
@@ -43,31 +44,32 @@ def read_weights(theirs: dict[str, Any], tensors: Tensors) -> tuple[TransformerC
     feed_forward = theirs.get("feed_forward_proj", "relu")
     require_choice("feed_forward_proj", feed_forward, _ACTIVATIONS)
     dropout = theirs.get("dropout_rate", 0.1)
-    config = TransformerConfig(
-        vocab_size=theirs["vocab_size"],
-        pad_id=theirs.get("pad_token_id", 0),
-        start_id=theirs.get("decoder_start_token_id") or 0,
-        num_encoder_layers=theirs["num_layers"],
-        num_decoder_layers=theirs.get("num_decoder_layers") or theirs["num_layers"],
-        d_model=theirs["d_model"],
-        d_ff=theirs["d_ff"],
-        num_heads=theirs["num_heads"],
-        d_k=theirs["d_kv"],
-        d_v=theirs["d_kv"],
-        dropout=dropout,
-        attention_dropout=dropout,
-        activation_dropout=dropout,
-        activation=_ACTIVATIONS[feed_forward],
-        gated_activation=feed_forward.startswith("gated"),
-        pre_norm=True,
-        norm="rms",
-        norm_epsilon=theirs.get("layer_norm_epsilon", 1e-6),
-        use_bias=False,
-        scaled_attention=False,
-        positions="relative",
-        relative_buckets=theirs.get("relative_attention_num_buckets", 32),
-        relative_distance=theirs.get("relative_attention_max_distance", 128),
-    )
+    ours = {
+        "vocab_size": theirs["vocab_size"],
+        "pad_id": theirs.get("pad_token_id", 0),
+        "start_id": theirs.get("decoder_start_token_id") or 0,
+        "num_encoder_layers": theirs["num_layers"],
+        "num_decoder_layers": theirs.get("num_decoder_layers") or theirs["num_layers"],
+        "d_model": theirs["d_model"],
+        "d_ff": theirs["d_ff"],
+        "num_heads": theirs["num_heads"],
+        "d_k": theirs["d_kv"],
+        "d_v": theirs["d_kv"],
+        "dropout": dropout,
+        "attention_dropout": dropout,
+        "activation_dropout": dropout,
+        "activation": _ACTIVATIONS[feed_forward],
+        "gated_activation": feed_forward.startswith("gated"),
+        "pre_norm": True,
+        "norm": "rms",
+        "norm_epsilon": theirs.get("layer_norm_epsilon", 1e-6),
+        "use_bias": False,
+        "scaled_attention": False,
+        "positions": "relative",
+        "relative_buckets": theirs.get("relative_attention_num_buckets", 32),
+        "relative_distance": theirs.get("relative_attention_max_distance", 128),
+    }
+    config = from_dict(TransformerConfig, ours)
     # We multiply embeddings by sqrt(d_model), where version 1.0 divides the logits by it.
     tied = theirs.get("tie_word_embeddings", True)
     scale = config.d_model**-0.5

@@ -3,18 +3,24 @@
 They compute in the dtype of their input, over float32 weights.
 """
 
-from t2t_jax.layers.attention import KeyValues, MultiHeadAttention, scaled_dot_product_attention
+from t2t_jax.layers.attention import (
+    AttentionFunction,
+    KeyValues,
+    MultiHeadAttention,
+    scaled_dot_product_attention,
+)
 from t2t_jax.layers.cache import DecoderCache
 from t2t_jax.layers.decoder import Decoder
 from t2t_jax.layers.embedding import Embedding, sinusoids
 from t2t_jax.layers.encoder import Encoder
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.feed_forward import FeedForward
-from t2t_jax.layers.masks import SegmentMask, causal_mask, padding_mask, segment_positions
+from t2t_jax.layers.masks import Mask, SegmentMask, causal_mask, padding_mask, segment_positions
 from t2t_jax.layers.options import LayerOptions
 from t2t_jax.layers.relative import RelativePositionBias
 
 __all__ = [
+    "AttentionFunction",
     "Decoder",
     "DecoderCache",
     "Embedding",
@@ -23,6 +29,7 @@ __all__ = [
     "FeedForward",
     "KeyValues",
     "LayerOptions",
+    "Mask",
     "MultiHeadAttention",
     "RelativePositionBias",
     "SegmentMask",

@@ -15,7 +15,7 @@ Write = Callable[[KeyValues, KeyValues], KeyValues]
 class DecoderCache(NamedTuple):
     """All beams of a sentence write into one row of slots, which is never reordered.
 
-    Each beam attends only to the slots that its ancestors wrote.
+    Each beam attends only to the slots that its ancestors wrote. The fields are internal.
     """
 
     past: list[KeyValues]  # each layer's, of the decoder's own inputs

@@ -113,9 +113,9 @@ class Decoder(Stack):
         self,
         x: Inputs,
         memory: Vectors | None = None,
+        *,
         mask: Mask | None = None,
         memory_mask: Mask | None = None,
-        *,
         dropout_key: DropoutKey = None,
     ) -> Vectors:
         """Decodes all positions at once. It is always causal; `mask` can only hide more."""
@@ -125,9 +125,9 @@ class Decoder(Stack):
         self,
         x: Inputs,
         memory: Vectors | None = None,
+        *,
         mask: Mask | None = None,
         memory_mask: Mask | None = None,
-        *,
         dropout_key: DropoutKey = None,
     ) -> tuple[Vectors, LayerWeights, LayerWeights | None]:
         """The output, and every layer's weights of self-attention and of cross-attention."""
@@ -184,6 +184,10 @@ class Decoder(Stack):
         """Decodes the next positions, any number at once. All beams share them, as a prompt."""
         self._check_inputs(x)
         _, beams, slots = cache.ancestors.shape
+        require(
+            x.shape[1] * beams <= slots,
+            f"x is longer than the cache's capacity of {slots // beams}.",
+        )
         positions = cache.length + jnp.arange(x.shape[1])
         own = (positions[:, None] * beams == jnp.arange(slots)).cumsum(0) > 0
         visible = cache.ancestors[:, :1] | own
@@ -223,7 +227,7 @@ class Decoder(Stack):
         view: View,
         write: Write,
     ) -> tuple[Vectors, list[KeyValues]]:
-        """What `extend` is made of, for a caller that manages the slots itself."""
+        """Internal: what `extend` is made of, for the search that manages the slots itself."""
         updated = []
         for layer, own, other in zip(self.layers, past, memory, strict=True):
             x, trace = layer(x, other, view, past=(own, write))
@@ -262,7 +266,9 @@ class Decoder(Stack):
         batch, length = x.shape[:2]
         self._check_memory(memory, batch)
         check_mask("mask", mask, batch, length, length)
-        if memory is not None:
+        if memory is None:
+            require(memory_mask is None, "memory_mask is given without memory. Is it the mask?")
+        else:
             check_mask("memory_mask", memory_mask, batch, length, memory.shape[1])
         x, bias, dropout_key = self._whole_rows(x, mask, dropout_key)
         view = View(made_causal(mask, length), bias, memory_mask)

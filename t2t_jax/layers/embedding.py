@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from t2t_jax.shapes import check_width
+
 
 def look_up(table: Float[Array, "size d"], ids: Int[Array, "*batch"]) -> Float[Array, "*batch d"]:
     """table[ids], which on an Explicit mesh is sharded as the ids are."""
@@ -26,6 +28,7 @@ class Embedding(nnx.Module):
     def logits(self, x: Float[Array, "*batch d_model"]) -> Float[Array, "*batch size"]:
         """The table as an output layer, whose result is always float32."""
         table = self.table[...].astype(x.dtype)
+        check_width("x", x, table.shape[1])
         return jnp.einsum("...d,vd->...v", x, table, preferred_element_type=jnp.float32)
 
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
+from t2t_jax.errors import require
 from t2t_jax.layers.attention import AttentionFunction
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution
@@ -62,6 +63,10 @@ class Encoder(Stack):
         **options: Any,
     ) -> None:
         super().__init__(num_layers, vocab_size, position_bias, execution, options, rngs)
+        require(
+            not (position_bias and position_bias.causal),
+            "An encoder's position_bias must not be causal.",
+        )
         self.layers = nnx.List(
             [EncoderLayer(self.options, execution.attend, rngs) for _ in range(num_layers)]
         )

@@ -7,9 +7,10 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t_jax.errors import require, require_choice
+from t2t_jax.errors import require_choice
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
+from t2t_jax.shapes import check_width
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -46,10 +47,7 @@ class FeedForward(nnx.Module):
     def __call__(
         self, x: Float[Array, "*batch d_model"], *, dropout_key: DropoutKey = None
     ) -> Float[Array, "*batch d_model"]:
-        require(
-            x.shape[-1:] == (self.d_model,),
-            f"x has the shape {x.shape}; its last axis must be d_model={self.d_model}.",
-        )
+        check_width("x", x, self.d_model)
         inner = ACTIVATIONS[self.activation](self.inner(x))
         if self.gated:
             inner *= self.gated(x)

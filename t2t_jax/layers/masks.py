@@ -32,6 +32,7 @@ Mask = Bool[Array, "#batch #queries keys"] | SegmentMask
 
 def padding_mask(tokens: Int[Array, "batch keys"], pad_id: int) -> Bool[Array, "batch 1 keys"]:
     """Hides the padding."""
+    check_array("tokens", tokens, jnp.integer, batch=None, keys=None)
     return (tokens != pad_id)[:, None, :]
 
 

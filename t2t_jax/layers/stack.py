@@ -34,6 +34,9 @@ class Stack(nnx.Module):
         self.options, self.execution = LayerOptions(**options), execution
         d_model = self.options.d_model
         self.embedding = Embedding(vocab_size, d_model, rngs=rngs) if vocab_size else None
+        if position_bias:
+            heads, wanted = position_bias.by_bucket.shape[1], self.options.num_heads
+            require(heads == wanted, f"position_bias has {heads} heads, and num_heads is {wanted}.")
         self.position_bias = position_bias
         # A post-norm layer ends in a norm already.
         self.final_norm = self.options.make_norm() if self.options.pre_norm else None

@@ -107,7 +107,7 @@ class Transformer(nnx.Module):
         source_segments = self._segments("source", source, source_segments)
         memory = self.encode(source, source_segments, dropout_key=source_key)
         x, masks = self._decoder_inputs(target, target_segments, source_segments, embedding_key)
-        return self.decoder(x, memory, *masks, dropout_key=decoder_key)
+        return self.decoder(x, memory, **masks, dropout_key=decoder_key)
 
     def encode(
         self, source: Source, segments: Source | None = None, *, dropout_key: DropoutKey = None
@@ -128,7 +128,7 @@ class Transformer(nnx.Module):
         x, mask = self._encoder_inputs(source, source_segments, None)
         memory, encoder = self.encoder.with_attention(x, mask)
         x, masks = self._decoder_inputs(target, target_segments, mask.keys, None)
-        weights: Any = self.decoder.with_attention(x, memory, *masks)[1:]
+        weights: Any = self.decoder.with_attention(x, memory, **masks, dropout_key=None)[1:]
         return AttentionWeights(encoder, *weights)
 
     def start_decoding(
@@ -182,12 +182,15 @@ class Transformer(nnx.Module):
 
     def _decoder_inputs(
         self, target: Target, segments: Target | None, source_segments: Source, key: DropoutKey
-    ) -> tuple[Array, tuple[SegmentMask, SegmentMask]]:
+    ) -> tuple[Array, dict[str, SegmentMask]]:
         """Each sentence shifted right, with the masks of self-attention and cross-attention."""
         segments = self._segments("target", target, segments, len(source_segments))
         positions = segment_positions(segments)
         shifted = jnp.where(positions == 0, self.config.start_id, jnp.roll(target, 1, axis=1))
-        masks = SegmentMask(segments, segments), SegmentMask(segments, source_segments)
+        masks = {
+            "mask": SegmentMask(segments, segments),
+            "memory_mask": SegmentMask(segments, source_segments),
+        }
         return self.embed(self.embedding, shifted, positions, key), masks
 
     def _segments(
