@@ -7,9 +7,11 @@ It runs on one device of any kind, without TensorFlow. Tokens are those of the t
 
 import argparse
 import functools
+import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 from contest import Round, Work, compete, report
@@ -139,8 +141,6 @@ def flops_per_token(source_tokens: int, target_tokens: float) -> float:
 
 
 def main() -> None:
-    import multiprocessing
-
     import sacrebleu
 
     from t2t_jax.data.formats import read_parallel
@@ -157,8 +157,8 @@ def main() -> None:
     sources, references = (lines[:: options.every] for lines in sides)
 
     with tempfile.TemporaryDirectory() as folder:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(convert, [folder])
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            process.submit(convert, folder).result()
         job = Job(sources, options.batch_size, folder)
         contenders = {name: functools.partial(CONTENDERS[name], job) for name in options.only}
         results, peak = compete(contenders, options.rounds)
