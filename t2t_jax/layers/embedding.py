@@ -10,9 +10,11 @@ from t2t_jax.shapes import check_width
 
 def look_up(table: Float[Array, "size d"], ids: Int[Array, "*batch"]) -> Float[Array, "*batch d"]:
     """table[ids], which on an Explicit mesh is sharded as the ids are."""
-    sharding = jax.typeof(ids).sharding
-    wanted = sharding.update(spec=(*sharding.spec, None)) if sharding.mesh.explicit_axes else None
-    return jnp.asarray(table).at[ids].get(mode="clip", out_sharding=wanted)
+    table, sharding, wanted = jnp.asarray(table), jax.typeof(ids).sharding, None
+    if sharding.mesh.explicit_axes:
+        table = jax.reshard(table, sharding.update(spec=()))  # its gradient needs to know the mesh
+        wanted = sharding.update(spec=(*sharding.spec, None))
+    return table.at[ids].get(mode="clip", out_sharding=wanted)
 
 
 class Embedding(nnx.Module):
