@@ -29,7 +29,6 @@ class TrainConfig:
     adam_epsilon: float = 1e-9
     weight_decay: float = 0.0
     clip_norm: float | None = None
-    orthogonal_updates: bool = False  # Muon's step, on Adam's update of each kernel
 
     log_every: int = 100
     eval_every: int = 1000
