@@ -171,7 +171,7 @@ finish() {
 
 case $1 in
   run | start)
-    [[ ${2-} =~ ^(train|translate|score|evaluate)$ && " $* " != *" --watch "* ]] ||
+    [[ ${2-} =~ ^(train|translate|score|evaluate)$ && ! " $* " =~ " --"(watch|hypothesis) ]] ||
       fail "$1 needs a command that all workers share, such as: train --config ..."
     [[ ! $evaluate || $2 == train ]] || fail "--evaluate goes with train."
     ;;

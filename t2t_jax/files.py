@@ -14,6 +14,7 @@ from etils import epath
 from t2t_jax.errors import UserError, require
 
 FORMAT_VERSION = 1
+_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # even where they lead to a file
 
 # Reading a file is no reason to load TensorFlow. And other processes change a bucket's listings.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -35,10 +36,11 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
             with path.open("wb") as upload:
                 shutil.copyfileobj(spool, upload)
         return
-    if os.path.islink(path) or (path.exists() and not os.path.isfile(path)):  # such as /dev/stdout
+    if str(path).startswith(_STREAMS) or (path.exists() and not os.path.isfile(path)):
         with open(path, "wb") as file:
             yield file
         return
+    path = epath.Path(os.path.realpath(path))  # so that a link stays one
     partial = path.with_name(f".{path.name}.partial")
     try:
         with open(partial, "wb") as file:

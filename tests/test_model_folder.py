@@ -1,8 +1,10 @@
 import shutil
 
 import pytest
+from etils import epath
 
 from t2t_jax import Translator, UserError
+from t2t_jax.files import replacing, write_whole
 from tests.models import number_tokenizer
 
 
@@ -31,3 +33,14 @@ def test_damage_is_named(random_model, tmp_path, name, damage, message):
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(UserError, match=message):
         Translator.load(path.parent)
+
+
+def test_a_failed_write_through_a_link_loses_nothing_and_a_good_one_keeps_the_link(tmp_path):
+    link = epath.Path(tmp_path / "link")
+    (tmp_path / "file").write_text("old")
+    (tmp_path / "link").symlink_to("file")
+    with pytest.raises(KeyboardInterrupt), replacing(link):
+        raise KeyboardInterrupt
+    assert link.read_text() == "old"
+    write_whole(link, b"new")
+    assert (tmp_path / "file").read_text() == "new"

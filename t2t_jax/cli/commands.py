@@ -66,26 +66,20 @@ def translate(options: Namespace) -> None:
 
 
 def score(options: Namespace) -> None:
-    from t2t_jax.data.corpus import open_corpus
     from t2t_jax.inference.streaming import score_corpus
 
     leader, translator = _join(options), _translator(options)
     settings = translator.settings
-    languages = (
-        options.source_lang or settings.source_lang,
-        options.target_lang or settings.target_lang,
-    )
-    corpus = open_corpus(options.data, languages, options.encoding, options.tfds_dir)
+    corpus = _evaluation(options).corpus(settings.source_lang, settings.target_lang)
     for log_probability in score_corpus(translator, corpus, options.prefix):
         if leader:
             print(f"{log_probability:.4f}")
 
 
 def evaluate(options: Namespace) -> None:
-    from t2t_jax.inference.evaluation import Evaluation, figures_text
+    from t2t_jax.inference.evaluation import figures_text
 
-    names = (field.name for field in dataclasses.fields(Evaluation) if field.name != "decoding")
-    job = Evaluation(**{n: getattr(options, n) for n in names}, decoding=_decoding(options))
+    job = _evaluation(options)
     results = _watch if options.watch else _evaluate_model
     for figures in (
         [job.of_file(options.hypothesis)] if options.hypothesis else results(options, job)
@@ -124,6 +118,13 @@ def compare(options: Namespace) -> None:
 
     runs = finished_runs(epath.Path(options.folder))
     print(json.dumps(runs) if options.json else table(runs))
+
+
+def _evaluation(options: Namespace) -> "Evaluation":
+    from t2t_jax.inference.evaluation import Evaluation
+
+    names = (field.name for field in dataclasses.fields(Evaluation) if field.name in options)
+    return Evaluation(**{n: getattr(options, n) for n in names}, decoding=_decoding(options))
 
 
 def _evaluate_model(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:

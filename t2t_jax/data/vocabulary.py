@@ -211,6 +211,7 @@ class Vocabulary:
     def save(self, folder: epath.Path) -> None:
         self.target.save(folder / VOCAB_FILE)
         if self.joint:
-            (folder / SOURCE_VOCAB_FILE).unlink(missing_ok=True)
+            for ending in (".model", _IDS_ENDING):
+                (folder / SOURCE_VOCAB_FILE).with_suffix(ending).unlink(missing_ok=True)
         else:
             self.source.save(folder / SOURCE_VOCAB_FILE)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from etils import epath
 
-from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data.corpus import Corpus, open_corpus
 from t2t_jax.data.formats import read_parallel
 from t2t_jax.data.text import suffix
 from t2t_jax.errors import require
@@ -57,9 +57,13 @@ class Evaluation:
         if not self.data:
             files = [str(self.source), *self.references]
             return read_parallel(files, self.encoding), files
-        languages = self.source_lang or source_lang, self.target_lang or target_lang
-        corpus = open_corpus(self.data, languages, self.encoding, self.tfds_dir)
+        corpus = self.corpus(source_lang, target_lang)
         return list(corpus.sides()), corpus.files
+
+    def corpus(self, source_lang: str, target_lang: str) -> Corpus:
+        """`data`, in the model's languages unless others are named."""
+        languages = self.source_lang or source_lang, self.target_lang or target_lang
+        return open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
 
     def of_model(self, translator: "Translator", output: str | None = None) -> Figures:
         """Translates and scores. The translations are kept in `output`, if that is given."""
