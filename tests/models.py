@@ -9,9 +9,10 @@ from t2t_jax.data import numbers
 from t2t_jax.data.rows import Batch
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.decoding import DecodeConfig
-from t2t_jax.model.weights import weight_shapes
+from t2t_jax.model.weights import weight_shapes, with_weights
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.storage.model_folder import Description, ModelSettings, save_model
+from t2t_jax.training.objectives import Moment
 
 T5_OPTIONS = {
     "pre_norm": True,
@@ -88,3 +89,24 @@ def save_random_model(folder, **changes):
     description = Description(settings, Vocabulary(tokenizer, tokenizer))
     save_model(epath.Path(folder), description, random_weights(config))
     return folder
+
+
+def sentences(tokens, segments):
+    """Those of packed rows, in order."""
+    return [
+        row[numbers == number].tolist()
+        for row, numbers in zip(np.asarray(tokens), np.asarray(segments), strict=True)
+        for number in range(1, numbers.max() + 1)
+    ]
+
+
+def moment(rows, step=0, seed=0):
+    """Without dropout."""
+    return Moment(step, None, jax.random.split(jax.random.key(seed), rows))
+
+
+def loss_and_gradients(objective, config, weights, batch, now):
+    def loss(weights):
+        return objective(with_weights(config, weights), batch, now).loss
+
+    return jax.device_get(jax.jit(jax.value_and_grad(loss))(weights))

@@ -1,6 +1,7 @@
 """The paper's equations in float64 NumPy, one sentence and one head at a time.
 
-This shares nothing with the package but the names of the weights.
+The later techniques are here too, from their own papers. This shares nothing with the package
+but the names of the weights.
 """
 
 import math
@@ -67,7 +68,9 @@ class Paper:
             scores = q @ k.T / (math.sqrt(q.shape[1]) if self.config.scaled_attention else 1)
             if self.config.positions == "relative" and name.endswith("self_attention"):
                 scores += self.relative_bias(name.split(".")[0], len(q))[len(heads)]
-            if causal:
+            if (window := self.config.attention_window) and name.endswith("self_attention"):
+                scores[abs(np.subtract(*np.indices(scores.shape))) > window] = -np.inf
+            if causal and self.config.autoregressive:
                 scores[np.triu_indices(len(q), 1)] = -np.inf
             self.attended[name, len(heads)] = np.exp(log_softmax(scores))
             heads.append(self.attended[name, len(heads)] @ v)
@@ -108,14 +111,36 @@ class Paper:
             positions = positional_encoding(len(tokens), d_model)
         return self.table(name)[tokens] * math.sqrt(d_model) + positions
 
+    def memory(self, source):
+        embedded = self.embed("source_embedding", source)
+        return self.stack("encoder", self.config.num_encoder_layers, embedded)
+
     def logits(self, source, target):
-        config = self.config
-        memory = self.stack(
-            "encoder", config.num_encoder_layers, self.embed("source_embedding", source)
-        )
-        shifted = self.embed("embedding", [config.start_id, *target[:-1]])
-        features = self.stack("decoder", config.num_decoder_layers, shifted, memory)
-        return features @ self.table("output_embedding").T + self.w.get("output_bias", 0)
+        config, memory = self.config, self.memory(source)
+        inputs = [config.start_id, *target[:-1]] if config.autoregressive else target
+        embedded = self.embed("embedding", inputs)
+        features = self.stack("decoder", config.num_decoder_layers, embedded, memory)
+        logits = features @ self.table("output_embedding").T + self.w.get("output_bias", 0)
+        return self.pointer_generator(logits, features, source, memory) if config.copy else logits
+
+    def pointer_generator(self, logits, features, source, memory):
+        scores = self.linear("pointer.match", features) @ memory.T / math.sqrt(memory.shape[1])
+        attention = np.exp(log_softmax(scores))
+        gate = self.linear("pointer.gate", np.hstack([features, attention @ memory]))
+        generate = 1 / (1 + np.exp(-gate))
+        probs = generate * np.exp(log_softmax(logits))
+        for position, token in enumerate(source):
+            probs[:, token] += (1 - generate[:, 0]) * attention[:, position]
+        return np.log(probs)
+
+    def length_log_probs(self, source):
+        """By length."""
+        log_probs = log_softmax(self.linear("length.difference", self.memory(source).mean(0)))
+        return dict(enumerate(log_probs, len(source) - 128))
+
+    def token_log_probs(self, source, target, shown=None):
+        log_probs = log_softmax(self.logits(source, target if shown is None else shown))
+        return log_probs[np.arange(len(target)), target]
 
     def loss(self, pairs, smoothing):
         """Summed over all target tokens."""
@@ -126,11 +151,22 @@ class Paper:
             total -= (wanted * log_softmax(self.logits(source, target))).sum()
         return total
 
-    def derivative(self, name, index, pairs, smoothing, step=1e-6):
-        """Of the loss by one weight, as a central difference."""
+    def derivative(self, name, index, loss, step=1e-6):
+        """Of loss() by one weight, as a central difference."""
         original, losses = self.w[name][index], []
         for change in (step, -step):
             self.w[name][index] = original + change
-            losses.append(self.loss(pairs, smoothing))
+            losses.append(loss())
         self.w[name][index] = original
         return (losses[0] - losses[1]) / (2 * step)
+
+    def check(self, value, gradients, loss, random_indices=0):
+        """That they are those of loss(): in each weight, where its gradient is largest."""
+        np.testing.assert_allclose(value, loss(), atol=1e-4, rtol=0)
+        generator = np.random.default_rng(0)
+        for name, gradient in gradients.items():
+            others = generator.integers(gradient.size, size=random_indices)
+            for flat in [np.abs(gradient).argmax(), *others]:
+                index = np.unravel_index(flat, gradient.shape)
+                expected = self.derivative(name, index, loss)
+                np.testing.assert_allclose(gradient[index], expected, 0, 1e-4, err_msg=name)

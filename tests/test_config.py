@@ -41,12 +41,33 @@ def test_overrides_take_the_type_of_their_key():
         ("model.dropout", "1", "model.dropout is 1.0; it must be at least 0 and below 1"),
         ("train.learning_rate", "nan", "must be finite"),
         ("train.schedule", "cosine", "train.decay_steps is None"),
+        ("train.risk_metric", "chrf", "train.risk_metric needs train.objective=risk"),
         ("model.activation", "tanh", "choose from relu"),
     ],
 )
 def test_bad_values_are_named(key, value, message):
     with pytest.raises(UserError, match=message):
         load_config("tiny", {key: value})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "model.copy=True data.joint_vocab=False",
+        "model.autoregressive=False train.scheduled_sampling=0.2",
+        "model.autoregressive=False train.objective=risk",
+        "model.autoregressive=False decode.method=mbr",
+        "model.autoregressive=False model.positions=relative",
+        "model.attention_window=8 model.positions=relative",
+        "train.objective=risk train.scheduled_sampling=0.2",
+        "train.objective=risk train.guided_attention=1",
+        "train.objective=risk train.init_from=",
+    ],
+)
+def test_switches_that_cannot_go_together_are_both_named(settings):
+    overrides = dict(setting.split("=") for setting in settings.split())
+    with pytest.raises(UserError, match=".*".join(overrides)):
+        load_config("tiny", {"train.init_from": "a model"} | overrides)
 
 
 def config_file(folder, line):

@@ -115,6 +115,9 @@ def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_p
         ({"pre_norm": True}, ["marian"], "model.pre_norm=True. Use --format ctranslate2"),
         ({"positions": "learned", "d_k": 3}, ["marian"], "model.positions=learned, model.d_k=3"),
         ({"d_k": 3}, ["ctranslate2"], "model.d_k=3"),
+        ({"copy": True}, ["ctranslate2"], "model.copy=True. Train"),
+        ({"autoregressive": False}, ["marian"], "model.autoregressive=False. Train"),
+        ({"attention_window": 4}, ["marian"], "model.attention_window=4. Train"),
         ({}, ["marian", "--int8"], "no int8"),
     ],
 )

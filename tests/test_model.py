@@ -11,7 +11,8 @@ from t2t_jax.inference.programs import Padded
 from t2t_jax.layers import Execution
 from t2t_jax.model import get_weights, with_weights
 from t2t_jax.model.weights import weight_shapes
-from t2t_jax.training.loss import output_loss
+from t2t_jax.training.objectives import Moment
+from t2t_jax.training.objectives.likelihood import Likelihood
 from tests.models import (
     T5_OPTIONS,
     packed,
@@ -36,15 +37,13 @@ VARIANTS = {
     "T5's options, and an output bias": small_config(
         **T5_OPTIONS | {"relative_buckets": 4, "relative_distance": 4, "output_bias": True}
     ),
+    "copying, and a window": small_config(copy=True, attention_window=2),
 }
 
 
 def loss_and_logits(config, weights, batch):
     model = with_weights(config, weights)
-    features = model.features(*batch)
-    counted, bias = batch.target_segments > 0, weights.get("output_bias")
-    sums = output_loss(features, model.output_table, batch.target, counted, 0.1, bias=bias)
-    return sums.loss, model.logits(features)
+    return Likelihood(0.1)(model, batch, Moment(0, None, None)).loss, model(*batch)
 
 
 differentiate = jax.jit(jax.value_and_grad(loss_and_logits, 1, has_aux=True), static_argnums=0)
@@ -59,13 +58,7 @@ def test_packed_logits_and_gradients_equal_the_papers_for_each_sentence_alone(co
     paper = Paper(config, weights)
     expected = np.concatenate([paper.logits(*pair) for pair in pairs])
     np.testing.assert_allclose(logits[batch.target_segments > 0], expected, atol=1e-4, rtol=0)
-    assert loss == pytest.approx(paper.loss(pairs, 0.1), abs=1e-4)
-    generator = np.random.default_rng(0)
-    for name, gradient in gradients.items():
-        for flat in [np.abs(gradient).argmax(), *generator.integers(gradient.size, size=3)]:
-            index = np.unravel_index(flat, gradient.shape)
-            expected = paper.derivative(name, index, pairs, 0.1)
-            assert gradient[index] == pytest.approx(expected, abs=1e-4), name
+    paper.check(loss, gradients, lambda: paper.loss(pairs, 0.1), random_indices=3)
 
 
 @pytest.mark.parametrize(
@@ -160,3 +153,12 @@ def test_attention_weights_are_the_papers(config):
         side, _, layer, kind = name.split(".")
         kept = getattr(found, "cross" if kind == "cross_attention" else side)
         np.testing.assert_allclose(kept[int(layer), 0, head], expected, atol=1e-5)
+
+
+def test_calls_that_would_leave_part_of_a_model_out_are_refused():
+    copying, at_once = small_config(copy=True), small_config(autoregressive=False)
+    source, target = random_batch(0)[:2]
+    with pytest.raises(UserError, match="output layer needs the source"):
+        with_weights(copying, random_weights(copying)).features(source, target)
+    with pytest.raises(UserError, match="pass target_segments"):
+        jax.eval_shape(with_weights(at_once, random_weights(at_once)), source, target)

@@ -1,6 +1,7 @@
 """Two processes of two CPU devices each, on the loopback address."""
 
 import contextlib
+import shutil
 import signal
 import subprocess
 
@@ -88,6 +89,24 @@ def test_two_processes_translate_an_uneven_split_as_one_does(
         codes, outputs, errors = outcomes(processes)
     assert codes == [0, 0], errors
     assert outputs == ("\n".join([*Translator.load(random_model).translate(lines), ""]), "")
+
+
+@pytest.mark.parametrize("technique", ["risk", "mask-predict"])
+def test_what_goes_by_way_of_the_host_gives_two_processes_the_results_of_one(
+    tmp_path, random_model, pod_environment, technique
+):
+    pytest.importorskip("tensorflow")
+    risk = {"train.objective": "risk", "train.risk_metric": "chrf", "train.init_from": random_model}
+    changes = risk | {"data.valid": ""} if technique == "risk" else {"model.autoregressive": False}
+    changes |= {"train.steps": 2}
+    run = Run(tmp_path)
+    with two_processes(run.arguments(changes), pod_environment) as processes:
+        codes, outputs, errors = outcomes(processes)
+    assert codes == [0, 0], errors
+    loss = run.metrics()[0]["loss"]
+    shutil.rmtree(run.workdir)
+    assert run.train(changes, env=pod_environment).stdout == outputs[0]
+    assert run.metrics()[0]["loss"] == pytest.approx(loss, abs=1e-4)
 
 
 def test_a_failed_preparation_ends_every_process(tmp_path, pod_environment):

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import jax
@@ -87,7 +88,7 @@ def test_two_steps_are_adam_with_clipping_and_decay_on_the_mean_over_tokens():
         assert float(state.tally.sums.nll) == pytest.approx(paper.loss(pairs, 0), rel=1e-5)
         assert state.tally.gradient_norm > 0.5
         g = (
-            paper.derivative(name, index, pairs, 0.1)
+            paper.derivative(name, index, functools.partial(paper.loss, pairs, 0.1))
             / tokens
             * 0.5
             / float(state.tally.gradient_norm)

@@ -210,6 +210,7 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
         ("beam_size", int, "N", "1 is greedy search"),
         ("length_penalty", float, "ALPHA", "higher favours longer translations"),
         ("batch_size", int, "N", "in sentences"),
+        ("rounds", int, "N", "of refinement, for a model that is not autoregressive"),
         ("prefix", str, "TEXT", "goes before each source line"),
         ("target_prefix", str, "TEXT", "each translation begins with it"),
         ("method", str, "NAME", "beam, sample, or mbr: the sample that agrees best with the rest"),

@@ -23,9 +23,8 @@ class DecodeConfig:
     extra_length: int = 50  # a translation has at most this many tokens more than its source
     fast: bool = False  # approximate beam search, which drops the beams that fall behind
     batch_size: int = 32  # sentences
-    max_source_length: int | None = (
-        None  # longer lines go in pieces; by default, the trained length
-    )
+    max_source_length: int | None = None  # longer lines go in pieces; by default, as trained
+    rounds: int = 10  # of mask-predict, for a model that is not autoregressive
 
     method: str = "beam"  # or "sample", or "mbr" to choose among samples
     samples: int = 16  # for "mbr"
@@ -42,11 +41,11 @@ class DecodeConfig:
             self.method != "beam" or _NO_SAMPLING.items() <= vars(self).items(),
             "temperature, top_k and top_p are for sampling. Set the method to sample or mbr.",
         )
-        require_at_least(1, self, "beam_size", "batch_size", "samples", "top_k")
+        require_at_least(1, self, "beam_size", "batch_size", "samples", "top_k", "rounds")
         require_at_least(0, self, "extra_length")
         require_at_least(2, self, "max_source_length")
         require(abs(self.length_penalty) <= 10, "length_penalty must lie between -10 and 10.")
-        for name in ("beam_size", "samples"):
+        for name in ("beam_size", "samples", "rounds"):
             require(getattr(self, name) <= MAX_BEAM_SIZE, f"{name} may be at most {MAX_BEAM_SIZE}.")
         for name in ("extra_length", "max_source_length"):
             require(

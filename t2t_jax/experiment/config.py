@@ -26,6 +26,16 @@ from t2t_jax.training.config import TrainConfig
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
+_CONFLICTS = [
+    ("model.copy", "data.joint_vocab=False", "copying needs one vocabulary for both sides"),
+    ("model.copy", "data.source_vocab", "copying needs one vocabulary for both sides"),
+    ("model.autoregressive=False", "train.scheduled_sampling", "it has no prefix to mix"),
+    ("model.autoregressive=False", "train.objective=risk", "it cannot sample"),
+    ("model.autoregressive=False", "decode.method=sample or mbr", "it cannot sample"),
+    ("train.objective=risk", "train.scheduled_sampling", "risk has no pass over the reference"),
+    ("train.objective=risk", "train.guided_attention", "risk has no pass over the reference"),
+]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
@@ -42,6 +52,26 @@ class Config:
         require(0 <= self.seed < 2**31, f"seed is {self.seed}; it must lie from 0 to 2^31 - 1.")
         if self.variant:
             require_choice("variant", self.variant, VARIANTS)
+        self._refuse_conflicts()
+
+    def _refuse_conflicts(self) -> None:
+        model, train, data = self.model, self.train, self.data
+        on = {
+            "model.copy": model.copy,
+            "model.autoregressive=False": not model.autoregressive,
+            "train.objective=risk": train.objective == "risk",
+            "train.scheduled_sampling": train.scheduled_sampling,
+            "train.guided_attention": train.guided_attention,
+            "data.joint_vocab=False": not data.joint_vocab,
+            "data.source_vocab": data.source_vocab,
+            "decode.method=sample or mbr": self.decode.method != "beam",
+        }
+        for one, other, reason in _CONFLICTS:
+            require(not (on[one] and on[other]), f"{one} does not go with {other}: {reason}.")
+        require(
+            train.init_from or train.objective != "risk",
+            "train.objective=risk fine-tunes a trained model. Name one in train.init_from.",
+        )
 
 
 def default_config() -> "ConfigDict":

@@ -74,10 +74,14 @@ def plan(start: Start, devices: int | None = None) -> dict[str, Any]:
 def plan_for_target(start: Start, target: str, slices: int, search: bool) -> dict[str, Any]:
     """`plan`, with the TPU compiler's figures for the real step, and for beam search if asked."""
     config = start.config
+    require(
+        config.model.autoregressive or not search,
+        "--search compiles beam search, which model.autoregressive=False does not use. Drop it.",
+    )
     mesh = make_mesh(config.mesh, target_devices(target, slices))
     figures = plan(start, mesh.size)
     model, length = _model_and_row_length(start)
-    trainer = Trainer(model, config.train, mesh, config.seed, length)
+    trainer = Trainer(model, config.train, mesh, config.seed, length, start.description)
     rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
     figures |= {
         "target": target,

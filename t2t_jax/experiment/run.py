@@ -80,7 +80,8 @@ def _train(
     profiled: range | None,
 ) -> Best:
     config = start.config
-    trainer = Trainer(description.settings.model, config.train, mesh, config.seed, layout.longest)
+    model = description.settings.model
+    trainer = Trainer(model, config.train, mesh, config.seed, layout.longest, description)
     state, best = resuming.resume(trainer, workdir.checkpoints, start.weights)
     if valid and valid.fingerprint != best.measure:
         best = Best(measure=valid.fingerprint)

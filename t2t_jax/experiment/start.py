@@ -56,6 +56,13 @@ def find_start(config: Config, workdir: Workdir | None = None) -> Start:
             theirs, ours = getattr(description.settings, key), getattr(config.data, key)
             if theirs and theirs != ours:
                 log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
+    for key in config.model.departures:
+        ours, theirs = getattr(config.model, key), getattr(description.settings.model, key)
+        require(
+            ours == theirs,
+            f"model.{key} is {ours}, but train.init_from brings a model in which it is {theirs}. "
+            "Unset one of the two.",
+        )
     model = {
         key: getattr(config.model if key in _FROM_THE_CONFIG else description.settings.model, key)
         for key in dataclasses.asdict(config.model)

@@ -34,13 +34,15 @@ class Group(NamedTuple):
 def group_by_length(lengths: Sequence[int], most_rows: Callable[[int], int]) -> Iterator[Group]:
     """A sentence's width depends on its own length alone. `most_rows` limits a width's batches."""
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
-    for width, same_width in itertools.groupby(
-        order, lambda i: round_up(lengths[i], _NARROWEST, 2)
-    ):
+    for width, same_width in itertools.groupby(order, lambda i: width_for(lengths[i])):
         indices = list(same_width)
         rows = min(round_up(len(indices), 1, 8), max(1, most_rows(width)))
         for start in range(0, len(indices), rows):
             yield Group(indices[start : start + rows], rows, width)
+
+
+def width_for(length: int) -> int:
+    return round_up(length, _NARROWEST, 2)
 
 
 def round_up(number: int, size: int, factor: int) -> int:

@@ -11,10 +11,12 @@ from jax.sharding import Mesh
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.stepwise import StepwiseSearch
-from t2t_jax.inference import programs
+from t2t_jax.errors import require
+from t2t_jax.inference import all_at_once, programs
 from t2t_jax.inference.batching import Ids, group_by_length
 from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
 from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.model.length import REACH
 from t2t_jax.parallel.sharding import tree_shardings
 
 Found = list[tuple[Ids, float]]
@@ -32,6 +34,12 @@ class Engine:
         target: Tokenizer,
         mesh: Mesh,
     ) -> None:
+        self._stepwise = all(model.autoregressive for model in models)
+        require(
+            self._stepwise or len(models) == 1,
+            "A model that is not autoregressive cannot join an ensemble. Use it alone.",
+        )
+        self._programs = programs if self._stepwise else all_at_once
         self.position_limit = min(model.position_limit for model in models)
         self._models, self._mesh = tuple(models), mesh
         self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
@@ -43,10 +51,15 @@ class Engine:
         self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
     ) -> list[Found]:
         """For each source, up to `count` translations with their scores."""
+        require(
+            self._stepwise or (decode.method == "beam" and not any(prefixes)),
+            "This model is not autoregressive, so it has no sampling, mbr or target prefix.",
+        )
         # An accelerator is better left to run a whole batch than to wait for the host at each step.
         on_cpu = self._mesh.devices.flat[0].platform == "cpu"
         alone_on_cpu = on_cpu and self._mesh.size == len(self._models) == 1
-        search = self._paged if alone_on_cpu and decode.method == "beam" else self._in_batches
+        plain = decode.method == "beam" and not self._models[0].departures
+        search = self._paged if alone_on_cpu and plain else self._in_batches
         return search(sources, prefixes, decode, count)
 
     def _paged(
@@ -67,6 +80,8 @@ class Engine:
     ) -> list[Found]:
         def most_rows(width: int) -> int:
             scores = max(width**2, decode.paths(count) ** 2 * (width + decode.extra_length))
+            if not self._stepwise:
+                scores = decode.paths(count) * (width + REACH) ** 2
             return min(decode.batch_size, _MOST_SCORES // scores)
 
         # A sentence's samples follow from the seed and the sentence, wherever it stands.
@@ -85,7 +100,7 @@ class Engine:
                 *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))
             )
             tokens, sizes, scores = jax.device_get(
-                programs.search(
+                self._programs.search(
                     self._models, static, count, self._mesh, self._weights, self._kinds, inputs
                 )
             )
@@ -106,12 +121,13 @@ class Engine:
             lengths, lambda width: min(batch_size, _MOST_SCORES // width**2)
         ):
             batch = (group.pad(side, self._mesh) for side in (sources, targets))
-            sums = programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
+            sums = self._programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
             scores[group.indices] = np.asarray(sums)[: len(group.indices)]
         return list(scores.tolist())
 
     def attention(self, source: Ids, target: Ids) -> list[np.ndarray]:
         """The first model's `AttentionWeights` on one pair."""
+        require(self._stepwise, "Attention is not shown for a model that is not autoregressive.")
         pair = np.array([source]), np.array([target])
         weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
         return [np.asarray(kind)[:, 0] for kind in weights]

@@ -22,6 +22,7 @@ from t2t_jax.decoding import (
 from t2t_jax.decoding.combinators import mean_probability
 from t2t_jax.decoding.step import State
 from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
+from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.transformer import AttentionWeights
 from t2t_jax.parallel.sharding import gather, replicated
 
@@ -50,14 +51,18 @@ class TokenKinds(NamedTuple):
     banned: Bool[Array, " vocab"]
     blank: Bool[Array, " vocab"]  # those that show nothing
 
+    @property
+    def is_end(self) -> Bool[Array, " vocab"]:
+        return jnp.arange(len(self.banned)) == self.eos_id
+
     def visible_text(
         self, scores: Float[Array, "*batch vocab"], last: Int[Array, "*batch"], position: Array
     ) -> Float[Array, "*batch vocab"]:
         """Rules out the banned tokens, and any translation that would be an empty line."""
-        is_end = jnp.arange(len(self.banned)) == self.eos_id
         # One blank may come first: SentencePiece begins many a sentence with a lone space.
         blank_so_far = ((position == 1) & self.blank[last])[..., None]
-        banned = self.banned | (is_end & (position == 0)[..., None]) | (self.blank & blank_so_far)
+        too_soon = self.is_end & (position == 0)[..., None]
+        banned = self.banned | too_soon | (self.blank & blank_so_far)
         return jnp.where(banned, -jnp.inf, scores)
 
 
@@ -90,7 +95,7 @@ def search(
 
     members = (
         model.start_decoding(source.tokens, source.segments, capacity=capacity, beams=paths)
-        for model in _models(configs, weights, mesh)
+        for model in models(configs, weights, mesh)
     )
     steps, states = zip(*members, strict=True)
     step = with_prefix(visible_text_only(ensemble(steps), kinds), *prefix)
@@ -128,9 +133,7 @@ def log_likelihoods(
     target: Padded,
 ) -> Float[Array, " batch"]:
     """log P(target | source) of each row, on every host."""
-    by_model = [
-        _token_log_probs(model, source, target) for model in _models(configs, weights, mesh)
-    ]
+    by_model = [_token_log_probs(model, source, target) for model in models(configs, weights, mesh)]
     sums = mean_probability(by_model).sum(1, where=target.segments > 0)
     return jax.lax.with_sharding_constraint(sums, replicated(mesh))
 
@@ -143,7 +146,7 @@ def attention_weights(
     return with_weights(config, weights).attention_weights(source, target, *segments)
 
 
-def _models(
+def models(
     configs: tuple[TransformerConfig, ...], weights: list[Weights], mesh: Mesh
 ) -> list[Transformer]:
     return [with_weights(c, gather(w, mesh)) for c, w in zip(configs, weights, strict=True)]
@@ -152,12 +155,6 @@ def _models(
 def _token_log_probs(
     model: Transformer, source: Padded, target: Padded
 ) -> Float[Array, "batch width"]:
-    features = model.features(source.tokens, target.tokens, source.segments, target.segments)
-
-    def at_position(column: tuple[Array, Array]) -> Float[Array, " batch"]:
-        log_probs = jax.nn.log_softmax(model.logits(column[0]))
-        return jnp.take_along_axis(log_probs, column[1][:, None], axis=1)[:, 0]
-
-    # A few positions at a time, so that the logits stay small.
-    columns = features.swapaxes(0, 1), target.tokens.T
-    return jnp.transpose(jax.lax.map(at_position, columns, batch_size=8))
+    encoded = model.run_encoder(source.tokens, source.segments)
+    decoded = model.run_decoder(encoded, target.tokens, target.segments)
+    return by_position(model, decoded, of_token, target.tokens)

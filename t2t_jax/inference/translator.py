@@ -71,7 +71,9 @@ class Translator:
             self.vocabulary.target,
             mesh or make_mesh(MeshConfig(), jax.local_devices()),
         )
-        self._longest_given = int(min(_LONGEST_SCORED, self._engine.position_limit))
+        longest = max(_LONGEST_SCORED, self.settings.decode.max_source_length or 0)
+        self._longest_given = int(min(longest, self._engine.position_limit))
+        self._wants_tags = len(self.vocabulary.source.tags) > 1
 
     @classmethod
     def load(cls, model: Model | Sequence[Model], *, mesh: Mesh | None = None) -> "Translator":
@@ -210,7 +212,8 @@ class Translator:
             len(encode([prefix])[0]) < limit, f"The prefix fills all {limit} tokens. Shorten it."
         )
         texts = [line and tokenizer.prefixed(prefix, line) for line in lines]
-        if len(tokenizer.tags) > 1 and not all(map(tokenizer.language_tag, filter(None, texts))):
+        if self._wants_tags and not all(map(tokenizer.language_tag, filter(None, texts))):
+            self._wants_tags = False  # one warning is enough
             log.warning(
                 "A line has no language tag, so the model will guess its target language. "
                 "Give one as the prefix: %.200s", " ".join(tokenizer.tags),

@@ -15,9 +15,10 @@ from t2t_jax.layers.embedding import Embedding, sinusoids
 from t2t_jax.layers.encoder import Encoder
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.feed_forward import FeedForward
-from t2t_jax.layers.masks import Mask, SegmentMask, causal_mask, padding_mask, segment_positions
+from t2t_jax.layers.masks import Mask, SegmentMask, causal_mask, padding_mask
 from t2t_jax.layers.options import LayerOptions
 from t2t_jax.layers.relative import RelativePositionBias
+from t2t_jax.layers.segments import segment_positions
 
 __all__ = [
     "AttentionFunction",

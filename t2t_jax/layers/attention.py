@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from t2t_jax.errors import require
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
-from t2t_jax.layers.masks import Mask, SegmentMask, check_mask
+from t2t_jax.layers.masks import Mask, check_mask, spelled_out
 from t2t_jax.shapes import check_array
 
 # Finite, so that a query with nothing to attend to gives an average and not NaN.
@@ -37,8 +37,7 @@ def attention_weights(
         scores += bias
     if mask is not None:
         check_mask("mask", mask, len(query), query.shape[2], key.shape[2])
-        visible = mask.dense() if isinstance(mask, SegmentMask) else mask
-        scores = jnp.where(visible[:, None], scores, HIDDEN)
+        scores = jnp.where(spelled_out(mask)[:, None], scores, HIDDEN)
     return jax.nn.softmax(scores)
 
 

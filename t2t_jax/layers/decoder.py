@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.layers.attention import AttentionFunction, KeyValues
 from t2t_jax.layers.cache import DecoderCache, Write, write_from
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution
-from t2t_jax.layers.masks import Mask, check_mask, made_causal
+from t2t_jax.layers.masks import Mask, check_mask
 from t2t_jax.layers.options import LayerOptions
 from t2t_jax.layers.relative import RelativePositionBias
 from t2t_jax.layers.residual import Vectors
@@ -25,7 +25,7 @@ from t2t_jax.shapes import check_array
 class View(NamedTuple):
     """What the inputs of every layer may attend to."""
 
-    mask: Mask
+    mask: Mask | None
     bias: Float[Array, "#batch heads queries keys"] | None
     memory_mask: Mask | None
 
@@ -83,7 +83,8 @@ class DecoderLayer(nnx.Module):
 class Decoder(Stack):
     """A stack of identical causal layers. It takes the arguments and the inputs of `Encoder`.
 
-    Without `cross_attention` it has no encoder to attend to, and is a language model.
+    Without `cross_attention` it has no encoder to attend to, and is a language model. If it is not
+    `causal`, each position sees the later ones too, and all must be decoded at once.
 
     >>> sizes = {"vocab_size": 50, "d_model": 16, "d_ff": 32, "num_heads": 2}
     >>> decoder = Decoder(2, cross_attention=False, rngs=nnx.Rngs(0), **sizes)
@@ -96,6 +97,7 @@ class Decoder(Stack):
         num_layers: int,
         *,
         cross_attention: bool = True,
+        causal: bool = True,
         vocab_size: int | None = None,
         position_bias: RelativePositionBias | None = None,
         execution: Execution = Execution(),
@@ -103,7 +105,7 @@ class Decoder(Stack):
         **options: Any,
     ) -> None:
         super().__init__(num_layers, vocab_size, position_bias, execution, options, rngs)
-        self.has_cross_attention = cross_attention
+        self.has_cross_attention, self.causal = cross_attention, causal
         self.layers = nnx.List(
             DecoderLayer(self.options, cross_attention, execution.attend, rngs)
             for _ in range(num_layers)
@@ -118,7 +120,7 @@ class Decoder(Stack):
         memory_mask: Mask | None = None,
         dropout_key: DropoutKey = None,
     ) -> Vectors:
-        """Decodes all positions at once. It is always causal; `mask` can only hide more."""
+        """Decodes all positions at once. Later ones are hidden already; `mask` hides more."""
         return self._run(x, memory, mask, memory_mask, dropout_key)[0]
 
     def with_attention(
@@ -158,6 +160,7 @@ class Decoder(Stack):
 
         `batch_size` and `dtype` are for a decoder that has no `memory` to take them from.
         """
+        require(self.causal, "A decoder that is not causal cannot decode step by step.")
         self._check_memory(memory, batch_size)
         require(memory is not None or batch_size, "Without memory, the cache needs a batch_size.")
         like = jnp.zeros((batch_size, 1, 1), dtype) if memory is None else memory
@@ -239,7 +242,7 @@ class Decoder(Stack):
         x: Inputs,
         cache: DecoderCache,
         positions: Int[Array, " #length"],
-        visible: Mask,
+        visible: Bool[Array, "batch length slots"],
         memory_mask: Mask | None,
         write: Write,
     ) -> tuple[Vectors, DecoderCache]:
@@ -247,9 +250,10 @@ class Decoder(Stack):
         require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
         if projected := cache.memory[0]:
             check_mask("memory_mask", memory_mask, batch, x.shape[1], projected.key.shape[2])
-        view = View(
-            visible, self._bias(positions[None], jnp.arange(size)[None] // beams), memory_mask
-        )
+        written_at = jnp.arange(size) // beams
+        if window := self.options.attention_window:
+            visible &= positions[:, None] - written_at <= window
+        view = View(visible, self._bias(positions[None], written_at[None]), memory_mask)
         x = self._vectors(x, positions[None])
         x, past = self.through_cache(x, cache.past, cache.memory, view, write)
         return x, cache._replace(past=past)
@@ -270,8 +274,8 @@ class Decoder(Stack):
             require(memory_mask is None, "memory_mask is given without memory. Is it the mask?")
         else:
             check_mask("memory_mask", memory_mask, batch, length, memory.shape[1])
-        x, bias, dropout_key = self._whole_rows(x, mask, dropout_key)
-        view = View(made_causal(mask, length), bias, memory_mask)
+        x, mask, bias, dropout_key = self._whole_rows(x, mask, self.causal, dropout_key)
+        view = View(mask, bias, memory_mask)
         x, traces = self.execution.through(
             self.layers, lambda layer, x, key: layer(x, memory, view, key), x, dropout_key
         )

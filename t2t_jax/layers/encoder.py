@@ -80,7 +80,7 @@ class Encoder(Stack):
         self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
     ) -> tuple[Vectors, LayerWeights]:
         """The output, and every layer's attention weights."""
-        output, inputs, bias = self._run(x, mask, dropout_key)
+        output, inputs, mask, bias = self._run(x, mask, dropout_key)
         weights = [
             layer.self_attention.weights(y, None, mask, bias=bias)
             for layer, y in zip(self.layers, inputs, strict=True)
@@ -89,11 +89,11 @@ class Encoder(Stack):
 
     def _run(
         self, x: Inputs, mask: Mask | None, dropout_key: DropoutKey
-    ) -> tuple[Vectors, list[Vectors], Array | None]:
+    ) -> tuple[Vectors, list[Vectors], Mask | None, Array | None]:
         self._check_inputs(x)
         check_mask("mask", mask, len(x), x.shape[1], x.shape[1])
-        x, bias, dropout_key = self._whole_rows(x, mask, dropout_key)
+        x, mask, bias, dropout_key = self._whole_rows(x, mask, False, dropout_key)
         x, inputs = self.execution.through(
             self.layers, lambda layer, x, key: layer(x, mask, bias, key), x, dropout_key
         )
-        return self._output(x), inputs, bias
+        return self._output(x), inputs, mask, bias

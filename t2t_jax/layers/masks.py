@@ -1,8 +1,6 @@
-"""Which positions may attend to which. True means "may attend".
+"""Which positions may attend to which. True means "may attend"."""
 
-A row may hold several sentences. Its *segments* number them from 1, with 0 for padding.
-"""
-
+import abc
 import dataclasses
 
 import jax
@@ -12,10 +10,20 @@ from jaxtyping import Array, Bool, Int
 from t2t_jax.shapes import check_array
 
 
+class MaskRule(abc.ABC):
+    """A mask that is not spelled out, so that an attention function can spare itself work."""
+
+    @abc.abstractmethod
+    def dense(self) -> Bool[Array, "#batch queries keys"]: ...
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class SegmentMask:
-    """Hides the padding and the other sentences of a row, in a form that fused kernels can read."""
+class SegmentMask(MaskRule):
+    """Hides the padding and the other sentences of a row, in a form that fused kernels can read.
+
+    Segments number a row's sentences from 1, with 0 for padding.
+    """
 
     queries: Int[Array, "batch queries"]
     keys: Int[Array, "batch keys"]
@@ -27,7 +35,7 @@ class SegmentMask:
 
 
 # An axis of length 1 is broadcast.
-Mask = Bool[Array, "#batch #queries keys"] | SegmentMask
+Mask = Bool[Array, "#batch #queries keys"] | MaskRule
 
 
 def padding_mask(tokens: Int[Array, "batch keys"], pad_id: int) -> Bool[Array, "batch 1 keys"]:
@@ -45,19 +53,16 @@ def made_causal(mask: Mask | None, length: int) -> Mask:
     """Hides later positions as well."""
     if isinstance(mask, SegmentMask):
         return dataclasses.replace(mask, causal=True)
-    return causal_mask(length) if mask is None else causal_mask(length) & mask
+    return causal_mask(length) if mask is None else causal_mask(length) & spelled_out(mask)
 
 
-def segment_positions(segments: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
-    """Each token's position within its own sentence, from 0."""
-    index = jnp.arange(segments.shape[1])
-    starts = jnp.where(segments != jnp.roll(segments, 1, axis=1), index, 0)
-    return index - jax.lax.cummax(starts, axis=1)
+def spelled_out(mask: Mask) -> Bool[Array, "#batch #queries keys"]:
+    return mask.dense() if isinstance(mask, MaskRule) else mask
 
 
 def check_mask(name: str, mask: Mask | None, batch: int, queries: int, keys: int) -> None:
     if isinstance(mask, SegmentMask):
         check_array(f"{name}.queries", mask.queries, jnp.integer, batch=batch, queries=queries)
         check_array(f"{name}.keys", mask.keys, jnp.integer, batch=batch, keys=keys)
-    elif mask is not None:
+    elif not isinstance(mask, MaskRule | None):
         check_array(name, mask, jnp.bool, 2, batch=batch, queries=queries, keys=keys)

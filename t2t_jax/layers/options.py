@@ -7,6 +7,7 @@ from flax import nnx
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 from t2t_jax.layers.attention import AttentionFunction, MultiHeadAttention, head_sizes
 from t2t_jax.layers.feed_forward import ACTIVATIONS, FeedForward
+from t2t_jax.layers.local import LocalAttention
 from t2t_jax.layers.residual import LayerNorm, Residual
 
 
@@ -29,9 +30,10 @@ class LayerOptions:
     norm_epsilon: float = 1e-6
     use_bias: bool = True
     scaled_attention: bool = True
+    attention_window: int | None = None  # self-attention reaches this far to each side
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "d_model", "d_ff", "num_heads", "d_k", "d_v")
+        require_at_least(1, self, "d_model", "d_ff", "num_heads", "d_k", "d_v", "attention_window")
         require(self.norm_epsilon > 0, f"norm_epsilon is {self.norm_epsilon}; it must be positive.")
         require_fractions(self, "dropout", "attention_dropout", "activation_dropout")
         require_choice("activation", self.activation, ACTIVATIONS)
@@ -47,7 +49,7 @@ class LayerOptions:
             dropout=self.attention_dropout,
             use_bias=self.use_bias,
             scaled=self.scaled_attention,
-            attend=attend,
+            attend=LocalAttention(attend) if self.attention_window else attend,
             rngs=rngs,
         )
 

@@ -10,10 +10,12 @@ from t2t_jax.errors import require
 from t2t_jax.layers.dropout import DropoutKey, dropout, split_key
 from t2t_jax.layers.embedding import Embedding, sinusoids
 from t2t_jax.layers.execution import Execution
-from t2t_jax.layers.masks import Mask, SegmentMask, segment_positions
+from t2t_jax.layers.local import WindowMask
+from t2t_jax.layers.masks import Mask, SegmentMask, made_causal
 from t2t_jax.layers.options import LayerOptions
 from t2t_jax.layers.relative import RelativePositionBias
 from t2t_jax.layers.residual import Vectors
+from t2t_jax.layers.segments import segment_positions
 from t2t_jax.shapes import check_array
 
 Inputs = Vectors | Int[Array, "batch length"]
@@ -37,6 +39,7 @@ class Stack(nnx.Module):
         if position_bias:
             heads, wanted = position_bias.by_bucket.shape[1], self.options.num_heads
             require(heads == wanted, f"position_bias has {heads} heads, and num_heads is {wanted}.")
+            require(not self.options.attention_window, "attention_window takes no position_bias.")
         self.position_bias = position_bias
         # A post-norm layer ends in a norm already.
         self.final_norm = self.options.make_norm() if self.options.pre_norm else None
@@ -51,15 +54,19 @@ class Stack(nnx.Module):
             )
 
     def _whole_rows(
-        self, x: Inputs, mask: Mask | None, dropout_key: DropoutKey
-    ) -> tuple[Vectors, Array | None, DropoutKey]:
-        """The first layer's input, the bias of self-attention, and the layers' dropout key."""
+        self, x: Inputs, mask: Mask | None, causal: bool, dropout_key: DropoutKey
+    ) -> tuple[Vectors, Mask | None, Array | None, DropoutKey]:
+        """The first layer's input, self-attention's mask and bias, and the layers' dropout key."""
         index = jnp.arange(x.shape[1])[None]
         if x.ndim == 2:
             key, dropout_key = split_key(dropout_key, 2)
             positions = segment_positions(mask.queries) if isinstance(mask, SegmentMask) else index
             x = dropout(self._vectors(x, positions), self.options.dropout, key)
-        return x, self._bias(index, index), dropout_key
+        if window := self.options.attention_window:
+            mask = WindowMask(mask, x.shape[1], window, causal)
+        elif causal:
+            mask = made_causal(mask, x.shape[1])
+        return x, mask, self._bias(index, index), dropout_key
 
     def _vectors(self, x: Inputs, positions: Int[Array, "#batch #length"]) -> Vectors:
         if not self.embedding or x.ndim == 3:

@@ -50,6 +50,23 @@ class Scores:
         )
 
 
+def make_bleu(language: str, config: ScoreConfig, **options: Any) -> BLEU:
+    language = base_language(language)
+    try:
+        return BLEU(
+            lowercase=config.lowercase,
+            tokenize=None if config.tokenize == "auto" else config.tokenize,
+            trg_lang=language,
+            force=config.tokenize == "none",
+            **options,
+        )
+    except RuntimeError as error:  # MeCab is an extra of sacreBLEU
+        raise UserError(
+            f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{language}]'. "
+            "Or score characters (--tokenize char, or score.tokenize in a config)."
+        ) from error
+
+
 class Scorer:
     """Compares translations with fixed references: one or more lists, each with every sentence."""
 
@@ -68,19 +85,7 @@ class Scorer:
                 "The references look Chinese or Japanese, and BLEU will not split their words. "
                 "Name the language: --target-lang, or data.target_lang in a config."
             )
-        try:
-            self._bleu = BLEU(
-                lowercase=config.lowercase,
-                tokenize=None if config.tokenize == "auto" else config.tokenize,
-                trg_lang=language,
-                force=config.tokenize == "none",
-                references=references,
-            )
-        except RuntimeError as error:  # MeCab is an extra of sacreBLEU
-            raise UserError(
-                f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{language}]'. "
-                "Or score characters (--tokenize char, or score.tokenize in a config)."
-            ) from error
+        self._bleu = make_bleu(language, config, references=references)
         self._chrf = CHRF(lowercase=config.lowercase, references=references)
 
     def __call__(self, hypotheses: Sequence[str]) -> Scores:

@@ -1,12 +1,24 @@
-"""Sentence-level chrF, for comparing many translations of one sentence with each other."""
+"""Sentence-level scores from 0 to 100, for comparing many translations of one sentence."""
 
 import functools
 from collections.abc import Callable
 
 from sacrebleu.metrics import CHRF
 
+from t2t_jax.metrics.scorer import ScoreConfig, make_bleu
 
-def chrf_utility() -> Callable[[str, str], float]:
-    """utility(hypothesis, reference), which reads each reference only once."""
-    against = functools.cache(lambda reference: CHRF(references=[[reference]]))
+Utility = Callable[[str, str], float]  # of a hypothesis and a reference
+
+MAX_REFERENCES = 256  # as many as MBR can draw samples
+
+
+def chrf_utility() -> Utility:
+    """It keeps what it has read of the latest references."""
+    against = functools.lru_cache(MAX_REFERENCES)(lambda reference: CHRF(references=[[reference]]))
     return lambda hypothesis, reference: against(reference).corpus_score([hypothesis], None).score
+
+
+def bleu_utility(language: str, config: ScoreConfig) -> Utility:
+    """sacreBLEU's sentence BLEU: smoothed, and without the orders that a short sentence lacks."""
+    bleu = make_bleu(language, config, effective_order=True)
+    return lambda hypothesis, reference: bleu.sentence_score(hypothesis, [reference]).score

@@ -22,6 +22,8 @@ class Architecture(LayerOptions):
     max_positions: int = 1024  # of learned positions; the others have no limit
     relative_buckets: int = 32
     relative_distance: int = 128  # beyond which relative positions are all alike
+    copy: bool = False  # a pointer-generator output layer
+    autoregressive: bool = True  # or else the length first, and then all tokens at once
     dtype: str = "auto"
 
     def __post_init__(self) -> None:
@@ -29,6 +31,24 @@ class Architecture(LayerOptions):
         require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
         require_choice("positions", self.positions, ("sinusoidal", "learned", "relative"))
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
+        if self.positions == "relative":
+            mend = "Use sinusoidal or learned positions."
+            require(
+                not self.attention_window,
+                "attention_window does not go with model.positions=relative, whose bias covers "
+                f"every pair of positions. {mend}",
+            )
+            require(
+                self.autoregressive,
+                "autoregressive=False does not go with model.positions=relative, which leaves "
+                f"the blanks of a sentence all alike. {mend}",
+            )
+
+    @property
+    def departures(self) -> list[str]:
+        """Internal: the switches that are on and make this another kind of model."""
+        plain = {"copy": False, "autoregressive": True, "attention_window": None}
+        return [key for key, value in plain.items() if getattr(self, key) != value]
 
     @property
     def position_limit(self) -> float:
@@ -57,6 +77,10 @@ class TransformerConfig(Architecture):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(
+            not (self.copy and self.source_vocab_size),
+            "copy needs one vocabulary for both sides. Unset source_vocab_size.",
+        )
         for name in ("pad_id", "start_id"):
             token = getattr(self, name)
             require(

@@ -9,6 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from t2t_jax.decoding import Step
+from t2t_jax.errors import require
 from t2t_jax.layers import (
     Decoder,
     DecoderCache,
@@ -23,6 +24,9 @@ from t2t_jax.layers import (
 )
 from t2t_jax.layers.dropout import DropoutKey, dropout, split_key
 from t2t_jax.model.config import TransformerConfig
+from t2t_jax.model.halves import Decoded, Encoded
+from t2t_jax.model.length import LengthPredictor
+from t2t_jax.model.pointer import PointerGenerator
 from t2t_jax.shapes import check_array
 
 Source = Int[Array, "batch source_length"]
@@ -73,7 +77,12 @@ class Transformer(nnx.Module):
         options = {f.name: getattr(config, f.name) for f in dataclasses.fields(LayerOptions)}
         options |= {"rngs": rngs, "execution": execution}
         self.encoder = Encoder(config.num_encoder_layers, position_bias=relative(False), **options)
+        options |= {"causal": config.autoregressive}
         self.decoder = Decoder(config.num_decoder_layers, position_bias=relative(True), **options)
+
+        # Beyond the paper, and internal.
+        self.pointer = PointerGenerator(config.d_model, rngs=rngs) if config.copy else None
+        self.length = None if config.autoregressive else LengthPredictor(config.d_model, rngs=rngs)
 
     def __call__(
         self,
@@ -87,11 +96,11 @@ class Transformer(nnx.Module):
         """Logits for each target token, given the source and the target tokens before it.
 
         Pass the target as it is to be predicted: the model shifts it right. Without segments,
-        each row is one sentence, followed by any padding.
+        each row is one sentence, followed by any padding. A model that is not autoregressive reads
+        the target as it is, with `pad_id` for each blank, and so needs its segments.
         """
-        return self.logits(
-            self.features(source, target, source_segments, target_segments, dropout_key=dropout_key)
-        )
+        encoded = self.run_encoder(source, source_segments, dropout_key)
+        return self.scores(self.run_decoder(encoded, target, target_segments, dropout_key))
 
     def features(
         self,
@@ -103,11 +112,37 @@ class Transformer(nnx.Module):
         dropout_key: DropoutKey = None,
     ) -> Float[Array, "batch target_length d_model"]:
         """The decoder's output: all of `__call__` but the output layer."""
-        source_key, embedding_key, decoder_key = split_key(dropout_key, 3)
-        source_segments = self._segments("source", source, source_segments)
-        memory = self.encode(source, source_segments, dropout_key=source_key)
-        x, masks = self._decoder_inputs(target, target_segments, source_segments, embedding_key)
-        return self.decoder(x, memory, **masks, dropout_key=decoder_key)
+        require(
+            not self.pointer, "With copy, the output layer needs the source too. Call the model."
+        )
+        encoded = self.run_encoder(source, source_segments, dropout_key)
+        return self.run_decoder(encoded, target, target_segments, dropout_key).features
+
+    def run_encoder(
+        self, source: Source, segments: Source | None, dropout_key: DropoutKey = None
+    ) -> Encoded:
+        """Internal: the first half of a call. Both halves take the same dropout key."""
+        segments = self._segments("source", source, segments)
+        memory = self.encode(source, segments, dropout_key=split_key(dropout_key, 3)[0])
+        return Encoded(source, segments, memory)
+
+    def run_decoder(
+        self,
+        source: Encoded,
+        target: Target,
+        segments: Target | None,
+        dropout_key: DropoutKey = None,
+        with_attention: bool = False,
+    ) -> Decoded:
+        """Internal: the second half, up to the output layer."""
+        _, embedding_key, key = split_key(dropout_key, 3)
+        x, masks = self._decoder_inputs(target, segments, source.segments, embedding_key)
+        segments, cross = masks["mask"].queries, None
+        if with_attention:
+            x, _, cross = self.decoder.with_attention(x, source.memory, **masks, dropout_key=key)
+        else:
+            x = self.decoder(x, source.memory, **masks, dropout_key=key)
+        return Decoded(x, segments, source, cross)
 
     def encode(
         self, source: Source, segments: Source | None = None, *, dropout_key: DropoutKey = None
@@ -135,17 +170,19 @@ class Transformer(nnx.Module):
         self, source: Source, segments: Source | None = None, *, capacity: int, beams: int = 1
     ) -> tuple[Step[DecoderCache], DecoderCache]:
         """Encodes one sentence in each row. Returns a step function for search, and its state."""
-        segments = self._segments("source", source, segments)
+        encoded = self.run_encoder(source, segments)
+        sentence, visible = encoded.segments.max(1, keepdims=True), encoded.segments[:, None, :] > 0
 
         def step(
             cache: DecoderCache, tokens: Array, parents: Array, position: Array
         ) -> tuple[Array, DecoderCache]:
             x = self.embed(self.embedding, tokens, position[None, None])
-            x, cache = self.decoder.extend_beams(x, cache, parents, segments[:, None, :] > 0)
-            return jax.nn.log_softmax(self.logits(x)), cache
+            x, cache = self.decoder.extend_beams(x, cache, parents, visible)
+            return self.log_probs(
+                Decoded(x, jnp.broadcast_to(sentence, tokens.shape), encoded)
+            ), cache
 
-        memory = self.encode(source, segments)
-        return step, self.decoder.init_cache(memory, capacity=capacity, beams=beams)
+        return step, self.decoder.init_cache(encoded.memory, capacity=capacity, beams=beams)
 
     def embed(
         self,
@@ -168,9 +205,18 @@ class Transformer(nnx.Module):
         return (self.output_embedding or self.embedding).table[...]
 
     def logits(self, features: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
-        """The output layer, whose result is always float32."""
+        """The paper's output layer, whose result is always float32."""
         logits = (self.output_embedding or self.embedding).logits(features)
         return logits if self.output_bias is None else logits + self.output_bias[...]
+
+    def scores(self, decoded: Decoded) -> Float[Array, "batch length vocab"]:
+        """Internal: the logits of the whole output layer."""
+        logits = self.logits(decoded.features)
+        return self.pointer(logits, decoded) if self.pointer else logits
+
+    def log_probs(self, decoded: Decoded) -> Float[Array, "batch length vocab"]:
+        """Internal: `scores`, normalised, as a pointer's are already."""
+        return self.scores(decoded) if self.pointer else jax.nn.log_softmax(self.scores(decoded))
 
     def _encoder_inputs(
         self, source: Source, segments: Source | None, dropout_key: DropoutKey
@@ -184,14 +230,19 @@ class Transformer(nnx.Module):
         self, target: Target, segments: Target | None, source_segments: Source, key: DropoutKey
     ) -> tuple[Array, dict[str, SegmentMask]]:
         """Each sentence shifted right, with the masks of self-attention and cross-attention."""
+        require(
+            self.config.autoregressive or segments is not None,
+            "With autoregressive=False, pass target_segments: blanks look like padding.",
+        )
         segments = self._segments("target", target, segments, len(source_segments))
         positions = segment_positions(segments)
-        shifted = jnp.where(positions == 0, self.config.start_id, jnp.roll(target, 1, axis=1))
+        if self.config.autoregressive:
+            target = jnp.where(positions == 0, self.config.start_id, jnp.roll(target, 1, axis=1))
         masks = {
             "mask": SegmentMask(segments, segments),
             "memory_mask": SegmentMask(segments, source_segments),
         }
-        return self.embed(self.embedding, shifted, positions, key), masks
+        return self.embed(self.embedding, target, positions, key), masks
 
     def _segments(
         self, name: str, tokens: Array, given: Array | None, batch: int | None = None

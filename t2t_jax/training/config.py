@@ -14,6 +14,16 @@ class TrainConfig:
     batch_tokens: int = 25_000  # per side and step, over all devices and micro-batches
     label_smoothing: float = 0.1
 
+    # Beyond the paper: see training/objectives.
+    scheduled_sampling: float = 0.0  # the highest share of predictions among the decoder's inputs
+    scheduled_sampling_steps: int | None = None  # in which that share rises; warmup_steps if unset
+    guided_attention: float = 0.0  # the weight of its penalty
+    objective: str = "likelihood"  # or "risk"
+    risk_metric: str = "bleu"
+    risk_samples: int = 8
+    risk_temperature: float = 1.0
+    risk_sharpness: float = 0.005
+
     # How the step is computed. None of these changes the result beyond rounding.
     micro_batches: int = 1  # gradient accumulation
     remat: bool = False
@@ -42,9 +52,11 @@ class TrainConfig:
         require_at_least(1, self, "steps", "batch_tokens", "micro_batches", "warmup_steps")
         require_at_least(1, self, "log_every", "eval_every", "checkpoint_every")
         require_at_least(1, self, "keep_checkpoints", "patience", "average_last")
-        require_at_least(0, self, "weight_decay")
+        require_at_least(0, self, "weight_decay", "guided_attention")
+        require_at_least(1, self, "scheduled_sampling_steps")
         require_fractions(self, "label_smoothing", "adam_b1", "adam_b2")
-        for name in ("learning_rate", "adam_epsilon", "clip_norm"):
+        positive = "learning_rate adam_epsilon clip_norm risk_temperature risk_sharpness"
+        for name in positive.split():
             value = getattr(self, name)
             require(value is None or value > 0, f"{name} is {value}; it must be positive.")
         require_choice("schedule", self.schedule, ("inverse_sqrt", "linear", "cosine"))
@@ -55,6 +67,17 @@ class TrainConfig:
             f"decay_steps is {self.decay_steps}; the {self.schedule} schedule needs more than "
             f"train.warmup_steps ({self.warmup_steps}).",
         )
+        self._check_objective()
+
+    def _check_objective(self) -> None:
+        rate, samples = self.scheduled_sampling, self.risk_samples
+        require(0 <= rate <= 1, f"scheduled_sampling is {rate}; it must lie from 0 to 1.")
+        require(2 <= samples <= 256, f"risk_samples is {samples}; it must lie from 2 to 256.")
+        require_choice("objective", self.objective, ("likelihood", "risk"))
+        require_choice("risk_metric", self.risk_metric, ("bleu", "chrf"))
+        for field in dataclasses.fields(self):
+            if field.name.startswith("risk_") and getattr(self, field.name) != field.default:
+                require(self.objective == "risk", f"{field.name} needs train.objective=risk.")
 
     @property
     def checkpoints_to_keep(self) -> int:

@@ -25,17 +25,19 @@ _PEAKS = {
 
 
 def flops_per_row(config: TransformerConfig, source_length: int, target_length: int) -> int:
-    """Of the matrix products, forward and backward. Rematerialisation does not count."""
+    """Of the matrix products, forward and backward. Passes that repeat work do not count."""
     products = target_length * config.d_model * config.vocab_size
     for name, shape in weight_shapes(config).items():
-        if name.endswith("kernel"):
+        if name.endswith("kernel") and not name.startswith("length"):
             on_source = re.search(r"^encoder|cross_attention\.(key|value)", name)
             products += math.prod(shape) * (source_length if on_source else target_length)
-    scores = config.num_encoder_layers * source_length**2
-    scores += config.num_decoder_layers * target_length * (target_length + source_length)
+    window = config.attention_window or math.inf
+    scores = config.num_encoder_layers * source_length * min(source_length, 3 * window)
+    own = min(target_length, (2 if config.autoregressive else 3) * window)
+    scores += config.num_decoder_layers * target_length * (own + source_length)
     d_k, d_v = head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v)
     # A product is 2 FLOPs forward, and twice that backward.
-    return 6 * (products + scores * config.num_heads * (d_k + d_v))
+    return int(6 * (products + scores * config.num_heads * (d_k + d_v)))
 
 
 def peak_flops(mesh: Mesh) -> float | None:

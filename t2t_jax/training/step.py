@@ -1,6 +1,7 @@
 """The training step: one jitted function from a state and a batch to the next state."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -14,9 +15,11 @@ from t2t_jax.data.rows import Batch
 from t2t_jax.layers import Execution
 from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
 from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
+from t2t_jax.storage.model_folder import Description
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel, compiler_options
-from t2t_jax.training.loss import LossSums, output_loss
+from t2t_jax.training.loss import LossSums
+from t2t_jax.training.objectives import Moment, make_objective
 from t2t_jax.training.optimizer import make_optimizer
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
 
@@ -46,7 +49,13 @@ class Trainer:
     """Makes and advances a `TrainState` that is spread over a mesh."""
 
     def __init__(
-        self, model: TransformerConfig, config: TrainConfig, mesh: Mesh, seed: int, row_length: int
+        self,
+        model: TransformerConfig,
+        config: TrainConfig,
+        mesh: Mesh,
+        seed: int,
+        row_length: int,
+        description: Description | None = None,
     ) -> None:
         platform = mesh.devices.flat[0].platform
         self.model = dataclasses.replace(model, dtype=model.dtype_on(platform))
@@ -62,6 +71,7 @@ class Trainer:
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
         self.optimizer = make_optimizer(config)
+        self.objective = make_objective(model, config, mesh, description)
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)
@@ -93,10 +103,7 @@ class Trainer:
         return TrainState(zero, weights, self.optimizer.init(weights), zero, Tally.empty())
 
     def _step(self, state: TrainState, batch: Batch) -> TrainState:
-        # A row's dropout depends on the step and its place in the global batch, not on its device.
-        step_key = jax.random.fold_in(self._key(1), state.step)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(len(batch.target)))
-        gradients, sums = self._accumulate(state.weights, batch, keys)
+        gradients, sums = self._accumulate(state.weights, batch, state.step)
         gradients = jax.tree.map(lambda g: g / jnp.maximum(sums.tokens, 1), gradients)
 
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.weights)
@@ -120,16 +127,16 @@ class Trainer:
         return TrainState(state.step + 1, weights, optimizer, in_a_row, tally)
 
     def _accumulate(
-        self, weights: Weights, batch: Batch, keys: Key[Array, " rows"]
+        self, weights: Weights, batch: Batch, step: Int[Array, ""]
     ) -> tuple[Weights, LossSums]:
         """The gradient of the summed loss, one micro-batch at a time."""
-        gradient = jax.grad(self._loss, has_aux=True)
-        parts = self.config.micro_batches
+        gradient = jax.grad(functools.partial(self._loss, step), has_aux=True)
+        parts, numbers = self.config.micro_batches, jnp.arange(len(batch.target))
         if parts == 1:
-            return gradient(weights, batch, keys)
+            return gradient(weights, batch, numbers)
         # Every k-th row, so that each micro-batch is spread over all devices.
         rows = jax.tree.map(
-            lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, keys)
+            lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, numbers)
         )
         zeros = (optax.tree.zeros_like(weights), Tally.empty().sums)
         return jax.lax.scan(
@@ -137,17 +144,13 @@ class Trainer:
         )[0]
 
     def _loss(
-        self, weights: Weights, batch: Batch, keys: Key[Array, " rows"]
+        self, step: Int[Array, ""], weights: Weights, batch: Batch, numbers: Int[Array, " rows"]
     ) -> tuple[Float[Array, ""], LossSums]:
+        def keys(purpose: int) -> Key[Array, " rows"]:
+            # By the step and a row's number in the global batch, not by its device.
+            step_key = jax.random.fold_in(self._key(purpose), step)
+            return jax.vmap(jax.random.fold_in, (None, 0))(step_key, numbers)
+
         model = with_weights(self.model, gather(weights, self.mesh), self.execution)
-        features = model.features(*batch, dropout_key=keys)
-        counted = batch.target_segments > 0
-        sums = output_loss(
-            features,
-            model.output_table,
-            batch.target,
-            counted,
-            self.config.label_smoothing,
-            bias=None if model.output_bias is None else model.output_bias[...],
-        )
+        sums = self.objective(model, batch, Moment(step, dropout_keys=keys(1), draw_keys=keys(2)))
         return sums.loss, sums

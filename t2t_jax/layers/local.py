@@ -1,0 +1,83 @@
+"""Attention within a window, in time and memory that grow as the length does."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t_jax.layers.attention import AttentionFunction, attention_weights
+from t2t_jax.layers.dropout import DropoutKey, dropout
+from t2t_jax.layers.masks import Mask, MaskRule, SegmentMask, spelled_out
+
+Heads = Float[Array, "batch heads length d"]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class WindowMask(MaskRule):
+    """Of what another mask of self-attention allows, only the positions nearby."""
+
+    other: Mask | None
+    length: int = dataclasses.field(metadata={"static": True})
+    window: int = dataclasses.field(metadata={"static": True})
+    causal: bool = dataclasses.field(metadata={"static": True})
+
+    def at(
+        self, queries: Int[Array, "*#pairs"], keys: Int[Array, "*#pairs"]
+    ) -> Bool[Array, "#batch *pairs"]:
+        """For pairs of positions, which may lie past the ends."""
+        other, ahead = jax.tree.map(jnp.asarray, self.other), 0 if self.causal else self.window
+        near = (keys >= jnp.maximum(queries - self.window, 0)) & (keys <= queries + ahead)
+        near = (near & (keys < self.length))[None]
+        queries, keys = (jnp.clip(x, 0, self.length - 1) for x in (queries, keys))
+        if isinstance(other, SegmentMask):
+            ours, theirs = other.queries[:, queries], other.keys[:, keys]
+            return (
+                near & (ours == theirs) & (theirs != 0) & ((keys <= queries) | (not other.causal))
+            )
+        if other is None:
+            return near
+        other = spelled_out(other)
+        return near & other[:, queries % other.shape[1], keys]
+
+    def dense(self) -> Bool[Array, "#batch length length"]:
+        return self.at(*jnp.indices((self.length, self.length), sparse=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalAttention:
+    """An attention function that computes only the scores near a `WindowMask`'s diagonal."""
+
+    otherwise: AttentionFunction  # for any other mask
+
+    def __call__(self, query: Heads, key: Heads, value: Heads, mask: Mask, **options: Any) -> Heads:
+        if not isinstance(mask, WindowMask):
+            return self.otherwise(query, key, value, mask, **options)
+        return _in_blocks(query, key, value, mask, options["dropout_rate"], options["dropout_key"])
+
+
+def _in_blocks(
+    query: Heads, key: Heads, value: Heads, mask: WindowMask, rate: float, dropout_key: DropoutKey
+) -> Heads:
+    """Blocks as long as the window: each attends to itself and to its neighbours."""
+    batch, heads, length, _ = query.shape
+    size = min(mask.window, length)
+    count = -(-length // size)
+    shifts = (0,) if count == 1 else (1, 0) if mask.causal else (1, 0, -1)
+
+    def blocks(x: Heads) -> Float[Array, "batch heads count size d"]:
+        padded = jnp.pad(x, [(0, 0), (0, 0), (0, count * size - length), (0, 0)])
+        return padded.reshape(batch, heads, count, size, -1)
+
+    def with_neighbours(x: Heads) -> Float[Array, "batch heads count near d"]:
+        return jnp.concatenate([jnp.roll(blocks(x), shift, axis=2) for shift in shifts], axis=3)
+
+    own = jnp.arange(count * size).reshape(count, size)
+    near = jnp.hstack([own - shift * size for shift in shifts])  # past the ends, none is visible
+    visible = mask.at(own[:, :, None], near[:, None, :])
+    by_block = jax.vmap(attention_weights, in_axes=(2, 2, 1), out_axes=2)
+    weights = dropout(by_block(blocks(query), with_neighbours(key), visible), rate, dropout_key)
+    output = weights.astype(value.dtype) @ with_neighbours(value)
+    return output.reshape(batch, heads, count * size, -1)[:, :, :length]

@@ -1,0 +1,115 @@
+"""Minimum-risk training (Shen et al. 2016): the expected error of the model's own samples."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t_jax.data.rows import Batch
+from t2t_jax.layers.segments import most_sentences, sentence_lengths, sentence_sums
+from t2t_jax.metrics.utility import bleu_utility, chrf_utility
+from t2t_jax.model import Transformer, get_weights, with_weights
+from t2t_jax.model.by_position import by_position, of_token
+from t2t_jax.model.halves import Encoded
+from t2t_jax.parallel.sharding import by_rows
+from t2t_jax.storage.model_folder import Description
+from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.loss import LossSums
+from t2t_jax.training.objectives.objective import Moment
+from t2t_jax.training.objectives.packed_samples import Samples, sample_rows
+
+BySample = Float[Array, "rows samples sentences"]
+
+
+class MinimumRisk:
+    """A sentence's risk is the sum over its distinct samples y of Q(y) (1 - score(y) / 100).
+
+    Q is P^sharpness, normalised over those samples. Each sentence counts as often as its
+    reference has tokens. There is no dropout, so that P is the model that drew them.
+    """
+
+    def __init__(self, config: TrainConfig, description: Description, mesh: Mesh) -> None:
+        settings, vocabulary = description
+        self._config, self._mesh, self._tokenizer = config, mesh, vocabulary.target
+        self._utility = (
+            bleu_utility(settings.target_lang, settings.score)
+            if config.risk_metric == "bleu"
+            else chrf_utility()
+        )
+
+    def __call__(self, model: Transformer, batch: Batch, moment: Moment) -> LossSums:
+        source = model.run_encoder(batch.source, batch.source_segments)
+        lengths = sentence_lengths(batch.target_segments, most_sentences(batch.target_segments))
+        samples = self.draw(model, source, batch, moment)
+        errors, repeated = self._judge(samples, batch)
+        log_probs, sizes = _sentence_log_probs(model, source, samples, lengths.shape[1])
+
+        q = jax.nn.softmax(self._config.risk_sharpness * log_probs, axis=1, where=~repeated)
+        risk = (q * errors).sum(1)
+        nll = -log_probs.sum(1) / jnp.maximum(sizes.sum(1), 1)
+        return LossSums(*((x * lengths).sum(dtype=jnp.float32) for x in (risk, nll, 1)))
+
+    def draw(self, model: Transformer, source: Encoded, batch: Batch, moment: Moment) -> Samples:
+        weights, source = jax.lax.stop_gradient((get_weights(model), source))
+        return sample_rows(
+            with_weights(model.config, weights),  # without fused kernels, which have no cache
+            source,
+            batch.target_segments,
+            moment.draw_keys,
+            self._tokenizer,
+            self._config.risk_samples,
+            self._config.risk_temperature,
+        )
+
+    def _judge(self, samples: Samples, batch: Batch) -> tuple[BySample, Bool[Array, "..."]]:
+        """Scores are of text, so each device hands its own rows to its host."""
+
+        def own_rows(samples: Samples, batch: Batch) -> tuple[Array, Array]:
+            shape = (*samples.tokens.shape[:2], most_sentences(batch.target_segments))
+            results = jax.ShapeDtypeStruct(shape, "float32"), jax.ShapeDtypeStruct(shape, bool)
+            on_host = functools.partial(self._errors_and_repeats, shape)
+            return jax.pure_callback(on_host, results, samples, batch)
+
+        rows = by_rows(self._mesh).spec
+        judge = jax.shard_map(
+            own_rows, mesh=self._mesh, in_specs=rows, out_specs=rows, check_vma=False
+        )
+        return judge(samples, batch)
+
+    def _errors_and_repeats(
+        self, shape: tuple[int, ...], samples: Samples, batch: Batch
+    ) -> tuple[np.ndarray, np.ndarray]:
+        (tokens, segments), batch = jax.tree.map(np.asarray, (samples, batch))
+        decode = self._tokenizer.decode
+        errors, repeated = np.zeros(shape, np.float32), np.zeros(shape, bool)
+        for row, number in np.ndindex(shape[0], batch.target_segments.max()):
+            if reference := _sentence(batch.target[row], batch.target_segments[row], number):
+                drawn = [
+                    _sentence(*y, number) for y in zip(tokens[row], segments[row], strict=True)
+                ]
+                errors[row, :, number] = [
+                    1 - self._utility(decode(y), decode(reference)) / 100 for y in drawn
+                ]
+                repeated[row, :, number] = [y in drawn[:k] for k, y in enumerate(drawn)]
+        return errors, repeated
+
+
+def _sentence(
+    tokens: Int[np.ndarray, " length"], segments: Int[np.ndarray, " length"], index: int
+) -> list[int]:
+    return list(tokens[segments == index + 1].tolist())
+
+
+def _sentence_log_probs(
+    model: Transformer, source: Encoded, samples: Samples, sentences: int
+) -> tuple[BySample, Int[Array, "rows samples sentences"]]:
+    """log P and the length of each sampled sentence."""
+    rows, count, length = samples.tokens.shape
+    tokens, segments = (x.reshape(rows * count, length) for x in samples)
+    source = jax.tree.map(lambda x: jnp.repeat(x, count, axis=0), source)
+    log_probs = by_position(model, model.run_decoder(source, tokens, segments), of_token, tokens)
+    sums = sentence_sums(log_probs, segments, sentences), sentence_lengths(segments, sentences)
+    return sums[0].reshape(rows, count, -1), sums[1].reshape(rows, count, -1)
