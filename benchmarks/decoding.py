@@ -6,6 +6,7 @@ It runs on one device of any kind, without TensorFlow. Tokens are those of the t
 """
 
 import argparse
+import dataclasses
 import functools
 import multiprocessing
 import os
@@ -49,10 +50,15 @@ def ours(job: Job, fast: bool = False) -> Round:
     import jax
 
     from t2t_jax import Translator
+    from t2t_jax.interop.loading import open_model
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
+    from t2t_jax.storage.model_folder import Description
 
     jax.config.update("jax_enable_compilation_cache", False)  # so that the warm-up shows it
-    translator = Translator.load(MODEL, mesh=make_mesh(MeshConfig(), jax.devices()[:1]))
+    (settings, vocabulary), weights = open_model(MODEL)
+    model = dataclasses.replace(settings.model, dtype="float32")  # as the peers, on any device
+    description = Description(dataclasses.replace(settings, model=model), vocabulary)
+    translator = Translator(description, weights, make_mesh(MeshConfig(), jax.devices()[:1]))
     options = {"beam_size": BEAM_SIZE, "length_penalty": LENGTH_PENALTY, "fast": fast}
     translate = functools.partial(
         translator.translate, prefix=PREFIX, batch_size=job.batch_size, **options

@@ -6,7 +6,10 @@ It needs libtpu, and no TPU. Nothing is run.
 """
 
 import dataclasses
+import functools
 import os
+from typing import Any
+from unittest import mock
 
 # All that libtpu would ask the cloud's metadata server.
 os.environ |= {
@@ -43,19 +46,25 @@ def main() -> None:
         make_step(config),
     )
     inputs = jax.tree.map(placed, (jax.eval_shape(initial_state, batch), batch))
-    steps = {
-        "t2t-jax": trainer.step.lower(trainer.abstract_state, batch),
-        "stock Flax": jax.jit(step, donate_argnums=0).lower(*inputs),
-    }
-    for name, lowered in steps.items():
-        compiled = lowered.compile()
-        cost, memory = compiled.cost_analysis(), compiled.memory_analysis()
-        print(
-            f"{name}: {cost['flops'] / 1e12:.3f} TFLOP, {cost['bytes accessed'] / 1e9:.2f} GB "
-            f"accessed, {memory.temp_size_in_bytes / 1e9:.2f} GB of scratch memory, "
-            f"{memory.argument_size_in_bytes / 1e9:.2f} GB of state",
-            flush=True,
-        )
+    compiled = trainer.step.lower(trainer.abstract_state, batch).compile()
+    # The compiler counts a loop's body once, so work is counted with the loss's chunks unrolled.
+    jax.clear_caches()
+    with mock.patch.object(jax.lax, "scan", functools.partial(jax.lax.scan, unroll=True)):
+        unrolled = trainer.step.lower(trainer.abstract_state, batch).compile()
+    report("t2t-jax", unrolled, compiled)
+    compiled = jax.jit(step, donate_argnums=0).lower(*inputs).compile()
+    report("stock Flax", compiled, compiled)
+
+
+def report(name: str, for_work: Any, for_memory: Any) -> None:
+    cost, memory = for_work.cost_analysis(), for_memory.memory_analysis()
+    print(
+        f"{name}: {cost['flops'] / 1e12:.3f} TFLOP, {cost['bytes accessed'] / 1e9:.2f} GB "
+        f"accessed, {memory.temp_size_in_bytes / 1e9:.2f} GB of scratch memory, "
+        f"{memory.argument_size_in_bytes / 1e9:.2f} GB of state, "
+        f"{for_work.as_text().count(' while(')} loops counted once",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

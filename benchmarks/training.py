@@ -93,9 +93,12 @@ def stock(job: Job) -> Round:
     import jax
     from stock_flax import make_step
 
+    from t2t_jax.training.kernels import compiler_options
+
     batches, (initial_state, step) = packed_batches(job), make_step(our_config(job.sizes))
     state = jax.jit(initial_state)(batches[0])
-    return jax_round(job, jax.jit(step, donate_argnums=0), state, batches)
+    options = compiler_options(jax.default_backend())
+    return jax_round(job, jax.jit(step, donate_argnums=0, compiler_options=options), state, batches)
 
 
 def sorted_batches(job: Job) -> list[list[tuple[list[int], list[int]]]]:
