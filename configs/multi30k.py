@@ -12,9 +12,9 @@ def get_config() -> ConfigDict:
     config.data.test = "multi30k:test_2016_flickr"
     config.data.vocab_size = 5000
 
-    config.train.steps = 6000
+    config.train.steps = 4500
     config.train.schedule = "linear"
-    config.train.decay_steps = 6000
-    config.train.eval_every = 1000
+    config.train.decay_steps = 4500
+    config.train.eval_every = 750
     config.decode.length_penalty = 1.0
     return config

@@ -11,4 +11,11 @@ def get_config() -> ConfigDict:
     config.data.valid = "multi30k_tok:val"
     config.data.test = "multi30k_tok:test_2016_flickr"
     config.score.tokenize = "none"
+
+    config.train.steps = 9000
+    config.train.decay_steps = 9000
+    config.train.eval_every = 1500
+    config.train.checkpoint_every = 1500
+    config.decode.beam_size = 8
+    config.decode.length_penalty = 1.5
     return config

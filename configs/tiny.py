@@ -16,10 +16,13 @@ def get_config() -> ConfigDict:
     config.model.num_heads = 4
     config.model.dropout = 0.2
     config.model.pre_norm = True
+    config.model.activation = "swish"
+    config.model.gated_activation = True
 
-    config.train.steps = 6000
-    config.train.batch_tokens = 1536
-    config.train.learning_rate = 0.004
+    config.train.steps = 4500
+    config.train.batch_tokens = 2048
+    config.train.learning_rate = 0.005
+    config.train.weight_decay = 0.1
     config.train.warmup_steps = 800
     config.train.eval_every = 500
     config.train.checkpoint_every = 500

@@ -62,3 +62,8 @@ def test_what_needs_one_token_at_a_time_is_refused(stored):
         Translator(*stored).attention("seven", "sieben")
     with pytest.raises(UserError, match="not autoregressive cannot join an ensemble"):
         Translator(*stored, partners=[stored])
+
+
+def test_rounds_are_refused_where_there_are_none(random_model):
+    with pytest.raises(UserError, match="rounds is for a model that is not autoregressive"):
+        Translator.load(random_model).translate(SENTENCES, rounds=3)

@@ -52,6 +52,8 @@ def find_start(config: Config, workdir: Workdir | None = None) -> Start:
     if not description:
         description, weights = open_model(name)
         log.info("Starting from the architecture, vocabulary and weights of %s", name)
+        for key in description.settings.model.departures:
+            log.info("That includes model.%s=%s.", key, getattr(description.settings.model, key))
         for key in ("source_lang", "target_lang", "prefix"):
             theirs, ours = getattr(description.settings, key), getattr(config.data, key)
             if theirs and theirs != ours:

@@ -108,6 +108,10 @@ class Translator:
         `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
         require(1 <= n <= MAX_BEAM_SIZE, f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n}.")
+        require(
+            decode.get("rounds") is None or not self.settings.model.autoregressive,
+            "rounds is for a model that is not autoregressive, and this one is. Leave it out.",
+        )
         config = self.settings.decode.overridden(**decode)
         limit = int(
             min(config.max_source_length or DEFAULT_SOURCE_LENGTH, self._engine.position_limit)

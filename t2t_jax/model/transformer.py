@@ -205,7 +205,7 @@ class Transformer(nnx.Module):
         return (self.output_embedding or self.embedding).table[...]
 
     def logits(self, features: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
-        """The paper's output layer, whose result is always float32."""
+        """The paper's output layer, whose result is always float32. It leaves out copying."""
         logits = (self.output_embedding or self.embedding).logits(features)
         return logits if self.output_bias is None else logits + self.output_bias[...]
 

@@ -26,9 +26,9 @@ def make_objective(
     penalties: list[Penalty] = []
     if not model.autoregressive:
         teacher, penalties = masking.mask_at_random, [masking.length_loss]
-    if config.scheduled_sampling:
+    elif config.scheduled_sampling:
         ramp = config.scheduled_sampling_steps or config.warmup_steps
         teacher = ScheduledSampling(config.scheduled_sampling, ramp)
     if config.guided_attention:
         penalties.append(GuidedAttention(config.guided_attention))
-    return Likelihood(config.label_smoothing, teacher, penalties)
+    return Likelihood(config.label_smoothing, teacher, penalties, config.guided_attention > 0)

@@ -35,12 +35,13 @@ class Likelihood:
     smoothing: float
     teacher: Teacher = teacher_forcing
     penalties: Sequence[Penalty] = ()
+    with_attention: bool = False  # whether a penalty reads the cross-attention
 
     def __call__(self, model: Transformer, batch: Batch, moment: Moment) -> LossSums:
         keys, segments = moment.dropout_keys, batch.target_segments
         source = model.run_encoder(batch.source, batch.source_segments, keys)
         shown, asked, weight = self.teacher(model, source, batch, moment)
-        decoded = model.run_decoder(source, shown, segments, keys, bool(self.penalties))
+        decoded = model.run_decoder(source, shown, segments, keys, self.with_attention)
         loss, nll = self._cross_entropy(model, decoded, batch.target, asked)
         added = sum(penalty(model, decoded) for penalty in self.penalties)
         return LossSums(weight * loss + added, weight * nll, (segments > 0).sum(dtype=jnp.float32))
