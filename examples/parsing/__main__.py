@@ -1,17 +1,20 @@
 """Parsing as translation (section 6.3): what comes before and after the ordinary commands."""
 
 import argparse
+import io
+import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
-from trees import Tree, bracketed, brackets, read_trees, repair
+from trees import Tree, bracketed, brackets, from_line, read_trees, repair, to_line
 
 
-def linearise(corpus: str, treebank: list[str]) -> None:
+def linearise(treebank: list[str], corpus: str) -> None:
     """Writes CORPUS.words and CORPUS.tree, which t2t-jax reads as the corpus CORPUS."""
     trees = _read_treebank(treebank)
     Path(corpus).parent.mkdir(parents=True, exist_ok=True)
-    sides = {"words": [t.words for t in trees], "tree": [t.symbols for t in trees]}
+    sides = {"words": [t.words for t in trees], "tree": list(map(to_line, trees))}
     for side, lines in sides.items():
         Path(f"{corpus}.{side}").write_text("".join(" ".join(x) + "\n" for x in lines), "utf-8")
     print(f"Wrote {len(trees):,} trees to {corpus}.words and {corpus}.tree", file=sys.stderr)
@@ -20,20 +23,20 @@ def linearise(corpus: str, treebank: list[str]) -> None:
 def show(predicted: str, words: str) -> None:
     """Prints the model's output, repaired, as bracketed trees over the words that it was given."""
     sentences = _read_lines(words)
-    for symbols, sentence in zip(_read_lines(predicted, len(sentences)), sentences, strict=True):
-        print(bracketed(repair(symbols, len(sentence)), sentence))
+    for line, sentence in zip(_read_predicted(predicted, len(sentences)), sentences, strict=True):
+        print(bracketed(repair(from_line(line, sentence), len(sentence)), sentence))
 
 
 def score(predicted: str, treebank: list[str]) -> None:
     """Prints the labelled bracket F1 of the model's output, once that is repaired."""
     trees = _read_treebank(treebank)
     right = proposed = wanted = repairs = 0
-    for symbols, tree in zip(_read_lines(predicted, len(trees)), trees, strict=True):
-        repaired = repair(symbols, len(tree.words))
+    for line, tree in zip(_read_predicted(predicted, len(trees)), trees, strict=True):
+        repaired = repair(from_line(line, tree.words), len(tree.words))
         ours, gold = brackets(repaired, tree.tags), brackets(tree.symbols, tree.tags)
         right += (ours & gold).total()
         proposed, wanted = proposed + ours.total(), wanted + gold.total()
-        repairs += repaired != symbols
+        repairs += to_line(tree._replace(symbols=repaired)) != line
     print(
         f"F1 {200 * right / max(proposed + wanted, 1):.2f}, "
         f"precision {100 * right / max(proposed, 1):.2f}, "
@@ -49,11 +52,18 @@ def _read(path: str) -> str:
         sys.exit(f"Error: {path} is not UTF-8 text. Save it as that.")
 
 
-def _read_lines(path: str, expected: int | None = None) -> list[list[str]]:
-    lines = _read(path).removesuffix("\n").split("\n")
-    if expected not in (None, len(lines)):
+def _read_lines(path: str) -> list[list[str]]:
+    lines = io.StringIO(_read(path))
+    return [[word for word in line.rstrip("\n").split(" ") if word] for line in lines]
+
+
+def _read_predicted(path: str, expected: int) -> list[list[str]]:
+    lines = _read_lines(path)
+    if not any(part.endswith("close") for line in lines for part in line):
+        sys.exit(f"Error: {path} has no brackets. Name the file that the model wrote.")
+    if len(lines) != expected:
         sys.exit(f"Error: {path} has {len(lines)} lines, for {expected} sentences.")
-    return [[word for word in line.split(" ") if word] for line in lines]
+    return lines
 
 
 def _read_treebank(paths: list[str]) -> list[Tree]:
@@ -71,19 +81,23 @@ def _read_treebank(paths: list[str]) -> list[Tree]:
 def main() -> None:
     parser = argparse.ArgumentParser("python examples/parsing", description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for run, first in ((linearise, "corpus"), (show, "predicted"), (score, "predicted")):
-        command = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
-        command.set_defaults(run=run)
-        command.add_argument(first)
-        if run is show:
-            command.add_argument("words")
-        else:
-            command.add_argument("treebank", nargs="+", help="files of bracketed trees")
+
+    def command(run: Callable[..., None], *files: str) -> argparse.ArgumentParser:
+        each = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+        each.set_defaults(run=run)
+        for name in files:
+            each.add_argument(name, nargs="+" if name == "treebank" else None)
+        return each
+
+    command(linearise, "treebank").add_argument("--corpus", required=True)
+    command(score, "predicted", "treebank")
+    command(show, "predicted", "words")
     arguments = vars(parser.parse_args())
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` ends it quietly
     try:
         arguments.pop("run")(**arguments)
     except OSError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {error.filename}: {error.strerror}.")
 
 
 if __name__ == "__main__":

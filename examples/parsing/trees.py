@@ -1,10 +1,10 @@
-"""Bracketed trees as sequences of symbols (Vinyals et al. 2015), and back.
+"""Bracketed trees as lines of text, and back.
 
-(S (NP-SBJ (PRP It)) (VP (VBZ works))) becomes S NP XX np VP XX vp s: a phrase opens with its label
-and closes with it in lower case, and XX stands for a word. Letters alone make each symbol one
-piece of the vocabulary.
+(S (NP-SBJ (PRP It)) (VP (VBZ works))) has the *symbols* S NP XX np VP XX vp s: a phrase opens with
+its label and closes with it in lower case, and XX stands for a word.
 """
 
+import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ _NAME = r"[^\s()]"
 _PART = re.compile(
     rf"\(\s*(?P<tag>{_NAME}+)\s+(?P<word>{_NAME}+)\s*\)|\(\s*(?P<label>{_NAME}*)|\S", re.ASCII
 )
+_BRACKET = re.compile("([A-Z]+)(open|close)")
 _ROOTS = ("", "ROOT", "TOP")
 # The conventions of published scores, which are those of evalb's COLLINS.prm.
 _PUNCTUATION = (",", ":", ".", "``", "''")
@@ -40,7 +41,7 @@ def read_trees(text: str) -> Iterator[Tree]:
     for part in _PART.finditer(text):
         if part["label"] is not None:
             label = re.split("[-=|]", part["label"].upper())[0]
-            if label and (label == WORD or not label.isupper()):
+            if label and (label == WORD or not _BRACKET.fullmatch(f"{label}open")):
                 raise mistake(part.start(), f"{part['label']!r} cannot be the label of a phrase")
             start = start if open_labels else part.start()
             open_labels.append("" if label in _ROOTS else label)
@@ -61,6 +62,33 @@ def read_trees(text: str) -> Iterator[Tree]:
             tree.symbols.append(WORD)
     if open_labels:
         raise mistake(start, "this tree lacks a closing bracket")
+
+
+def to_line(tree: Tree) -> list[str]:
+    """What the model learns to write: Sopen NPopen It NPclose VPopen works VPclose Sclose.
+
+    Letters alone make each bracket one piece of the vocabulary. The words keep the model from
+    losing its place in the sentence.
+    """
+    words = iter(tree.words)
+    return [
+        next(words) if x == WORD else f"{x}open" if x.isupper() else f"{x.upper()}close"
+        for x in tree.symbols
+    ]
+
+
+def from_line(line: Sequence[str], words: Sequence[str]) -> list[str]:
+    """The symbols. A word that the model skipped or added is mended where that happened."""
+    matches = [_BRACKET.fullmatch(part) for part in line]
+    leaves = [index for index, match in enumerate(matches) if not match]
+    symbols = [[m[1] if m[2] == "open" else m[1].lower()] if m else [WORD] for m in matches]
+    written = difflib.SequenceMatcher(None, [line[i] for i in leaves], words, autojunk=False)
+    for _, start, end, first, last in written.get_opcodes() if leaves else ():
+        missing = (last - first) - (end - start)
+        symbols[leaves[max(end - 1, 0)]] += [WORD] * missing
+        for surplus in leaves[end + missing : end]:
+            symbols[surplus].pop()
+    return [symbol for some in symbols for symbol in some]
 
 
 def repair(symbols: Sequence[str], words: int) -> list[str]:
