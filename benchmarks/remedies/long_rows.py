@@ -15,6 +15,7 @@ import numpy as np
 from flax import nnx
 
 from t2t_jax import Transformer, TransformerConfig
+from t2t_jax.cli.allocator import keep_freed_memory
 
 WINDOW, ROUNDS = 128, 5
 SIZES = {"vocab_size": 1000, "d_model": 128, "d_ff": 256, "num_heads": 2}
@@ -25,6 +26,7 @@ PARTS = {
 
 
 def main() -> None:
+    keep_freed_memory()  # as training does
     for (name, part), length in itertools.product(PARTS.items(), (1024, 8192)):
         row = np.random.default_rng(0).integers(3, SIZES["vocab_size"], (1, length))
         runs, memory = {}, {}
