@@ -1,0 +1,42 @@
+"""What earlier releases wrote must open whole. tests/stored/README.md says how it was made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from t2t_jax import Translator
+from t2t_jax.cli import main
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(params=["version-1"])
+def then(request, tmp_path, monkeypatch):
+    """In a copy of the folder, what the release that wrote it computed."""
+    monkeypatch.chdir(shutil.copytree(STORED / request.param, tmp_path / "copy"))
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_a_model_folder_translates_and_scores_as_it_did(then):
+    translator = Translator.load("run/model")
+    assert translator.translate(then["sources"]) == then["translations"]
+    scores = translator.score(then["sources"], then["translations"])
+    np.testing.assert_allclose(scores, then["scores"], rtol=1e-4)
+
+
+def test_a_run_goes_on_from_its_checkpoint_and_its_prepared_rows(then, capfd):
+    pytest.importorskip("tensorflow")
+    steps = f"--config.train.steps={then['steps']}"
+    main(["train", "--config=run/config.json", "--workdir=run", steps])
+    assert "Reusing the prepared corpus" in capfd.readouterr().err
+    lines = Path("run/metrics.jsonl").read_text().splitlines()
+    losses = [json.loads(line)["loss"] for line in lines]
+    np.testing.assert_allclose(losses, then["losses"], rtol=1e-3)
+    old, new = (
+        json.loads(Path(f"run/checkpoints/{step}/notes/metadata").read_text())["best"]
+        for step in (then["stored_step"], then["steps"])
+    )
+    assert old["measure"] == new["measure"] != ""  # or else the best score would start anew
