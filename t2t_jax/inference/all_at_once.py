@@ -64,7 +64,7 @@ def _fill(
     lengths: Int[Array, "batch tried"],
 ) -> Hypotheses:
     (model,), (batch, tried) = models(configs, weights, mesh), lengths.shape
-    source = jax.tree.map(lambda x: jnp.repeat(x, tried, axis=0), source)
+    source = source.repeated(tried)
     to_end = lengths.reshape(-1, 1) - jnp.arange(width)
 
     def likeliest(log_probs: Array, to_end: Array) -> tuple[Array, Array]:

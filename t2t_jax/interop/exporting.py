@@ -23,9 +23,9 @@ def export(
     (settings, vocabulary), is_marian = description, format_name == "marian"
     require_empty_folder(output)
     require(not (int8 and is_marian), "The marian format has no int8. Use ctranslate2.")
-    keys = settings.model.departures or (marian if is_marian else ct2).inexpressible(settings.model)
+    keys = (marian if is_marian else ct2).inexpressible(settings.model)
     named = ", ".join(f"model.{key}={getattr(settings.model, key)}" for key in keys)
-    fits_other = is_marian and not (settings.model.departures or ct2.inexpressible(settings.model))
+    fits_other = is_marian and not ct2.inexpressible(settings.model)
     mend = "Use --format ctranslate2." if fits_other else "Train with the default instead."
     require(not keys, f"The {format_name} format cannot express {named}. {mend}")
 

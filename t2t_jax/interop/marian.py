@@ -111,7 +111,9 @@ def inexpressible(config: TransformerConfig) -> list[str]:
         "gated_activation": False,
         "positions": "sinusoidal",
     }
-    keys = [key for key, value in fixed.items() if getattr(config, key) != value]
+    keys = config.departures + [
+        key for key, value in fixed.items() if getattr(config, key) != value
+    ]
     head = config.d_model / config.num_heads
     keys += [key for key in ("d_k", "d_v") if getattr(config, key) not in (None, head)]
     # Beside the variance of about 1 that reaches a post-norm, a smaller one makes no difference.

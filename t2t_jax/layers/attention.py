@@ -18,6 +18,7 @@ from t2t_jax.shapes import check_array
 # Finite, so that a query with nothing to attend to gives an average and not NaN.
 HIDDEN = -1e30
 
+Heads = Float[Array, "batch heads length d"]
 Scores = Float[Array, "#batch heads queries keys"]
 # Anything with the arguments of `scaled_dot_product_attention`.
 AttentionFunction = Callable[..., Float[Array, "batch heads queries d_v"]]
@@ -155,7 +156,5 @@ class MultiHeadAttention(nnx.Module):
         # Undoing equation 1's factor here lets every attention function serve both kinds.
         return query if self.scaled else query * self.d_k**0.5, *memory
 
-    def _split_heads(
-        self, x: Float[Array, "batch length heads*d"]
-    ) -> Float[Array, "batch heads length d"]:
+    def _split_heads(self, x: Float[Array, "batch length heads*d"]) -> Heads:
         return x.reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)

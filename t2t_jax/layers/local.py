@@ -5,13 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from t2t_jax.layers.attention import AttentionFunction, attention_weights
+from t2t_jax.layers.attention import AttentionFunction, Heads, attention_weights
 from t2t_jax.layers.dropout import DropoutKey, dropout
-from t2t_jax.layers.masks import Mask, MaskRule, SegmentMask, spelled_out
-
-Heads = Float[Array, "batch heads length d"]
+from t2t_jax.layers.masks import Mask, MaskRule, Positions
 
 
 @jax.tree_util.register_dataclass
@@ -24,23 +22,15 @@ class WindowMask(MaskRule):
     window: int = dataclasses.field(metadata={"static": True})
     causal: bool = dataclasses.field(metadata={"static": True})
 
-    def at(
-        self, queries: Int[Array, "*#pairs"], keys: Int[Array, "*#pairs"]
-    ) -> Bool[Array, "#batch *pairs"]:
-        """For pairs of positions, which may lie past the ends."""
+    def at(self, queries: Positions, keys: Positions) -> Bool[Array, "#batch *pairs"]:
+        """The positions may lie past the ends."""
         other, ahead = jax.tree.map(jnp.asarray, self.other), 0 if self.causal else self.window
         near = (keys >= jnp.maximum(queries - self.window, 0)) & (keys <= queries + ahead)
         near = (near & (keys < self.length))[None]
         queries, keys = (jnp.clip(x, 0, self.length - 1) for x in (queries, keys))
-        if isinstance(other, SegmentMask):
-            ours, theirs = other.queries[:, queries], other.keys[:, keys]
-            return (
-                near & (ours == theirs) & (theirs != 0) & ((keys <= queries) | (not other.causal))
-            )
-        if other is None:
-            return near
-        other = spelled_out(other)
-        return near & other[:, queries % other.shape[1], keys]
+        if isinstance(other, MaskRule):
+            return near & other.at(queries, keys)
+        return near if other is None else near & other[:, queries % other.shape[1], keys]
 
     def dense(self) -> Bool[Array, "#batch length length"]:
         return self.at(*jnp.indices((self.length, self.length), sparse=True))

@@ -9,12 +9,18 @@ from jaxtyping import Array, Bool, Int
 
 from t2t_jax.shapes import check_array
 
+Positions = Int[Array, "*#pairs"]
+
 
 class MaskRule(abc.ABC):
     """A mask that is not spelled out, so that an attention function can spare itself work."""
 
     @abc.abstractmethod
     def dense(self) -> Bool[Array, "#batch queries keys"]: ...
+
+    @abc.abstractmethod
+    def at(self, queries: Positions, keys: Positions) -> Bool[Array, "#batch *pairs"]:
+        """Internal: the mask at some pairs of positions only."""
 
 
 @jax.tree_util.register_dataclass
@@ -30,8 +36,16 @@ class SegmentMask(MaskRule):
     causal: bool = dataclasses.field(default=False, metadata={"static": True})
 
     def dense(self) -> Bool[Array, "batch queries keys"]:
-        mask = (self.queries[:, :, None] == self.keys[:, None, :]) & padding_mask(self.keys, 0)
+        mask = _same_sentence(self.queries[:, :, None], self.keys[:, None, :])
         return mask & causal_mask(mask.shape[1]) if self.causal else mask
+
+    def at(self, queries: Positions, keys: Positions) -> Bool[Array, "batch *pairs"]:
+        mask = _same_sentence(self.queries[:, queries], self.keys[:, keys])
+        return mask & (keys <= queries) if self.causal else mask
+
+
+def _same_sentence(query: Int[Array, "*#pairs"], key: Int[Array, "*#pairs"]) -> Bool[Array, "..."]:
+    return (query == key) & (key != 0)
 
 
 # An axis of length 1 is broadcast.

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 
@@ -9,6 +10,10 @@ class Encoded(NamedTuple):
     tokens: Int[Array, "batch source_length"]
     segments: Int[Array, "batch source_length"]
     memory: Float[Array, "batch source_length d_model"]
+
+    def repeated(self, times: int) -> "Encoded":
+        """For several targets of each row, which stand one after the other."""
+        return Encoded(*(jnp.repeat(x, times, axis=0) for x in self))
 
 
 class Decoded(NamedTuple):

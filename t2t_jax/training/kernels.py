@@ -8,15 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from t2t_jax.errors import require
 from t2t_jax.layers import SegmentMask, scaled_dot_product_attention
-from t2t_jax.layers.attention import AttentionFunction, head_sizes
+from t2t_jax.layers.attention import AttentionFunction, Heads, head_sizes
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.sharding import BATCH_AXES
 
-Heads = Float[Array, "batch heads length d"]
 Kernel = Callable[[Heads, Heads, Heads, SegmentMask], Heads]
 
 _FUSED = {"gpu": "cudnn", "tpu": "splash"}

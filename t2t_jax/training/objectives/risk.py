@@ -86,21 +86,21 @@ class MinimumRisk:
         decode = self._tokenizer.decode
         errors, repeated = np.zeros(shape, np.float32), np.zeros(shape, bool)
         for row, number in np.ndindex(shape[0], batch.target_segments.max()):
-            if reference := _sentence(batch.target[row], batch.target_segments[row], number):
+            if ids := _sentence(batch.target[row], batch.target_segments[row], number):
+                reference = decode(ids)
                 drawn = [
                     _sentence(*y, number) for y in zip(tokens[row], segments[row], strict=True)
                 ]
-                errors[row, :, number] = [
-                    1 - self._utility(decode(y), decode(reference)) / 100 for y in drawn
-                ]
+                scores = {y: self._utility(decode(y), reference) for y in set(drawn)}
+                errors[row, :, number] = [1 - scores[y] / 100 for y in drawn]
                 repeated[row, :, number] = [y in drawn[:k] for k, y in enumerate(drawn)]
         return errors, repeated
 
 
 def _sentence(
     tokens: Int[np.ndarray, " length"], segments: Int[np.ndarray, " length"], index: int
-) -> list[int]:
-    return list(tokens[segments == index + 1].tolist())
+) -> tuple[int, ...]:
+    return tuple(tokens[segments == index + 1].tolist())
 
 
 def _sentence_log_probs(
@@ -109,7 +109,7 @@ def _sentence_log_probs(
     """log P and the length of each sampled sentence."""
     rows, count, length = samples.tokens.shape
     tokens, segments = (x.reshape(rows * count, length) for x in samples)
-    source = jax.tree.map(lambda x: jnp.repeat(x, count, axis=0), source)
-    log_probs = by_position(model, model.run_decoder(source, tokens, segments), of_token, tokens)
+    decoded = model.run_decoder(source.repeated(count), tokens, segments)
+    log_probs = by_position(model, decoded, of_token, tokens)
     sums = sentence_sums(log_probs, segments, sentences), sentence_lengths(segments, sentences)
     return sums[0].reshape(rows, count, -1), sums[1].reshape(rows, count, -1)
