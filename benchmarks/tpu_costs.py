@@ -6,10 +6,8 @@ It needs libtpu, and no TPU. Nothing is run.
 """
 
 import dataclasses
-import functools
 import os
 from typing import Any
-from unittest import mock
 
 # All that libtpu would ask the cloud's metadata server.
 os.environ |= {
@@ -20,6 +18,7 @@ os.environ |= {
 }
 
 import jax
+from jax.extend.core import jaxpr_as_fun
 from stock_flax import make_step
 
 from t2t_jax import TransformerConfig
@@ -46,23 +45,26 @@ def main() -> None:
         make_step(config),
     )
     inputs = jax.tree.map(placed, (jax.eval_shape(initial_state, batch), batch))
-    compiled = trainer.step.lower(trainer.abstract_state, batch).compile()
-    # The compiler counts a loop's body once, so work is counted with the loss's chunks unrolled.
-    jax.clear_caches()
-    with mock.patch.object(jax.lax, "scan", functools.partial(jax.lax.scan, unroll=True)):
-        unrolled = trainer.step.lower(trainer.abstract_state, batch).compile()
-    report("t2t-jax", unrolled, compiled)
-    compiled = jax.jit(step, donate_argnums=0).lower(*inputs).compile()
-    report("stock Flax", compiled, compiled)
+    traced = trainer.step.trace(trainer.abstract_state, batch)
+    # The compiler counts a loop's body once. Unrolled it would be another program, so the other
+    # trips through the loss's loop are counted from its body, compiled alone.
+    (loop,) = (eqn.params for eqn in traced.jaxpr.eqns if eqn.primitive.name == "scan")
+    body = jax.jit(jaxpr_as_fun(loop["jaxpr"])).lower(*map(placed, loop["jaxpr"].in_avals))
+    report("t2t-jax", traced.lower().compile(), *[body.compile()] * (loop["length"] - 1))
+    report("stock Flax", jax.jit(step, donate_argnums=0).lower(*inputs).compile())
 
 
-def report(name: str, for_work: Any, for_memory: Any) -> None:
-    cost, memory = for_work.cost_analysis(), for_memory.memory_analysis()
+def report(name: str, step: Any, *other_trips: Any) -> None:
+    def total(key: str, programs: tuple[Any, ...]) -> float:
+        return sum(program.cost_analysis()[key] for program in programs)
+
+    programs, memory = (step, *other_trips), step.memory_analysis()
     print(
-        f"{name}: {cost['flops'] / 1e12:.3f} TFLOP, {cost['bytes accessed'] / 1e9:.2f} GB "
-        f"accessed, {memory.temp_size_in_bytes / 1e9:.2f} GB of scratch memory, "
-        f"{memory.argument_size_in_bytes / 1e9:.2f} GB of state, "
-        f"{for_work.as_text().count(' while(')} loops counted once",
+        f"{name}: {total('flops', programs) / 1e12:.3f} TFLOP, "
+        f"{total('bytes accessed', programs) / 1e9:.2f} GB accessed "
+        f"({total('bytes accessed', other_trips) / 1e9:.2f} in {len(other_trips)} more trips), "
+        f"{memory.temp_size_in_bytes / 1e9:.2f} GB of scratch memory, "
+        f"{memory.argument_size_in_bytes / 1e9:.2f} GB of state",
         flush=True,
     )
 
