@@ -1,4 +1,4 @@
-"""Trains a pretrained model on. Name it in train.init_from, and your corpus in data.train."""
+"""Fine-tunes a pretrained model. Name it in train.init_from, and your corpus in data.train."""
 
 from ml_collections import ConfigDict
 

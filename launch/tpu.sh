@@ -140,7 +140,7 @@ run() {
           # 75 is a job that was told to stop. Another failure may be a preemption's first sign.
           [[ $workers == *'exit 75'* ]] || count_failure running
         elif [[ $evaluate && ! $caught_up ]]; then
-          caught_up=yes # a watcher ends at once if it starts beside a finished run that trains on
+          caught_up=yes # a watcher ends at once if it starts beside a finished run that is continued
           start_watcher "$@" || true
         else
           logs || true

@@ -46,9 +46,12 @@ def key_types(kind: type, prefix: str = "") -> dict[str, Any]:
 
 def require_known(key: str, known: Collection[str]) -> None:
     if key not in known:
-        same_name = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
-        guesses = same_name or difflib.get_close_matches(key, known, n=1, cutoff=0)
-        raise UserError(f"There is no config key {key}. Did you mean {guesses[0]}?")
+        words = {name: name.rpartition(".")[2] for name in known}
+        close = difflib.get_close_matches(key.rpartition(".")[2], set(words.values()), n=1)
+        alike = [name for name, word in words.items() if word in close]
+        guess = difflib.get_close_matches(key, alike, n=1, cutoff=0)
+        mend = f"Did you mean {guess[0]}?" if guess else "The manual lists the keys."
+        raise UserError(f"There is no config key {key}. {mend}")
 
 
 def _typed(key: str, value: Any, hint: Any) -> Any:

@@ -30,6 +30,7 @@ def check_array(
 
 def check_width(name: str, array: Any, d_model: int) -> None:
     require(
-        array.shape[-1:] == (d_model,),
-        f"{name} has the shape {array.shape}; its last axis must be d_model={d_model}.",
+        array.shape[-1:] == (d_model,) and jnp.issubdtype(array.dtype, jnp.floating),
+        f"{name} is {array.dtype} of shape {array.shape}; it must be floats, and its last axis "
+        f"must be d_model={d_model}.",
     )

@@ -35,6 +35,7 @@ def test_overrides_take_the_type_of_their_key():
     ("key", "value", "message"),
     [
         ("train.step", "5", "no config key train.step. Did you mean train.steps"),
+        ("train.lr", "1", "no config key train.lr. The manual"),
         ("dropout", "0", "Did you mean model.dropout"),
         ("train.steps", "many", "train.steps is 'many'; it must be a whole number"),
         ("train.steps", "0", "train.steps is 0; it must be at least 1"),

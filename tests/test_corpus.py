@@ -79,6 +79,19 @@ def test_a_spreadsheets_quotes_go_and_the_texts_own_stay(tmp_path, quoting):
     assert read(tmp_path / "saved.tsv") == read(tmp_path / "plain.tsv") == pairs
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "c.tsv").write_text(TSV)
+    for language, side in zip(("en", "de"), zip(*PAIRS, strict=True), strict=True):
+        (tmp_path / f"c.{language}").write_text("\n".join(side))
+    assert read("~/c.tsv") == read("~/c") == read("~/c.en,~/c.de") == PAIRS
+
+
+def test_a_header_is_known_by_a_code_with_a_region(tmp_path):
+    (tmp_path / "c.tsv").write_text("German\tEnglish\nJa\tYes\n")
+    assert open_corpus(str(tmp_path / "c.tsv"), ("en-GB", "de-AT")).sides() == (["Yes"], ["Ja"])
+
+
 def test_sgml_with_a_bare_ampersand(tmp_path):
     (tmp_path / "a.sgm").write_text(
         '<doc>\n<p>\n<seg id="1"> R&D </seg>\n<seg id="2"></seg>\n</doc>'
@@ -107,6 +120,8 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
         ({"c.tsv.gz": gzip.compress(b"a\tb\n" * 99)[:-9]}, "c.tsv.gz", "not a whole gzip"),
         ({"c.en": b"a\n"}, "c", r"c\.de does not exist"),
         ({}, "c", "not a corpus"),
+        ({"a.tsv": b"a\tb\n"}, "a.tsv,b.tsv", "Several corpora are a list"),
+        ({}, "a,b,c", "Several corpora are a list"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(tmp_path, files, name, message):

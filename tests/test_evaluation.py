@@ -1,6 +1,7 @@
 """Evaluation jobs: published scores, significance, checkpoints, `--watch` and `compare`."""
 
 import csv
+import gzip
 import json
 import math
 import random
@@ -79,6 +80,31 @@ def test_lowercased_and_tokenised_scoring(tmp_path, capsys):
     assert 0 < scores["bleu"] == expected.score < 99
     assert "compound_split_bleu" not in scores
     assert "compound_split_bleu" in evaluate(capsys, *files, "--target-lang", "en")
+
+
+def test_lowercase_counts_for_exact_matches_too(tmp_path, capsys):
+    files = write(tmp_path / "h", ["a Dog", "cat"]), write(tmp_path / "r", ["A dog", "cat"])
+    arguments = ["--hypothesis", files[0], "--reference", files[1]]
+    assert evaluate(capsys, *arguments)["exact"] == 50
+    assert evaluate(capsys, *arguments, "--lowercase")["exact"] == 100
+
+
+@pytest.mark.parametrize("option", ["--beam-size=2", "--last=0", "--timeout=1"])
+def test_an_option_that_would_be_ignored_is_refused(option, capsys):
+    with pytest.raises(SystemExit):
+        main(["evaluate", "--hypothesis=h", "--reference=r", option])
+    assert "Error: --" in capsys.readouterr().err
+
+
+def test_kept_translations_serve_as_a_baseline_gzipped_and_in_any_encoding(
+    random_model, tmp_path, capsys
+):
+    (tmp_path / "c.tsv").write_text("five\tfünf\ntwelve\tzwölf\n", "utf-16")
+    arguments = ["--model", random_model, "--data", tmp_path / "c.tsv", "--encoding=utf-16"]
+    evaluate(capsys, *arguments, "--output", tmp_path / "kept.gz")
+    kept = gzip.decompress((tmp_path / "kept.gz").read_bytes()).decode("utf-16")
+    assert kept.splitlines() == Translator.load(random_model).translate(["five", "twelve"])
+    assert evaluate(capsys, *arguments, "--baseline", tmp_path / "kept.gz")["chrf_p_value"] == 1
 
 
 def test_a_chosen_checkpoint_and_an_average(unbroken, capsys, tmp_path):

@@ -13,7 +13,7 @@ from etils import epath
 
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
-from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.interop.loading import open_model
 from tests.models import number_tokenizer, one_device, save_random_model
 from tests.runs import Run, refusal
@@ -105,8 +105,18 @@ def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_p
     )
     assert own == given != translator.score(parts[:1], ["a"], prefix=">>de<< ")
     assert "no language tag" not in caplog.text
-    translator.translate(parts, **options)
-    assert "no language tag" in caplog.text
+    for part in parts[:2]:
+        translator.translate([part], **options)
+    assert caplog.text.count("no language tag") == 1
+
+
+def test_a_joint_vocabulary_leaves_nothing_of_the_source_one_that_it_replaces(tmp_path):
+    folder, plain = epath.Path(tmp_path), number_tokenizer()
+    ids = {piece: i for i, piece in enumerate(plain.pieces[::-1])}
+    Vocabulary(plain.renumbered(ids), plain).save(folder)
+    assert not Vocabulary.load(folder).joint
+    Vocabulary(plain, plain).save(folder)
+    assert [path.name for path in folder.iterdir()] == ["vocab.model"]
 
 
 @pytest.mark.parametrize(

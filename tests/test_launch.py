@@ -113,6 +113,14 @@ def test_dry_runs_print_commands_and_run_none(cloud):
     assert cloud.read("calls") == cloud.read("pids") == []
 
 
+@pytest.mark.parametrize("arguments", [["--watch"], ["--hypothesis", "out.txt"]])
+def test_a_command_that_workers_cannot_share_is_refused_before_any_call(cloud, arguments):
+    launcher = cloud.launch(*TPU, "run", "evaluate", *arguments)
+    assert "a command that all workers share" in launcher.communicate()[1]
+    assert launcher.returncode != 0
+    assert cloud.read("calls") == []
+
+
 @pytest.mark.pods
 def test_a_running_tpu_job_is_neither_replaced_nor_deleted(cloud):
     endless = cloud.run.arguments({"train.steps": 10**6})

@@ -25,7 +25,7 @@ from t2t_jax.layers import (
     padding_mask,
 )
 from t2t_jax.model import with_weights
-from t2t_jax.training import output_loss, paper_schedule
+from t2t_jax.training import output_loss, paper_schedule, warmup_schedule
 from tests.models import random_weights, small_config
 
 SIZES = {"d_model": 8, "d_ff": 8, "num_heads": 2}
@@ -190,6 +190,17 @@ MISTAKES = {
     "dropout_key is 0": lambda e, d: e(X, dropout_key=0),
     "tokens is int32": lambda e, d: padding_mask(TOKENS[0], 0),
     "last axis must be d_model=8": lambda e, d: d.logits(X[:, :, 1:]),
+    "x is int32.*must be floats": lambda e, d: d.logits(X.astype("int32")),
+    "position_bias must not be causal": lambda e, d: Decoder(
+        1, causal=False, d_model=8, num_heads=2, position_bias=d.position_bias, rngs=nnx.Rngs(0)
+    ),
+    "warmup_steps is 0": lambda e, d: warmup_schedule(0.1, 0),
+    "one key for each": lambda e, d: sample(
+        None, (), TOKENS[:, 0], jax.random.key(0), capacity=5, start_id=1, eos_id=2
+    ),
+    "temperature is 0": lambda e, d: sample(
+        None, (), TOKENS[:, 0], None, capacity=5, start_id=1, eos_id=2, temperature=0
+    ),
     "position_bias has 2 heads": lambda e, d: Decoder(
         1, position_bias=d.position_bias, rngs=nnx.Rngs(0)
     ),

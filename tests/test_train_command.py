@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import signal
 
 import numpy as np
@@ -97,6 +98,7 @@ def test_a_full_disk_during_a_save_loses_nothing(copied):
         ({"data.vocab_size": 300}, "data.vocab_size was 350, is now 300"),
         ({"data.train": "numbers:valid"}, "the training corpus has changed"),
         ({"data.test": "missing.tsv"}, "missing.tsv does not exist"),
+        ({"train.steps": 12}, "is at step 20"),
         ({"mesh.data": 3}, "needs 3 devices, but there are"),
         ({"mesh.tensor": 4}, "mesh.tensor is 4, which does not divide model.num_heads (2)"),
         ({"train.attention": "splash"}, "does not run on"),
@@ -112,6 +114,22 @@ def test_new_data_can_be_prepared_with_the_runs_vocabulary(copied):
     write_numbers(copied.folder / "train.tsv", range(9))
     main(copied.arguments({"data.vocab": copied.workdir / "checkpoints/vocab.model"}, "prepare"))
     assert '"kept": 9' in (copied.workdir / "prepared" / "rows.json").read_text()
+
+
+def test_a_refused_vocabulary_does_not_lock_the_run_out(copied):
+    shutil.rmtree(copied.workdir / "prepared")
+    assert "the vocabulary differs" in refusal(*copied.arguments({"data.vocab_size": 300}))
+    main(copied.arguments(command="prepare"))
+    vocabularies = (copied.workdir / name / "vocab.model" for name in ("prepared", "checkpoints"))
+    assert len({path.read_bytes() for path in vocabularies}) == 1
+
+
+def test_results_of_something_else_are_not_deleted(tmp_path):
+    run = Run(tmp_path)
+    run.workdir.mkdir()
+    (run.workdir / "results.json").write_text("mine")
+    assert "results.json exists" in refusal(*run.arguments())
+    assert list(run.files().values()) == [b"mine"]
 
 
 def test_folders_that_hold_something_else_are_refused(copied):

@@ -1,20 +1,23 @@
 import dataclasses
 import math
 
+import jax
 import numpy as np
 import pytest
 import sacrebleu
 from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.sharding import Mesh
 
 from t2t_jax import Translator, UserError
 from t2t_jax.data import numbers
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.inference import programs
+from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.paged import programs as paged
 from t2t_jax.inference.pieces import cut
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import Description, load_model
 from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
 from tests.paper import Paper, log_softmax
 
@@ -45,6 +48,13 @@ def test_every_mesh_gives_the_same_also_with_fewer_sentences_than_devices(stored
     assert sharded.perplexity(few, few) == pytest.approx(translator.perplexity(few, few), rel=1e-5)
 
 
+def test_a_mesh_with_other_axes_is_refused(stored):
+    with pytest.raises(UserError, match="must have the Auto axes"):
+        Translator(*stored, Mesh(jax.devices(), "x"))
+    mesh = Mesh(np.reshape(jax.devices(), (-1, 1, 1)), ("data", "fsdp", "tensor"))
+    assert Translator(*stored, mesh).translate([]) == []
+
+
 def test_greedy_translation_and_its_cap_follow_the_paper(stored, translator):
     paper, tokenizer = Paper(stored[0].settings.model, stored[1]), translator.vocabulary.target
     sentences, expected = SENTENCES[3:6], []
@@ -61,6 +71,16 @@ def test_perplexity_counts_every_token_once(stored, translator):
     pairs = list(zip(encode(SENTENCES), encode(SENTENCES[::-1]), strict=True))
     expected = math.exp(paper.loss(pairs, 0) / sum(len(target) for _, target in pairs))
     assert translator.perplexity(SENTENCES, SENTENCES[::-1]) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_model_of_long_rows_scores_pairs_as_long(stored, translator, monkeypatch):
+    monkeypatch.setattr(Engine, "score", lambda _, sources, *rest: [len(x) for x in sources])
+    (settings, vocabulary), long = stored[0], ["seven " * 2100]
+    with pytest.raises(UserError, match="over 2048 tokens"):
+        translator.score(long, ["one"])
+    decode = settings.decode.overridden(max_source_length=8192)
+    description = Description(dataclasses.replace(settings, decode=decode), vocabulary)
+    assert Translator(description, stored[1], one_device()).score(long, ["one"])[0] > 2100
 
 
 @pytest.mark.parametrize("devices", [1, 2])

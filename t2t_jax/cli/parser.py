@@ -39,14 +39,17 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _evaluate_conflict(options: argparse.Namespace) -> str | None:
-    given = {name for name, value in vars(options).items() if value not in (None, [], False)}
+    given = {name for name, x in vars(options).items() if x not in (None, []) and x is not False}
     files, snapshot = given & {"data", "source", "references"}, given & {"checkpoint", "last"}
-    if options.hypothesis and (files != {"references"} or snapshot or given & {"watch", "output"}):
+    of_model = snapshot or given & {"watch", "output"} or any("decode." in name for name in given)
+    if options.hypothesis and (files != {"references"} or of_model):
         return "--hypothesis needs --reference, and takes no --data, --source or options of a model"
     if options.model and files not in ({"data"}, {"source", "references"}):
         return "--model needs either --data, or --source and --reference"
     if options.watch and (len(options.model) > 1 or snapshot or options.output):
         return "--watch takes one work folder, and no --checkpoint, --last or --output"
+    if "timeout" in given and not options.watch:
+        return "--timeout needs --watch"
     return None
 
 
@@ -105,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     for each in (score, attention):
         each.add_argument("--prefix", metavar="TEXT", help="goes before the source")
 
-    compare = command("compare", "Table the finished runs in a folder.")
+    compare = command("compare", "Print a table of the finished runs in a folder.")
     compare.add_argument("folder", metavar="DIR", help="the folder that holds the work folders")
 
     for each in (plan, evaluate, compare):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 from collections.abc import Callable, Iterator
 
 from etils import epath
@@ -56,14 +57,21 @@ def open_corpus(
     if scheme in multi30k.EDITIONS:
         return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
 
-    sides = [_plain_or_gzipped(f"{name}.{language}") for language in languages]
+    path = os.path.expanduser(name)  # a shell leaves the ~ in --config.data.train=~/train.tsv
+    sides = [_plain_or_gzipped(f"{path}.{language}") for language in languages]
     if any(epath.Path(side).exists() for side in sides):
         return _aligned(name, sides, encoding)
-    if name.count(",") == 1 and not epath.Path(name).exists():
-        return _aligned(name, name.split(","), encoding)
+    if "," in name and not epath.Path(path).exists():
+        files = [os.path.expanduser(file) for file in name.split(",")]
+        require(
+            len(files) == 2 and not any(suffix(file) in _TABLES for file in files),
+            f"{name} is no file, and not SOURCE,TARGET with one sentence on each line.\n"
+            """Several corpora are a list: --config.data.train='["a.tsv", "b.tsv"]'""",
+        )
+        return _aligned(name, files, encoding)
     if suffix(name) in _TABLES:
-        read = functools.partial(_TABLES[suffix(name)], name, languages, encoding)
-        return Corpus(name, read, _existing([name]))
+        read = functools.partial(_TABLES[suffix(name)], path, languages, encoding)
+        return Corpus(name, read, _existing([path]))
     raise UserError(
         f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
         f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, a .tsv or a .jsonl."

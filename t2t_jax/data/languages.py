@@ -1,5 +1,7 @@
 """Recognises a language in a table's header, by its code or its English name."""
 
+from t2t_jax.languages import base_language
+
 _NAMES = dict(
     entry.split(":")
     for entry in """
@@ -18,4 +20,5 @@ def names_language(cell: str, code: str) -> bool:
     """Whether `cell` is the code, the code with a region ("en-US"), or the language's name."""
     word, code = cell.strip(' "').lower(), code.lower()
     language, _, region = word.replace("_", "-").partition("-")
-    return word in (code, _NAMES.get(code)) or (language == code and len(region) == 2)
+    name = _NAMES.get(base_language(code))
+    return word in (code, name) or (language == code and len(region) == 2)

@@ -9,7 +9,7 @@ import itertools
 import logging
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,10 +80,12 @@ class Preparation:
             if (old := stored["inputs"].get(key, new)) != new
         ]
 
-    def vocabulary(self) -> Vocabulary:
+    def vocabulary(self, check: Callable[[Vocabulary], None] = lambda _: None) -> Vocabulary:
+        """One that `check` refuses is not stored, where it would stand in the right one's way."""
         if self._manifest("vocabulary") and not self.vocabulary_changes():
-            return Vocabulary.load(self.folder)
-        vocabulary = self.given or self._learn_vocabulary()
+            check(vocabulary := Vocabulary.load(self.folder))
+            return vocabulary
+        check(vocabulary := self.given or self._learn_vocabulary())
         (self.folder / "vocabulary.json").unlink(missing_ok=True)
         vocabulary.save(self.folder)
         inputs = {} if self.given else self._vocabulary_inputs()
@@ -219,8 +221,8 @@ class Preparation:
 def given_vocabulary(config: DataConfig) -> Vocabulary | None:
     if not config.vocab:
         return None
-    target = Tokenizer.load(epath.Path(config.vocab))
-    source = Tokenizer.load(epath.Path(config.source_vocab or config.vocab))
+    target = Tokenizer.load(epath.Path(config.vocab).expanduser())
+    source = Tokenizer.load(epath.Path(config.source_vocab or config.vocab).expanduser())
     return Vocabulary(source, target)
 
 

@@ -1,4 +1,4 @@
-"""Lines of text from a file. A line ends at LF alone, and is normalised to NFC and no further."""
+"""Lines of text in a file. A line ends at LF alone, and is normalised to NFC and no further."""
 
 import codecs
 import contextlib
@@ -13,6 +13,7 @@ from typing import IO, Any
 from etils import epath
 
 from t2t_jax.errors import UserError, require
+from t2t_jax.files import replacing
 
 MAX_LINE_LENGTH = 10_000_000
 
@@ -54,6 +55,16 @@ def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
             yield from decode_lines(stream, path, encoding)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from error
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[IO[bytes]]:
+    """A file that appears once it is complete, and is gzipped if its name says so."""
+    with contextlib.ExitStack() as stack:
+        stream: Any = stack.enter_context(replacing(epath.Path(path)))
+        if path.lower().endswith(".gz"):
+            stream = stack.enter_context(gzip.GzipFile("", "wb", fileobj=stream))
+        yield stream
 
 
 def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:

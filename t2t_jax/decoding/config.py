@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any
 
+from t2t_jax.decoding.sampling import require_samplable
 from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.settings import from_dict
 
@@ -35,13 +36,12 @@ class DecodeConfig:
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("beam", "sample", "mbr"))
-        require(self.temperature > 0, f"temperature is {self.temperature}; it must be positive.")
-        require(0 < self.top_p <= 1, f"top_p is {self.top_p}; it must be above 0 and at most 1.")
+        require_samplable(self.temperature, self.top_k, self.top_p)
         require(
             self.method != "beam" or _NO_SAMPLING.items() <= vars(self).items(),
             "temperature, top_k and top_p are for sampling. Set the method to sample or mbr.",
         )
-        require_at_least(1, self, "beam_size", "batch_size", "samples", "top_k", "rounds")
+        require_at_least(1, self, "beam_size", "batch_size", "samples", "rounds")
         require_at_least(0, self, "extra_length")
         require_at_least(2, self, "max_source_length")
         require(abs(self.length_penalty) <= 10, "length_penalty must lie between -10 and 10.")
@@ -54,15 +54,15 @@ class DecodeConfig:
             )
 
     def paths(self, count: int) -> int:
-        """How many sequences grow side by side, to find `count`."""
+        """Internal: how many sequences grow side by side, to find `count`."""
         return max(self.beam_size, count) if self.method == "beam" else count
 
     def margin(self, count: int) -> float:
-        """For `beam_search`. A list of several translations needs the beams that are behind."""
+        """Internal: for `beam_search`. A list of translations needs the beams that are behind."""
         return FAST_MARGIN if self.fast and count == 1 else math.inf
 
     def overridden(self, **settings: Any) -> "DecodeConfig":
-        """A copy with those of the settings that are not None."""
+        """Internal: a copy with those of the settings that are not None."""
         given = {name: value for name, value in settings.items() if value is not None}
         unused = _NO_SAMPLING if given.get("method") == "beam" else {}
         return from_dict(DecodeConfig, dataclasses.asdict(self) | unused | given)

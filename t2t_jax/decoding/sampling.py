@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
 from t2t_jax.decoding.step import Hypotheses, State, Step, checked_step, filled, length_caps
+from t2t_jax.errors import require
 
 LogProbs = Float[Array, "batch paths vocab"]
 
@@ -45,6 +46,8 @@ def sample(
     After the temperature, only the `top_k` likeliest tokens stay, and of those the fewest that
     hold `top_p` of their probability.
     """
+    require_samplable(temperature, top_k, top_p)
+    require(jax.random.key_data(keys).ndim == 2, "keys must hold one key for each input.")
 
     def choose(log_probs: LogProbs, position: Array) -> Array:
         logits = log_probs / temperature
@@ -59,6 +62,12 @@ def sample(
         )
 
     return _follow(step, state, choose, num_samples, max_lengths, capacity, start_id, eos_id)
+
+
+def require_samplable(temperature: float, top_k: int | None, top_p: float) -> None:
+    require(temperature > 0, f"temperature is {temperature}; it must be positive.")
+    require(top_k is None or top_k >= 1, f"top_k is {top_k}; it must be at least 1.")
+    require(0 < top_p <= 1, f"top_p is {top_p}; it must be above 0 and at most 1.")
 
 
 def _follow(

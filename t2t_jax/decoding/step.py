@@ -28,7 +28,10 @@ class Step(Protocol[State]):
 
 
 class Hypotheses(NamedTuple):
-    """The best sequences for each input, best first. Lengths count the end token, if one came."""
+    """The best sequences for each input, best first.
+
+    Lengths count the end token, if one came. Past its length, a sequence may hold anything.
+    """
 
     tokens: Int[Array, "batch best capacity"]
     lengths: Int[Array, "batch best"]

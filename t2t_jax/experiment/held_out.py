@@ -8,6 +8,8 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.inference import Translator
 from t2t_jax.metrics import Scorer, Scores
 
+_EXAMPLES = 3
+
 
 class HeldOut:
     def __init__(self, config: Config, name: str) -> None:
@@ -27,13 +29,13 @@ class HeldOut:
             "valid_perplexity": translator.perplexity(self.sources, self.references),
         }
 
-    def report(self, translator: Translator, examples: int = 3) -> tuple[Scores, str]:
+    def report(self, translator: Translator) -> tuple[Scores, str]:
         """The scores, and a text that shows them after a few translations."""
         translations = translator.translate(self.sources)
         rows = zip(self.sources, translations, self.references, strict=True)
         shown = "".join(
             f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n\n"
-            for source, translation, reference in itertools.islice(rows, examples)
+            for source, translation, reference in itertools.islice(rows, _EXAMPLES)
         )
         scores = self.scorer(translations)
         return scores, f"{shown}{self.name}, {len(translations):,} sentences\n{scores}"

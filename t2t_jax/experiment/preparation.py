@@ -50,10 +50,12 @@ def prepare(start: Start, workdir: Workdir) -> None:
         workdir.require_unchanged(preparation.vocabulary_changes(), mend)
     else:
         workdir.write_config(config)
-    vocabulary = preparation.vocabulary()
-    if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
-        workdir.require_unchanged(["the vocabulary differs"], mend)
-    preparation.rows(vocabulary)
+
+    def require_the_runs(vocabulary: Vocabulary) -> None:
+        if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
+            workdir.require_unchanged(["the vocabulary differs"], mend)
+
+    preparation.rows(preparation.vocabulary(require_the_runs))
     for name, sentences in held_out.items():
         pairs = list(zip(sentences.sources, sentences.references, strict=True))
         if (lines := np.flatnonzero(preparation.trained_on(pairs)) + 1).size:

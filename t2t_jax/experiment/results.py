@@ -12,6 +12,7 @@ from t2t_jax.files import read_json, write_json
 from t2t_jax.metrics import Scores
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters
+from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.model_folder import RESULTS_FILE
 
 _COLUMNS = {
@@ -35,7 +36,7 @@ def write_results(
     results = {
         "variant": config.variant,
         "parameters": count_parameters(model),
-        "steps": last.get("step"),
+        "steps": saved_steps(workdir.checkpoints)[-1],
         "valid_perplexity": last.get("valid_perplexity"),
         "valid_bleu": last.get("valid_bleu"),
         "test_bleu": test and test.bleu,

@@ -87,6 +87,11 @@ def _train(
         best = Best(measure=valid.fingerprint)
     steps_done = int(state.step)
     require(
+        steps_done <= config.train.steps,
+        f"train.steps is {config.train.steps}, but {workdir.path} is at step {steps_done}. "
+        f"Set it to {steps_done} to end the run there, or to more.",
+    )
+    require(
         not profiled or steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {steps_done + 1} to {config.train.steps}.",
     )
@@ -131,8 +136,8 @@ def _announce(trainer: Trainer, steps_done: int) -> None:
         mesh.devices.flat[0].device_kind,
         ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items()),
     )
-    if steps_done >= config.steps:
-        log.info("There is nothing left to train. A larger train.steps trains on.")
+    if steps_done == config.steps:
+        log.info("There is nothing left to train. A larger train.steps continues the run.")
     elif config.schedule != "inverse_sqrt" and config.steps > (config.decay_steps or 0):
         log.warning(
             "The learning rate is 0 after step %d. Raise train.decay_steps.", config.decay_steps
@@ -173,7 +178,7 @@ def _write_model(
     }[config.final_weights]
     require(
         chosen[0] in steps,
-        "No checkpoint is known as the best. Train on, or set train.final_weights=last.",
+        "No checkpoint is known as the best. Train further, or set train.final_weights=last.",
     )
     save_model(workdir.model, description, average_weights(workdir.checkpoints, chosen))
     log.info("Wrote %s", workdir.model)

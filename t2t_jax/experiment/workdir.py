@@ -56,7 +56,12 @@ class Workdir:
         if self.config_file.exists():
             self.read_config()
         else:
-            for taken in (self.prepared, self.checkpoints, self.path / "metrics.jsonl"):
+            for taken in (
+                self.prepared,
+                self.checkpoints,
+                self.results,
+                self.path / "metrics.jsonl",
+            ):
                 require(
                     not taken.exists(),
                     f"{taken} exists, but {self.config_file} does not. Name another work folder.",

@@ -5,13 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from etils import epath
-
 from t2t_jax.data.corpus import Corpus, open_corpus
 from t2t_jax.data.formats import read_parallel
-from t2t_jax.data.text import suffix
+from t2t_jax.data.text import suffix, writing
 from t2t_jax.errors import require
-from t2t_jax.files import replacing, require_not_among
+from t2t_jax.files import require_not_among
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 
 if TYPE_CHECKING:
@@ -73,9 +71,10 @@ class Evaluation:
             require_not_among(output, [*files, self.baseline or ""])
         scorer = self._scorer(references, settings.target_lang, settings.score)
         baseline = self._read_baseline(scorer)
-        with replacing(epath.Path(output or os.devnull)) as file:
+        with writing(output or os.devnull) as file:
             translations = translator.translate(sources, **self.decoding)
-            file.write("".join(f"{line}\n" for line in translations).encode())
+            text = "".join(f"{line}\n" for line in translations)
+            file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
         prefix = self.decoding.get("prefix")
         perplexity = {"perplexity": translator.perplexity(sources, references[0], prefix=prefix)}
         return self._figures(scorer, translations, baseline) | perplexity

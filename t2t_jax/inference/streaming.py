@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 import jax
-from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.data.corpus import Corpus
-from t2t_jax.data.text import decode_lines, read_sentences
+from t2t_jax.data.text import decode_lines, read_sentences, writing
 from t2t_jax.errors import require
-from t2t_jax.files import replacing, require_not_among
+from t2t_jax.files import require_not_among
 from t2t_jax.inference.translator import Translator
 from t2t_jax.parallel.processes import is_leader
 
@@ -78,4 +77,4 @@ def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
 def _output(name: str | None) -> contextlib.AbstractContextManager[IO[bytes]]:
     if not is_leader():
         return open(os.devnull, "wb")
-    return replacing(epath.Path(name)) if name else contextlib.nullcontext(sys.stdout.buffer)
+    return writing(name) if name else contextlib.nullcontext(sys.stdout.buffer)

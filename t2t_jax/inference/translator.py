@@ -23,7 +23,7 @@ from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics.utility import chrf_utility
 from t2t_jax.model import Weights
 from t2t_jax.parallel.compilation import cache_compilations
-from t2t_jax.parallel.mesh import MeshConfig, make_mesh
+from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
 from t2t_jax.storage.model_folder import Description
 
 log = logging.getLogger(__name__)
@@ -57,6 +57,11 @@ class Translator:
         mesh: Mesh | None = None,
         partners: Sequence[tuple[Description, Weights]] = (),
     ) -> None:
+        """Internal, as `settings` and `vocabulary` are."""
+        require(
+            not mesh or (mesh.axis_names == AXES and mesh.auto_axes == AXES),
+            f"The mesh must have the Auto axes {AXES}, as in jax.sharding.Mesh(devices, {AXES}).",
+        )
         self.settings, self.vocabulary = description
         for number, (partner, _) in enumerate(partners, 2):
             require(
@@ -98,7 +103,7 @@ class Translator:
         n: int,
         *,
         prefix: str | None = None,
-        target_prefix: str | Sequence[str] = "",
+        target_prefix: str | Sequence[str] | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
         """Up to `n` translations of each sentence: the best first, or samples as they were drawn.
@@ -117,7 +122,7 @@ class Translator:
             min(config.max_source_length or DEFAULT_SOURCE_LENGTH, self._engine.position_limit)
         )
         lines = self._encode_in_pieces(_cleaned(sentences), self._prefix(prefix), limit)
-        starts = self._encode_starts(target_prefix, len(lines))
+        starts = self._encode_starts(target_prefix or "", len(lines))
 
         sources = [piece for line in lines for piece in line]
         forced = [

@@ -105,6 +105,10 @@ class Decoder(Stack):
         **options: Any,
     ) -> None:
         super().__init__(num_layers, vocab_size, position_bias, execution, options, rngs)
+        require(
+            causal or not (position_bias and position_bias.causal),
+            "With causal=False, the position_bias must not be causal either.",
+        )
         self.has_cross_attention, self.causal = cross_attention, causal
         self.layers = nnx.List(
             DecoderLayer(self.options, cross_attention, execution.attend, rngs)

@@ -29,7 +29,7 @@ class Execution:
         x: Vectors,
         dropout_key: DropoutKey,
     ) -> tuple[Vectors, list[Extra]]:
-        """Applies the layers to x in turn, each with a dropout key of its own.
+        """Internal: applies the layers to x in turn, each with a dropout key of its own.
 
         What else they return costs nothing under jit, unless it is used.
         """

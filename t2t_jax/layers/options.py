@@ -40,6 +40,8 @@ class LayerOptions:
         require_choice("norm", self.norm, ("layer", "rms"))
         head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
 
+    # Internal: what the stacks build their layers with.
+
     def make_attention(self, attend: AttentionFunction, rngs: nnx.Rngs) -> MultiHeadAttention:
         return MultiHeadAttention(
             self.d_model,

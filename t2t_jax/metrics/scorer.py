@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
@@ -73,9 +73,14 @@ class Scorer:
     def __init__(
         self, references: Sequence[Sequence[str]], target_lang: str, config: ScoreConfig
     ) -> None:
+        require(
+            references and not isinstance(references[0], str),
+            "references must be a list of lists. Pass one set of them as [references].",
+        )
         self.size = len(references[0])
         self._references, self._config = references, config
-        self._by_sentence = list(zip(*references, strict=True))
+        self._cased: Callable[[str], str] = str.lower if config.lowercase else str
+        self._by_sentence = list(zip(*(map(self._cased, x) for x in references), strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
         self._language = language = base_language(target_lang)
         sample = "".join(references[0][:100])
@@ -93,12 +98,13 @@ class Scorer:
             len(hypotheses) == self.size,
             f"There are {len(hypotheses)} translations for {self.size} references.",
         )
+        exact = sum(map(operator.contains, self._by_sentence, map(self._cased, hypotheses)))
         return Scores(
             bleu=self._bleu.corpus_score(hypotheses, None).score,
             bleu_signature=str(self._bleu.get_signature()),
             chrf=self._chrf.corpus_score(hypotheses, None).score,
             chrf_signature=str(self._chrf.get_signature()),
-            exact=100 * sum(map(operator.contains, self._by_sentence, hypotheses)) / self.size,
+            exact=100 * exact / self.size,
         )
 
     def compound_split_bleu(self, hypotheses: Sequence[str]) -> float | None:
@@ -120,5 +126,7 @@ class Scorer:
             ours = results[-1]
             figures[f"{name}_interval"] = [float(ours.mean - ours.ci), float(ours.mean + ours.ci)]
             if baseline:
-                figures |= {f"baseline_{name}": results[0].score, f"{name}_p_value": ours.p_value}
+                # sacreBLEU gives its smallest p-value to systems that do not differ at all.
+                p_value = 1.0 if ours.score == results[0].score else ours.p_value
+                figures |= {f"baseline_{name}": results[0].score, f"{name}_p_value": p_value}
         return figures

@@ -52,7 +52,7 @@ class Architecture(LayerOptions):
 
     @property
     def position_limit(self) -> float:
-        """The longest sentence that the model can represent, in tokens."""
+        """Internal: the longest sentence that the model can represent, in tokens."""
         return self.max_positions if self.positions == "learned" else math.inf
 
     @property
@@ -60,7 +60,7 @@ class Architecture(LayerOptions):
         return jnp.dtype(self.dtype_on(jax.default_backend()))
 
     def dtype_on(self, platform: str) -> str:
-        """The dtype of activations: "auto" is bfloat16 on accelerators, float32 on a CPU."""
+        """Internal: that of activations. "auto" is bfloat16 on accelerators, float32 on a CPU."""
         if self.dtype == "auto":
             return "float32" if platform == "cpu" else "bfloat16"
         return self.dtype

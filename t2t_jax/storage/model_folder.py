@@ -51,7 +51,7 @@ class Description(NamedTuple):
         try:
             settings = from_dict(ModelSettings, content)
         except UserError as error:
-            raise UserError(f"{path} is damaged. {error}") from error
+            raise UserError(f"{path} is damaged, or from a later release. {error}") from error
         return cls(settings, Vocabulary.load(folder))
 
     def save(self, folder: epath.Path) -> None:

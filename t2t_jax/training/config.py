@@ -3,6 +3,7 @@
 import dataclasses
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
+from t2t_jax.training.schedule import DECAYS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,17 +50,18 @@ class TrainConfig:
     average_last: int = 5  # how many checkpoints final_weights="average" takes at most
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "steps", "batch_tokens", "micro_batches", "warmup_steps")
-        require_at_least(1, self, "log_every", "eval_every", "checkpoint_every")
-        require_at_least(1, self, "keep_checkpoints", "patience", "average_last")
+        counts = (
+            "steps batch_tokens micro_batches warmup_steps scheduled_sampling_steps log_every "
+            "eval_every checkpoint_every keep_checkpoints patience average_last"
+        )
+        require_at_least(1, self, *counts.split())
         require_at_least(0, self, "weight_decay", "guided_attention")
-        require_at_least(1, self, "scheduled_sampling_steps")
         require_fractions(self, "label_smoothing", "adam_b1", "adam_b2")
         positive = "learning_rate adam_epsilon clip_norm risk_temperature risk_sharpness"
         for name in positive.split():
             value = getattr(self, name)
             require(value is None or value > 0, f"{name} is {value}; it must be positive.")
-        require_choice("schedule", self.schedule, ("inverse_sqrt", "linear", "cosine"))
+        require_choice("schedule", self.schedule, DECAYS)
         require_choice("attention", self.attention, ("auto", "xla", "cudnn", "splash"))
         require_choice("final_weights", self.final_weights, ("last", "best", "average"))
         require(

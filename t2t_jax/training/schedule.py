@@ -11,6 +11,8 @@ from t2t_jax.errors import require, require_choice
 
 Schedule = Callable[[ArrayLike], Float[Array, "..."]]
 
+DECAYS = ("inverse_sqrt", "linear", "cosine")
+
 
 def paper_schedule(d_model: int, warmup_steps: int = 4000) -> Schedule:
     """Equation 3: d_model^-0.5 * min(step^-0.5, step * warmup_steps^-1.5).
@@ -33,7 +35,8 @@ def warmup_schedule(
 
     As in optax, the schedule takes the number of steps done: 0 for the paper's step 1.
     """
-    require_choice("decay", decay, ("inverse_sqrt", "linear", "cosine"))
+    require_choice("decay", decay, DECAYS)
+    require(warmup_steps >= 1, f"warmup_steps is {warmup_steps}; it must be at least 1.")
     span = (decay_steps or 0) - warmup_steps
     require(decay == "inverse_sqrt" or span > 0, "decay_steps must be more than warmup_steps.")
 
