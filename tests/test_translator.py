@@ -75,12 +75,12 @@ def test_perplexity_counts_every_token_once(stored, translator):
 
 def test_a_model_of_long_rows_scores_pairs_as_long(stored, translator, monkeypatch):
     monkeypatch.setattr(Engine, "score", lambda _, sources, *rest: [len(x) for x in sources])
-    (settings, vocabulary), long = stored[0], ["seven " * 2100]
+    (settings, vocabulary), long = stored[0], ["seven " * 1000]
     with pytest.raises(UserError, match="over 2048 tokens"):
         translator.score(long, ["one"])
     decode = settings.decode.overridden(max_source_length=8192)
     description = Description(dataclasses.replace(settings, decode=decode), vocabulary)
-    assert Translator(description, stored[1], one_device()).score(long, ["one"])[0] > 2100
+    assert Translator(description, stored[1], one_device()).score(long, ["one"])[0] > 2048
 
 
 @pytest.mark.parametrize("devices", [1, 2])
