@@ -186,6 +186,9 @@ MISTAKES = {
     "memory is float32.*d_model=8": lambda e, d: MultiHeadAttention(8, 2, rngs=nnx.Rngs(0))(
         X, X[:, :, 1:]
     ),
+    "bias is bool.*must be floats": lambda e, d: MultiHeadAttention(8, 2, rngs=nnx.Rngs(0))(
+        X, bias=padding_mask(TOKENS, 0)
+    ),
     "capacity of 2": lambda e, d: d.extend(X, d.init_cache(X, capacity=2)),
     "dropout_key is 0": lambda e, d: e(X, dropout_key=0),
     "tokens is int32": lambda e, d: padding_mask(TOKENS[0], 0),

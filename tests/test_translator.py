@@ -155,7 +155,7 @@ def test_a_target_prefix_is_kept_even_if_it_is_longer_than_the_cap(translator):
 
 
 def test_samples_follow_the_seed_and_mbr_takes_the_one_that_agrees_best(translator):
-    few, options = SENTENCES[3:6], {"top_k": 4, "samples": 5}
+    few, options = SENTENCES[3:6], {"top_k": 4}
     drawn = translator.n_best(few, 5, method="sample", **options)
     texts = [[sample.text for sample in samples] for samples in drawn]
     assert translator.n_best(few[::-1], 5, method="sample", **options) == drawn[::-1]
@@ -163,7 +163,9 @@ def test_samples_follow_the_seed_and_mbr_takes_the_one_that_agrees_best(translat
     expected = [
         max(t, key=lambda a: sum(sacrebleu.sentence_chrf(a, [b]).score for b in t)) for t in texts
     ]
-    assert translator.translate(few, method="mbr", **options) == expected
+    assert translator.translate(few, method="mbr", samples=5, **options) == expected
+    with pytest.raises(UserError, match="samples is how many mbr draws"):
+        translator.translate(few, method="sample", samples=5)
 
 
 def test_an_ensemble_averages_probabilities(stored):

@@ -56,12 +56,8 @@ class Workdir:
         if self.config_file.exists():
             self.read_config()
         else:
-            for taken in (
-                self.prepared,
-                self.checkpoints,
-                self.results,
-                self.path / "metrics.jsonl",
-            ):
+            metrics = self.path / "metrics.jsonl"
+            for taken in (self.prepared, self.checkpoints, self.results, metrics):
                 require(
                     not taken.exists(),
                     f"{taken} exists, but {self.config_file} does not. Name another work folder.",

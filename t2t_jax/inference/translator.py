@@ -118,6 +118,10 @@ class Translator:
             "rounds is for a model that is not autoregressive, and this one is. Leave it out.",
         )
         config = self.settings.decode.overridden(**decode)
+        require(
+            decode.get("samples") is None or config.method == "mbr",
+            "samples is how many mbr draws. Set the method to mbr, or ask for an n-best list.",
+        )
         limit = int(
             min(config.max_source_length or DEFAULT_SOURCE_LENGTH, self._engine.position_limit)
         )

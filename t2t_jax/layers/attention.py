@@ -31,13 +31,16 @@ def attention_weights(
     bias: Scores | None = None,
 ) -> Scores:
     """softmax(Q K^T / sqrt(d_k) + bias), always in float32."""
-    d_k = query.shape[-1]
+    (batch, heads, queries, d_k), keys = query.shape, key.shape[2]
     scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
     scores = scores * d_k**-0.5
     if bias is not None:
+        check_array(
+            "bias", bias, jnp.floating, 3, batch=batch, heads=heads, queries=queries, keys=keys
+        )
         scores += bias
     if mask is not None:
-        check_mask("mask", mask, len(query), query.shape[2], key.shape[2])
+        check_mask("mask", mask, batch, queries, keys)
         scores = jnp.where(spelled_out(mask)[:, None], scores, HIDDEN)
     return jax.nn.softmax(scores)
 
