@@ -31,7 +31,7 @@ def write_results(
     workdir: Workdir, config: Config, model: TransformerConfig, test: Scores | None
 ) -> None:
     """The last thing that a run writes, and so the sign that it has finished."""
-    lines = (workdir.path / "metrics.jsonl").read_text().splitlines()
+    lines = workdir.metrics.read_text().splitlines()
     last = json.loads(lines[-1]) if lines else {}
     results = {
         "variant": config.variant,

@@ -29,6 +29,7 @@ class Workdir:
         self.prepared = self.path / "prepared"
         self.checkpoints = self.path / "checkpoints"
         self.model = self.path / "model"
+        self.metrics = self.path / "metrics.jsonl"
         self.results = self.path / RESULTS_FILE
 
     def read_config(self) -> Config:
@@ -56,8 +57,7 @@ class Workdir:
         if self.config_file.exists():
             self.read_config()
         else:
-            metrics = self.path / "metrics.jsonl"
-            for taken in (self.prepared, self.checkpoints, self.results, metrics):
+            for taken in (self.prepared, self.checkpoints, self.results, self.metrics):
                 require(
                     not taken.exists(),
                     f"{taken} exists, but {self.config_file} does not. Name another work folder.",
