@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 	$(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
-.PHONY: demo install test test-parity test-pods lint constraints
+.PHONY: demo install test test-parity test-pods test-tpu-compiler lint constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/t2t-jax train --config demo --workdir runs/demo
@@ -21,9 +21,13 @@ test: $(VENV)/.dev
 test-parity: $(VENV)/.peers
 	$(PYTEST) -m parity
 
-# Several processes, launchers, buckets and the TPU compiler. Linux only.
-test-pods: $(VENV)/.dev $(VENV)/libtpu
-	JAX_PLATFORMS=cpu PYTHONPATH=$(abspath $(VENV)/libtpu) $(PYTEST) -m "pods or tpu_compiler"
+# Several processes, launchers and buckets. Linux only.
+test-pods: $(VENV)/.dev
+	JAX_PLATFORMS=cpu $(PYTEST) -m pods
+
+# It needs libtpu, and no TPU.
+test-tpu-compiler: $(VENV)/.dev $(VENV)/libtpu
+	JAX_PLATFORMS=cpu PYTHONPATH=$(abspath $(VENV)/libtpu) $(PYTEST) -m tpu_compiler
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
