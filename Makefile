@@ -21,7 +21,7 @@ test: $(VENV)/.dev
 test-parity: $(VENV)/.peers
 	$(PYTEST) -m parity
 
-# Several processes, launchers and buckets. Linux only.
+# Several processes, launchers, buckets, and jobs that are killed or run out of disk. Linux only.
 test-pods: $(VENV)/.dev
 	JAX_PLATFORMS=cpu $(PYTEST) -m pods
 

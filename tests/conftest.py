@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -14,8 +15,11 @@ os.environ["XDG_CACHE_HOME"] = CACHE
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 # The models are so small that compiling is most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+if jax.__version_info__ <= (0, 10, 2):  # a newer XLA may not know the flag, and then aborts
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 jax.config.update("jax_compilation_cache_dir", f"{CACHE}/t2t-jax/compiled")
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is not float32
 
@@ -28,6 +32,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+# Tracing makes many objects, which the collector would otherwise walk again and again.
+gc.set_threshold(100_000)
 
 
 def pytest_unconfigure():

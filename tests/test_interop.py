@@ -143,7 +143,7 @@ def test_an_export_overwrites_nothing(random_model):
 
 
 def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it(
-    unbroken, tmp_path
+    unbroken, tmp_path, capsys
 ):
     start = shutil.copytree(unbroken.workdir / "model", tmp_path / "start")
     run = Run(tmp_path)
@@ -152,8 +152,9 @@ def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it
         "model.d_model": 64,
         "data.prefix": "say ",
         "train.steps": 2,
+        "data.valid": "",
     }
-    run.train(changes | {"train.learning_rate": 1e-6})
+    main(run.arguments(changes | {"train.learning_rate": 1e-6}))
     (_, before), (description, after) = open_model(start), open_model(run.workdir)
     assert 0 < max(np.abs(before[name] - after[name]).max() for name in before) < 1e-5
     row = np.fromfile(run.workdir / "prepared" / "rows-00000.bin", "<u2")[:9]
@@ -162,7 +163,8 @@ def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it
     assert translator.score(["one"], ["eins"]) == translator.score(["say one"], ["eins"], prefix="")
 
     shutil.rmtree(start)
-    assert "Resuming from step 2" in run.train(changes | {"train.steps": 3}).stderr
+    main(run.arguments(changes | {"train.steps": 3}))
+    assert "Resuming from step 2" in capsys.readouterr().err
     assert "train.init_from was" in refusal(*run.arguments({"train.init_from": "other"}))
 
 

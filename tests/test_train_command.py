@@ -39,6 +39,7 @@ def test_a_run_leaves_what_the_manual_says(unbroken):
     assert load_config(str(unbroken.workdir / "config.json")).model.d_model == 16
 
 
+@pytest.mark.pods
 def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_path):
     run = Run(tmp_path)
     checkpoints = run.workdir / "checkpoints"
@@ -60,6 +61,7 @@ def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_pa
     assert run.weights() == unbroken.weights()
 
 
+@pytest.mark.pods
 def test_a_damaged_checkpoint_is_passed_over_a_trace_is_taken_and_ctrl_c_saves(copied, unbroken):
     for path in (copied.workdir / "checkpoints" / "20" / "weights").rglob("d/*"):
         path.write_bytes(path.read_bytes()[:100])
@@ -78,6 +80,7 @@ def test_a_damaged_checkpoint_is_passed_over_a_trace_is_taken_and_ctrl_c_saves(c
     assert list((copied.workdir / "tensorboard").rglob("*.xplane.pb"))
 
 
+@pytest.mark.pods
 def test_a_full_disk_during_a_save_loses_nothing(copied):
     before = copied.files()
     with copied.start({"train.steps": 24}) as process:
