@@ -14,8 +14,9 @@ demo: $(VENV)/.installed
 
 install: $(VENV)/.installed
 
+# Work is stolen, or one core would be left with the last long file.
 test: $(VENV)/.dev
-	$(PYTEST) -m "not parity and not pods and not tpu_compiler"
+	$(PYTEST) --dist worksteal -m "not parity and not pods and not tpu_compiler"
 
 # Against PyTorch, transformers and CTranslate2. It downloads two small T5 models.
 test-parity: $(VENV)/.peers
