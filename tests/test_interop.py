@@ -152,7 +152,6 @@ def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it
         "model.d_model": 64,
         "data.prefix": "say ",
         "train.steps": 2,
-        "data.valid": "",
     }
     main(run.arguments(changes | {"train.learning_rate": 1e-6}))
     (_, before), (description, after) = open_model(start), open_model(run.workdir)
