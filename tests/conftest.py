@@ -52,7 +52,6 @@ def public_data():
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
     """A short run of the real command. Tests that change it work on a copy."""
-    pytest.importorskip("tensorflow")
     from tests.runs import Run
 
     run = Run(tmp_path_factory.mktemp("unbroken"))

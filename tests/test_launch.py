@@ -89,7 +89,6 @@ def test_a_tpu_job_that_keeps_failing_is_given_up(cloud):
 
 @pytest.mark.pods
 def test_slurm_tasks_find_each_other_and_requeue_when_stopped(cloud):
-    pytest.importorskip("tensorflow")
     arguments = cloud.run.arguments({"train.steps": 10**6})
     job = cloud.launch(ROOT / "launch/slurm.sh", *arguments)
     wait_for(job, lambda: cloud.run.has_logged(2))

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t_jax import UserError
-from t2t_jax.data import numbers, prepare
+from t2t_jax.data import numbers, pipeline, prepare
 from t2t_jax.data.config import DataConfig
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.data.packing import pack
@@ -30,9 +30,6 @@ def prepared(folder, corpus=None, seed=0, **changes):
 
 
 def batches(folder, layout, count, **options):
-    pytest.importorskip("tensorflow")
-    from t2t_jax.data import pipeline
-
     endless = pipeline.batches(epath.Path(folder / "prepared"), layout, **{"seed": 0} | options)
     return list(itertools.islice(endless, count))
 

@@ -41,7 +41,6 @@ def outcomes(processes):
 def test_a_run_survives_sigterm_a_death_and_a_kill_in_a_save_and_ends_on_one_process(
     tmp_path, pod_environment
 ):
-    pytest.importorskip("tensorflow")
     run = Run(tmp_path)
     checkpoints = epath.Path(run.workdir / "checkpoints")
 
@@ -95,7 +94,6 @@ def test_two_processes_translate_an_uneven_split_as_one_does(
 def test_what_goes_by_way_of_the_host_gives_two_processes_the_results_of_one(
     tmp_path, random_model, pod_environment, technique
 ):
-    pytest.importorskip("tensorflow")
     risk = {"train.objective": "risk", "train.risk_metric": "chrf", "train.init_from": random_model}
     changes = risk | {"data.valid": ""} if technique == "risk" else {"model.autoregressive": False}
     changes |= {"train.steps": 2}

@@ -7,8 +7,6 @@ from t2t_jax.cli import main
 from tests.models import one_device
 from tests.runs import Run, refusal
 
-pytest.importorskip("tensorflow")
-
 SHORT = {"train.steps": 6, "data.valid": ""}
 SWITCHES = {
     "copy, window, scheduled sampling, guided attention": {

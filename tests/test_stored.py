@@ -28,7 +28,6 @@ def test_a_model_folder_translates_and_scores_as_it_did(then):
 
 
 def test_a_run_goes_on_from_its_checkpoint_and_its_prepared_rows(then, capfd):
-    pytest.importorskip("tensorflow")
     steps = f"--config.train.steps={then['steps']}"
     main(["train", "--config=run/config.json", "--workdir=run", steps])
     assert "Reusing the prepared corpus" in capfd.readouterr().err

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from jax.sharding import Mesh
 
+from t2t_jax.data import pipeline
 from t2t_jax.data.rows import Batch, RowLayout
 from t2t_jax.errors import Interrupted, require
 from t2t_jax.experiment import resuming
@@ -153,8 +154,6 @@ def _peak_tokens_per_second(trainer: Trainer, layout: RowLayout) -> float | None
 def _batches(
     config: Config, workdir: Workdir, layout: RowLayout, mesh: Mesh, steps_done: int
 ) -> Iterator[Batch]:
-    from t2t_jax.data import pipeline  # TensorFlow takes seconds to import
-
     real = config.train.batch_tokens // layout.longest
     rows = filled_rows(real, mesh, config.train.micro_batches)
     if rows > real:

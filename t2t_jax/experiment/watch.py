@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
 from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import write_lines
@@ -17,6 +15,7 @@ from t2t_jax.inference import Translator
 from t2t_jax.inference.evaluation import Evaluation
 from t2t_jax.storage.checkpoints import DamagedCheckpointError, read_weights, saved_steps
 from t2t_jax.storage.model_folder import Description
+from t2t_jax.training.events import event_writer
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +47,9 @@ def watch(
             continue
         translator = Translator(Description.load(workdir.checkpoints), weights)
         figures = evaluation.of_model(translator, str(folder / f"step-{step}.txt"))
-        with SummaryWriter(
-            str(workdir.path / "tensorboard" / f"evaluation-{name}"), filename_suffix=f".{step}"
-        ) as events:
-            for key, value in figures.items():
-                if isinstance(value, float):
-                    events.add_scalar(f"evaluation/{key}", value, step)
+        events = workdir.path / "tensorboard" / f"evaluation-{name}"
+        with event_writer(events, filename_suffix=f".{step}") as write:
+            write(step, {f"evaluation/{k}": x for k, x in figures.items() if isinstance(x, float)})
         # Last, so that a step counts as scored only once all of it is written.
         lines.append(json.dumps({"step": step} | figures))
         write_lines(results_file, lines)

@@ -6,10 +6,10 @@ import logging
 import math
 
 from etils import epath
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
 from t2t_jax.files import is_remote, write_whole
+from t2t_jax.training.events import event_writer
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,10 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         self._lines = [f"{line}\n" for line in old if json.loads(line)["step"] <= steps_done]
         self._earlier_seconds = json.loads(self._lines[-1]).get("seconds", 0) if self._lines else 0
         write_whole(self._path, "".join(self._lines).encode())
-        self._events = SummaryWriter(str(workdir / "tensorboard"), purge_step=steps_done + 1)
+        self._open = contextlib.ExitStack()
+        self._write_events = self._open.enter_context(
+            event_writer(workdir / "tensorboard", purge_step=steps_done + 1)
+        )
         self._bar = tqdm(
             desc="Training", initial=steps_done, total=steps, unit="step", disable=None, smoothing=0
         )
@@ -51,9 +54,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         else:
             with self._path.open("a") as file:
                 file.write(self._lines[-1])
-        for name, value in finite.items():
-            self._events.add_scalar(name, value, step)
-        self._events.flush()
+        self._write_events(step, finite)
         self._show(step, metrics)
 
     def _show(self, step: int, metrics: dict[str, float]) -> None:
@@ -76,4 +77,4 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
-        self._events.close()
+        self._open.close()

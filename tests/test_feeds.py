@@ -1,0 +1,81 @@
+"""The order of the rows and its two feeds, against TensorFlow's own generator."""
+
+import itertools
+
+import numpy as np
+import pytest
+from etils import epath
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from t2t_jax.data import numpy_feed
+from t2t_jax.data.order import RowOrder
+from t2t_jax.data.philox import permutation, philox
+from t2t_jax.data.rows import RowLayout, block_path
+
+SEEDS = st.integers(0, 2**31 - 1)
+
+
+@pytest.fixture(scope="module")
+def tf():
+    return pytest.importorskip("t2t_jax.data.tensorflow_on_cpu").tf
+
+
+def tensorflows_permutation(tf, size, seed, stream):
+    key = tf.constant([seed, stream], tf.int64)
+    noise = tf.random.stateless_uniform([size], key, 0, 2**31 - 1, tf.int32, alg="philox")
+    return tf.argsort(noise, stable=True).numpy()
+
+
+def write_blocks(folder, count, rows):
+    blocks = np.random.default_rng(0).integers(0, 6, (count, rows, 12)).astype("<u2")
+    for number, block in enumerate(blocks):
+        block_path(folder, number).write_bytes(block.tobytes())
+    return RowLayout(5, 7, 2, 3, count, rows), blocks
+
+
+def test_philox_gives_the_known_answer_of_its_authors():
+    counter = [np.uint64(x) for x in (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344)]
+    expected = [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1]
+    assert philox(counter, (0xA4093822, 0x299F31D0)) == expected
+
+
+@given(st.integers(1, 40_000), SEEDS, st.integers(0, 2**40))
+def test_a_permutation_is_tensorflows(tf, size, seed, stream):
+    expected = tensorflows_permutation(tf, size, seed, stream)
+    np.testing.assert_array_equal(permutation(size, seed, stream), expected)
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 11), st.integers(1, 50), st.integers(0, 150), SEEDS)
+def test_both_feeds_give_the_released_order(tf, tmp_path, count, rows, done, seed):
+    from t2t_jax.data import tf_feed
+
+    folder = epath.Path(tmp_path)
+    layout, blocks = write_blocks(folder, count, 4)
+    epochs = [
+        blocks[tensorflows_permutation(tf, count, seed, 2 * n)] for n in range(8 + 99 // count)
+    ]
+    stream, size = np.concatenate(epochs).reshape(-1, 12), 4 * min(8, count)
+    stream = np.concatenate(
+        [
+            stream[n * size + tensorflows_permutation(tf, size, seed, 2 * n + 1)]
+            for n in range(len(stream) // size)
+        ]
+    )
+    expected = np.pad(stream[done : done + 4 * rows].reshape(4, rows, 12), [(0, 0), (0, 2), (0, 0)])
+
+    arguments = folder, RowOrder(layout, seed, done), rows, slice(1, rows + 2)
+    one, other = (
+        list(itertools.islice(module.feed(*arguments), 4)) for module in (numpy_feed, tf_feed)
+    )
+    np.testing.assert_array_equal([np.hstack(batch[:2]) for batch in one], expected[:, 1:])
+    for a, b in zip(itertools.chain(*one), itertools.chain(*other), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+
+
+def test_a_block_that_cannot_be_read_stops_the_numpy_feed(tmp_path):
+    layout, _ = write_blocks(epath.Path(tmp_path), 2, 4)
+    block_path(epath.Path(tmp_path), 1).unlink()
+    with pytest.raises(FileNotFoundError, match="rows-00001"):
+        next(numpy_feed.feed(epath.Path(tmp_path), RowOrder(layout, 0, 0), 3, slice(0, 3)))
