@@ -16,7 +16,7 @@ _SEEDING_KEY = 0x3EC8F720, 0x02461E29
 
 def permutation(size: int, seed: int, stream: int) -> Int[np.ndarray, " size"]:
     """Returns the numbers below `size` in an order that the seed and the stream decide."""
-    words = [np.uint64(x >> shift & _WORD) for x in (seed, stream) for shift in (0, 32)]
+    words = [np.uint64((x >> shift) & _WORD) for x in (seed, stream) for shift in (0, 32)]
     key_0, key_1, *rest = philox(words, _SEEDING_KEY)
     counter = np.arange(-(-size // 4), dtype=np.uint64)
     noise = np.stack(philox([counter, 0 * counter, *rest], (int(key_0), int(key_1))), axis=1)
@@ -26,13 +26,9 @@ def permutation(size: int, seed: int, stream: int) -> Int[np.ndarray, " size"]:
 def philox(counter: list[Words], key: tuple[int, int]) -> list[Words]:
     """Scrambles a counter of four words into four random ones."""
     a, b, c, d = counter
-    for round_number in range(10):
-        keys = [k + round_number * step & _WORD for k, step in zip(key, _KEY_STEPS, strict=True)]
+    for number in range(10):
+        keys = [(k + number * step) & _WORD for k, step in zip(key, _KEY_STEPS, strict=True)]
         left, right = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
-        a, b, c, d = (
-            right >> 32 ^ b ^ keys[0],
-            right & _WORD,
-            left >> 32 ^ d ^ keys[1],
-            left & _WORD,
-        )
+        a, b = (right >> 32) ^ b ^ keys[0], right & _WORD
+        c, d = (left >> 32) ^ d ^ keys[1], left & _WORD
     return [a, b, c, d]
