@@ -45,14 +45,20 @@ def prepare(options: Namespace) -> None:
 def plan(options: Namespace) -> None:
     from t2t_jax.cli.plan_text import plan_text
     from t2t_jax.experiment.config import load_config
-    from t2t_jax.experiment.plan import plan, plan_for_target
+    from t2t_jax.experiment.plan import plan
     from t2t_jax.experiment.start import find_start
+    from t2t_jax.experiment.target_plan import plan_for_target
+    from t2t_jax.files import require_not_among
 
     start = find_start(load_config(options.config, options.overrides))
     if options.target:
-        figures = plan_for_target(start, options.target, options.slices, options.search)
+        hlo = options.hlo and epath.Path(options.hlo)
+        if hlo:
+            require_not_among(options.hlo, [options.config])
+        figures = plan_for_target(start, options.target, options.slices, options.search, hlo)
     else:
-        require(options.slices == 1 and not options.search, "--slices and --search need --target.")
+        needs_target = options.slices != 1 or options.search or options.hlo
+        require(not needs_target, "--slices, --search and --hlo need --target.")
         figures = plan(start, options.devices)
     print(json.dumps(figures) if options.json else plan_text(figures))
 

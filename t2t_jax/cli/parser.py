@@ -72,9 +72,10 @@ def _parser() -> argparse.ArgumentParser:
     _add_config(plan)
     hardware = plan.add_mutually_exclusive_group()
     hardware.add_argument("--devices", type=int, metavar="N", help="default: this machine's")
-    hardware.add_argument("--target", metavar="SLICE", help="compile for it, e.g. v5litepod-16")
-    plan.add_argument("--slices", type=int, default=1, metavar="N", help="how many such slices")
+    hardware.add_argument("--target", metavar="NAME", help="compile for, e.g., v6e-16 or h100-8")
+    plan.add_argument("--slices", type=int, default=1, metavar="N", help="how many TPU slices")
     plan.add_argument("--search", action="store_true", help="compile beam search for it too")
+    plan.add_argument("--hlo", metavar="FILE", help="write the compiled step there, as text")
 
     translate = command("translate", "Translate text, one sentence to a line.")
     _add_model(translate)
@@ -212,7 +213,7 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
     for name, kind, metavar, summary in (
         ("beam_size", int, "N", "1 is greedy search"),
         ("length_penalty", float, "ALPHA", "higher favours longer translations"),
-        ("batch_size", int, "N", "in sentences"),
+        ("batch_size", int, "N", "in sentences; by default, what fills each accelerator"),
         ("rounds", int, "N", "of refinement, for a model that is not autoregressive"),
         ("prefix", str, "TEXT", "goes before each source line"),
         ("target_prefix", str, "TEXT", "each translation begins with it"),

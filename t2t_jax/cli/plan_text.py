@@ -19,10 +19,11 @@ def plan_text(plan: dict[str, Any]) -> str:
     if "target" not in plan:
         memory = f"{_size(plan['memory_per_device'])} without activations, which --target adds"
         return "\n".join([*lines, f"Memory per device  {memory}"])
-    lines += [f"Attention          {plan['attention']}", ""]
+    lines += [f"Attention          {plan['attention']}, in {plan['dtype']}", ""]
     lines += [f"The training step fits on {plan['target']}.", *_compiled(plan)]
     if "search" in plan:
-        lines += ["", f"Beam search fits on {plan['target']}.", *_compiled(plan["search"])]
+        search = f"Beam search of {plan['search']['sentences']:,} sentences at a time"
+        lines += ["", f"{search} fits on {plan['target']}.", *_compiled(plan["search"])]
     return "\n".join(lines)
 
 
@@ -37,12 +38,16 @@ def _weights(weights: dict[str, Any]) -> list[str]:
 
 
 def _compiled(figures: dict[str, Any]) -> list[str]:
-    kinds = figures["collectives"].items()
-    exchanged = "; ".join(f"{x['count']} {kind} ({_size(x['bytes'])})" for kind, x in kinds)
+    scratch, looped = _size(figures["scratch_per_device"]), figures["collectives_in_open_loops"]
     return [
-        f"Memory per device  {_size(figures['memory_per_device'])}",
-        f"Collectives        {exchanged or 'none'}",
+        f"Memory per device  {_size(figures['memory_per_device'])}, of which {scratch} is scratch",
+        f"Collectives        {_collectives(figures['collectives']) or 'none'}",
+        *([f"Of those, in loops {_collectives(looped)}, again on every trip"] if looped else []),
     ]
+
+
+def _collectives(kinds: dict[str, Any]) -> str:
+    return "; ".join(f"{x['count']} {kind} ({_size(x['bytes'])})" for kind, x in kinds.items())
 
 
 def _size(size: int) -> str:

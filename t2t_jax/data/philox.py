@@ -16,7 +16,7 @@ _SEEDING_KEY = 0x3EC8F720, 0x02461E29
 
 def permutation(size: int, seed: int, stream: int) -> Int[np.ndarray, " size"]:
     """Returns the numbers below `size` in an order that the seed and the stream decide."""
-    words = [np.uint64((x >> shift) & _WORD) for x in (seed, stream) for shift in (0, 32)]
+    words = [np.array((x >> shift) & _WORD, np.uint64) for x in (seed, stream) for shift in (0, 32)]
     key_0, key_1, *rest = philox(words, _SEEDING_KEY)
     counter = np.arange(-(-size // 4), dtype=np.uint64)
     noise = np.stack(philox([counter, 0 * counter, *rest], (int(key_0), int(key_1))), axis=1)

@@ -32,8 +32,8 @@ def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Ite
         empty_rows = own_rows.stop - own_rows.start - tokens.shape[0]
         return Batch(*(tf.pad(x, [[0, empty_rows], [0, 0]]) for x in (source, target, *segments)))
 
-    # Parallel maps work ahead as `prefetch` would. But that logs an error, "SEVERE STARVATION",
-    # whenever what it has fetched waits long for its turn, as a window always does.
+    # Parallel maps work ahead as `prefetch` would. But that warns of "SEVERE STARVATION"
+    # whenever what it has fetched waits ten seconds for its turn, as a window often does.
     dataset = (
         tf.data.Dataset.counter()
         .map(read_window, num_parallel_calls=1)

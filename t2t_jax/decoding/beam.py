@@ -13,7 +13,7 @@ from t2t_jax.errors import require
 Length = TypeVar("Length", float, Array)
 
 
-def length_penalty(length: Length, alpha: float) -> Length:
+def length_penalty(length: Length, alpha: Length | float) -> Length:
     """((5 + length) / 6)^alpha. A hypothesis scores its log-probability divided by this."""
     return ((5 + length) / 6) ** alpha
 
@@ -37,7 +37,7 @@ def beam_search(
     start_id: int,
     eos_id: int,
     beam_size: int = 4,
-    alpha: float = 0.6,
+    alpha: float | Float[Array, ""] = 0.6,
     num_best: int = 1,
     margin: float = math.inf,
 ) -> Hypotheses:

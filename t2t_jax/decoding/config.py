@@ -23,7 +23,7 @@ class DecodeConfig:
     length_penalty: float = 0.6  # alpha
     extra_length: int = 50  # a translation has at most this many tokens more than its source
     fast: bool = False  # approximate beam search, which drops the beams that fall behind
-    batch_size: int = 32  # sentences
+    batch_size: int = 32  # sentences; this default stands for as many as fill each accelerator
     max_source_length: int | None = None  # longer lines go in pieces; by default, as trained
     rounds: int = 10  # of mask-predict, for a model that is not autoregressive
 

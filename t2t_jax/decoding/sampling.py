@@ -37,26 +37,29 @@ def sample(
     start_id: int,
     eos_id: int,
     num_samples: int = 1,
-    temperature: float = 1.0,
+    temperature: float | Float[Array, ""] = 1.0,
     top_k: int | None = None,
-    top_p: float = 1.0,
+    top_p: float | Float[Array, ""] = 1.0,
 ) -> Hypotheses:
     """Independent samples for each input, from its own key, scored by their log-probability.
 
     After the temperature, only the `top_k` likeliest tokens stay, and of those the fewest that
-    hold `top_p` of their probability.
+    hold `top_p` of their probability. The temperature and `top_p` may be traced arrays, so that
+    one compiled program serves all their values.
     """
     require_samplable(temperature, top_k, top_p)
     require(jax.random.key_data(keys).ndim == 2, "keys must hold one key for each input.")
 
+    def truncated(logits: LogProbs) -> LogProbs:
+        best = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))[0]
+        probs = jax.nn.softmax(best)
+        needed = (jnp.cumsum(probs, -1) - probs < top_p) | (top_p == 1)
+        least = best.min(-1, keepdims=True, where=needed, initial=jnp.inf)
+        return jnp.where(logits >= least, logits, -jnp.inf)
+
     def choose(log_probs: LogProbs, position: Array) -> Array:
         logits = log_probs / temperature
-        if top_k or top_p < 1:
-            best = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))[0]
-            probs = jax.nn.softmax(best)
-            needed = (jnp.cumsum(probs, -1) - probs < top_p) | (top_p == 1)
-            least = best.min(-1, keepdims=True, where=needed, initial=jnp.inf)
-            logits = jnp.where(logits >= least, logits, -jnp.inf)
+        logits = jax.lax.cond(bool(top_k) or top_p < 1, truncated, lambda whole: whole, logits)
         return jax.vmap(jax.random.categorical)(
             jax.vmap(jax.random.fold_in, (0, None))(keys, position), logits
         )
@@ -64,10 +67,12 @@ def sample(
     return _follow(step, state, choose, num_samples, max_lengths, capacity, start_id, eos_id)
 
 
-def require_samplable(temperature: float, top_k: int | None, top_p: float) -> None:
-    require(temperature > 0, f"temperature is {temperature}; it must be positive.")
+def require_samplable(temperature: float | Array, top_k: int | None, top_p: float | Array) -> None:
+    if not isinstance(temperature, jax.core.Tracer):
+        require(temperature > 0, f"temperature is {temperature}; it must be positive.")
     require(top_k is None or top_k >= 1, f"top_k is {top_k}; it must be at least 1.")
-    require(0 < top_p <= 1, f"top_p is {top_p}; it must be above 0 and at most 1.")
+    if not isinstance(top_p, jax.core.Tracer):
+        require(0 < top_p <= 1, f"top_p is {top_p}; it must be above 0 and at most 1.")
 
 
 def _follow(

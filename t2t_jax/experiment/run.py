@@ -19,6 +19,7 @@ from t2t_jax.experiment.start import Start, find_start
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.inference import Translator
 from t2t_jax.model.weights import count_parameters
+from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.processes import is_leader, on_leader, stop_requests
 from t2t_jax.parallel.sharding import filled_rows, own_rows, put_rows, require_even_split
@@ -64,7 +65,7 @@ def _require_trainable(config: Config, mesh: Mesh) -> None:
     """Refuses before the corpus is prepared what would fail only after."""
     model, train = config.model, config.train
     require_even_split(mesh.shape, model.d_model, model.d_ff, model.num_heads)
-    choose_kernel(train.attention, model, mesh.devices.flat[0].platform, row_length=0)
+    choose_kernel(train.attention, model, chip_of(mesh), row_length=0)
     require(
         config.data.valid or not (train.final_weights == "best" or train.patience),
         'train.patience and train.final_weights="best" need a validation set. Name data.valid.',

@@ -11,7 +11,7 @@ from t2t_jax.decoding import DecodeConfig, Hypotheses
 from t2t_jax.decoding.beam import pick_beams
 from t2t_jax.decoding.mask_predict import mask_predict
 from t2t_jax.inference.batching import width_for
-from t2t_jax.inference.programs import Inputs, Padded, TokenKinds, models
+from t2t_jax.inference.programs import Dials, Inputs, Padded, TokenKinds, models
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.halves import Encoded
@@ -27,6 +27,7 @@ def search(
     mesh: Mesh,
     weights: list[Weights],
     kinds: TokenKinds,
+    dials: Dials,
     inputs: Inputs,
 ) -> Hypotheses:
     """In two programs, so that the second is only as wide as the lengths that the first finds."""

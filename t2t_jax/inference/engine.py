@@ -13,15 +13,17 @@ from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.stepwise import StepwiseSearch
 from t2t_jax.errors import require
 from t2t_jax.inference import all_at_once, programs
+from t2t_jax.inference.batch_size import filling_batch_size
 from t2t_jax.inference.batching import Ids, group_by_length
 from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.length import REACH
-from t2t_jax.parallel.sharding import tree_shardings
+from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.sharding import filled_rows, tree_shardings
 
 Found = list[tuple[Ids, float]]
 
-# Attention scores per head and batch. Long sentences and wide beams get fewer rows to stay below.
+# Attention scores per head and device. Long sentences and wide beams get fewer rows to stay below.
 _MOST_SCORES = 2**23
 _MOST_ROWS = 512  # of the paged search, which gains nothing from more
 
@@ -41,16 +43,26 @@ class Engine:
         )
         self._programs = programs if self._stepwise else all_at_once
         self.position_limit = min(model.position_limit for model in models)
-        self._models, self._mesh = tuple(models), mesh
+        chip, self._mesh = chip_of(mesh), mesh
+        self._models = tuple(dataclasses.replace(x, dtype=x.dtype_on(chip)) for x in models)
         self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
         size = models[0].vocab_size
         banned, blank = target.banned(size), np.isin(np.arange(size), target.blank_ids)
         self._kinds = programs.TokenKinds(target.eos_id, banned, blank)  # type: ignore[arg-type]
 
+    def batch_size(self, given: int | None, paths: int = 4, width: int = 32, extra: int = 0) -> int:
+        """Returns the given number of sentences, or else as many as fill the devices."""
+        return given or filling_batch_size(self._models, self._mesh, paths, width, width + extra)
+
     def search(
-        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
+        self,
+        sources: Sequence[Ids],
+        prefixes: Sequence[Ids],
+        decode: DecodeConfig,
+        count: int,
+        batch_size: int | None,
     ) -> list[Found]:
-        """For each source, up to `count` translations with their scores."""
+        """Returns for each source up to `count` translations, with their scores."""
         require(
             self._stepwise or (decode.method == "beam" and not any(prefixes)),
             "This model is not autoregressive, so it has no sampling, mbr or target prefix.",
@@ -59,8 +71,9 @@ class Engine:
         on_cpu = self._mesh.devices.flat[0].platform == "cpu"
         alone_on_cpu = on_cpu and self._mesh.size == len(self._models) == 1
         plain = decode.method == "beam" and not self._models[0].departures
-        search = self._paged if alone_on_cpu and plain else self._in_batches
-        return search(sources, prefixes, decode, count)
+        if alone_on_cpu and plain:
+            return self._paged(sources, prefixes, decode, count)
+        return self._in_batches(sources, prefixes, decode, count, batch_size)
 
     def _paged(
         self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
@@ -76,20 +89,26 @@ class Engine:
         return [list(sentence.search.finished) for sentence in sentences]
 
     def _in_batches(
-        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
+        self,
+        sources: Sequence[Ids],
+        prefixes: Sequence[Ids],
+        decode: DecodeConfig,
+        count: int,
+        batch_size: int | None,
     ) -> list[Found]:
         def most_rows(width: int) -> int:
-            scores = max(width**2, decode.paths(count) ** 2 * (width + decode.extra_length))
+            paths, extra = decode.paths(count), decode.extra_length
+            scores = max(width**2, paths**2 * (width + extra))
             if not self._stepwise:
-                scores = decode.paths(count) * (width + REACH) ** 2
-            return min(decode.batch_size, _MOST_SCORES // scores)
+                scores = paths * (width + REACH) ** 2
+            return min(self.batch_size(batch_size, paths, width, extra), self._most_rows(scores))
 
         # A sentence's samples follow from the seed and the sentence, wherever it stands.
         digests = (
             hashlib.blake2b(repr((decode.seed, ids)).encode(), digest_size=8) for ids in sources
         )
         seeds = [np.frombuffer(digest.digest(), "<i4").tolist() for digest in digests]
-        static = dataclasses.replace(decode, batch_size=1, seed=0)  # these need no compilation
+        shaping, dials = programs.split_settings(decode)
         lengths = [
             max(len(source), len(prefix) + 1)
             for source, prefix in zip(sources, prefixes, strict=True)
@@ -99,10 +118,9 @@ class Engine:
             inputs = programs.Inputs(
                 *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))
             )
+            arrays = self._weights, self._kinds, dials, inputs
             tokens, sizes, scores = jax.device_get(
-                self._programs.search(
-                    self._models, static, count, self._mesh, self._weights, self._kinds, inputs
-                )
+                self._programs.search(self._models, shaping, count, self._mesh, *arrays)
             )
             for row, index in enumerate(group.indices):
                 hypotheses = zip(
@@ -113,13 +131,20 @@ class Engine:
                 ]
         return found
 
-    def score(self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int) -> list[float]:
-        """log P(target | source) of each pair."""
+    def _most_rows(self, scores: int) -> int:
+        return filled_rows(1, self._mesh) * (_MOST_SCORES // scores)
+
+    def score(
+        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int | None
+    ) -> list[float]:
+        """Returns log P(target | source) of each pair."""
+
+        def most_rows(width: int) -> int:
+            return min(self.batch_size(batch_size, width=width), self._most_rows(width**2))
+
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
         scores = np.zeros(len(lengths))
-        for group in group_by_length(
-            lengths, lambda width: min(batch_size, _MOST_SCORES // width**2)
-        ):
+        for group in group_by_length(lengths, most_rows):
             batch = (group.pad(side, self._mesh) for side in (sources, targets))
             sums = self._programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
             scores[group.indices] = np.asarray(sums)[: len(group.indices)]

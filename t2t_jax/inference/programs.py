@@ -1,12 +1,15 @@
 """The compiled programs that join the model to search and to scoring."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t_jax.decoding import (
@@ -24,7 +27,8 @@ from t2t_jax.decoding.step import State
 from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
 from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.transformer import AttentionWeights
-from t2t_jax.parallel.sharding import gather, replicated
+from t2t_jax.model.weights import cast_linear
+from t2t_jax.parallel.sharding import BATCH_AXES, gather, on_each_device, replicated
 
 
 class Padded(NamedTuple):
@@ -42,6 +46,21 @@ class Inputs(NamedTuple):
     source: Padded
     prefix: Padded  # what the translation must begin with
     seed: Padded  # a row's first two numbers are its key for sampling
+
+
+class Dials(NamedTuple):
+    """The settings that a compiled search takes as numbers, so that new values compile nothing."""
+
+    length_penalty: Any
+    temperature: Any
+    top_p: Any
+
+
+def split_settings(decode: DecodeConfig) -> tuple[DecodeConfig, Dials]:
+    """Returns the settings that shape the program, with all others at their defaults, and those."""
+    others = (*Dials._fields, "batch_size", "max_source_length", "seed")
+    shaping = dataclasses.replace(decode, **{name: getattr(DecodeConfig, name) for name in others})
+    return shaping, Dials(*(np.float32(getattr(decode, name)) for name in Dials._fields))
 
 
 class TokenKinds(NamedTuple):
@@ -84,9 +103,37 @@ def search(
     mesh: Mesh,
     weights: list[Weights],
     kinds: TokenKinds,
+    dials: Dials,
     inputs: Inputs,
 ) -> Hypotheses:
-    """`count` translations of each row, on every host."""
+    """Returns `count` translations of each row, on every host."""
+    untied, cast = zip(*map(_cast_ahead, configs, weights), strict=True)
+    find: Callable[..., Hypotheses] = functools.partial(_search, untied, decode, count)
+    if mesh.shape["tensor"] == 1:  # then no device needs another before its last token
+        find = on_each_device(find, mesh, (P(), P(), P(), P(BATCH_AXES)), P(BATCH_AXES))
+    found = find(gather(cast, mesh), kinds, dials, inputs)
+    return jax.lax.with_sharding_constraint(found, replicated(mesh))
+
+
+def _cast_ahead(config: TransformerConfig, weights: Weights) -> tuple[TransformerConfig, Weights]:
+    """Casts the weights of all matrix products, which the loop would do again for every token."""
+    # Lookups stay in float32, so the output layer needs a table of its own.
+    source, output = "source_embedding.table", "output_embedding.table"
+    weights = dict.fromkeys((source, output), weights["embedding.table"]) | weights
+    weights[output] = weights[output].astype(config.compute_dtype)
+    weights = cast_linear(weights, config.compute_dtype)
+    return dataclasses.replace(config, tie_embeddings=False), weights
+
+
+def _search(
+    configs: Sequence[TransformerConfig],
+    decode: DecodeConfig,
+    count: int,
+    weights: Sequence[Weights],
+    kinds: TokenKinds,
+    dials: Dials,
+    inputs: Inputs,
+) -> Hypotheses:
     source, prefix, seed = inputs
     limit = min(config.position_limit for config in configs)
     capacity = int(min(source.tokens.shape[1] + decode.extra_length, limit))
@@ -95,7 +142,7 @@ def search(
 
     members = (
         model.start_decoding(source.tokens, source.segments, capacity=capacity, beams=paths)
-        for model in models(configs, weights, mesh)
+        for model in map(with_weights, configs, weights)
     )
     steps, states = zip(*members, strict=True)
     step = with_prefix(visible_text_only(ensemble(steps), kinds), *prefix)
@@ -105,23 +152,22 @@ def search(
             sample,
             keys=jax.random.wrap_key_data(seed.tokens[:, :2].astype("uint32"), impl="threefry2x32"),
             num_samples=paths,
-            temperature=decode.temperature,
+            temperature=dials.temperature,
             top_k=decode.top_k,
-            top_p=decode.top_p,
+            top_p=dials.top_p,
         )
     elif paths > 1:
         find = functools.partial(
             beam_search,
             beam_size=paths,
-            alpha=decode.length_penalty,
+            alpha=dials.length_penalty,
             num_best=count,
             margin=decode.margin(count),
         )
     caps = jnp.where(source.lengths > 0, caps, 0)
-    found = find(
+    return find(
         step, states, caps, capacity=capacity, start_id=configs[0].start_id, eos_id=kinds.eos_id
     )
-    return jax.lax.with_sharding_constraint(found, replicated(mesh))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -37,7 +37,7 @@ def translate_file(
         require_not_among(output, [source])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
 
-    batch_size = decoding.get("batch_size") or translator.settings.decode.batch_size
+    batch_size = decoding.get("batch_size") or translator.usual_batch_size()
     typed = not source and sys.stdin.isatty()
     chunk_size = 1 if typed or batch_size == 1 else _CHUNK_BATCHES * batch_size
     lines, count = _input(source, encoding)
@@ -61,7 +61,7 @@ def translate_file(
 
 def score_corpus(translator: Translator, corpus: Corpus, prefix: str | None) -> Iterator[float]:
     """log P(target | source) of each pair, in order."""
-    pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.settings.decode.batch_size
+    pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.usual_batch_size()
     while chunk := list(itertools.islice(pairs, chunk_size)):
         yield from translator.score(*zip(*chunk, strict=True), prefix=prefix)
 

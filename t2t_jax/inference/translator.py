@@ -16,6 +16,7 @@ from t2t_jax.data.formats import one_line
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE
 from t2t_jax.errors import UserError, require
+from t2t_jax.inference.batch_size import stored_batch_size
 from t2t_jax.inference.engine import Engine, Found
 from t2t_jax.inference.pieces import cut
 from t2t_jax.interop.loading import Model, open_model
@@ -78,6 +79,7 @@ class Translator:
         )
         longest = max(_LONGEST_SCORED, self.settings.decode.max_source_length or 0)
         self._longest_given = int(min(longest, self._engine.position_limit))
+        self._batch_size = stored_batch_size(self.settings.decode)
         self._wants_tags = len(self.vocabulary.source.tags) > 1
 
     @classmethod
@@ -135,9 +137,9 @@ class Translator:
             for i in range(len(line))
         ]
         count = max(n, config.samples) if config.method == "mbr" else n
-        found = (
-            self._texts(x, config)[:n] for x in self._engine.search(sources, forced, config, count)
-        )
+        batch_size = decode.get("batch_size") or self._batch_size
+        searched = self._engine.search(sources, forced, config, count, batch_size)
+        found = (self._texts(x, config)[:n] for x in searched)
         return [self._joined(list(itertools.islice(found, len(line)))) for line in lines]
 
     def score(
@@ -150,7 +152,7 @@ class Translator:
                 max(map(len, pair)) <= limit,
                 f"A pair has over {limit} tokens; split it: {source:.40}",
             )
-        return self._engine.score(source_ids, target_ids, self.settings.decode.batch_size)
+        return self._engine.score(source_ids, target_ids, self._batch_size)
 
     def perplexity(
         self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
@@ -162,7 +164,7 @@ class Translator:
         if left_out := len(sources) - len(pairs):
             log.warning("Perplexity leaves out %d pairs of over %d tokens.", left_out, limit)
         source_ids, target_ids = zip(*pairs, strict=True)
-        total = sum(self._engine.score(source_ids, target_ids, self.settings.decode.batch_size))
+        total = sum(self._engine.score(source_ids, target_ids, self._batch_size))
         return math.exp(min(-total / sum(map(len, target_ids)), 700))
 
     def attention(
@@ -188,6 +190,10 @@ class Translator:
             [self.vocabulary.target.pieces[token] for token in target_ids],
             *self._engine.attention(source_ids, target_ids),
         )
+
+    def usual_batch_size(self) -> int:
+        """Internal: returns how many short sentences a batch holds, unless a call says."""
+        return self._engine.batch_size(self._batch_size)
 
     def _prefix(self, given: str | None) -> str:
         return self.settings.prefix if given is None else given

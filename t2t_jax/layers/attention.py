@@ -145,7 +145,10 @@ class MultiHeadAttention(nnx.Module):
 
     def key_values(self, memory: Float[Array, "batch keys d_model"]) -> KeyValues:
         """Projects `memory` once, for many later calls."""
-        return KeyValues(self._split_heads(self.key(memory)), self._split_heads(self.value(memory)))
+        # With one input for both, their gradients are added inside a matrix product.
+        tokens, rows = memory.reshape(-1, memory.shape[-1]), memory.shape[:2]
+        key, value = (linear(tokens).reshape(*rows, -1) for linear in (self.key, self.value))
+        return KeyValues(self._split_heads(key), self._split_heads(value))
 
     def _project(self, x: Array, memory: Array | KeyValues | None) -> tuple[Array, Array, Array]:
         check_array("x", x, jnp.floating, batch=None, queries=None, d_model=self.d_model)

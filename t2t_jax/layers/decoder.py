@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t_jax.errors import UserError, require
-from t2t_jax.layers.attention import AttentionFunction, KeyValues
+from t2t_jax.layers.attention import KeyValues
 from t2t_jax.layers.cache import DecoderCache, Write, write_from
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution
@@ -42,15 +42,15 @@ class DecoderLayer(nnx.Module):
     """Masked self-attention, attention to the encoder's output, then the feed-forward network."""
 
     def __init__(
-        self, options: LayerOptions, cross: bool, attend: AttentionFunction, rngs: nnx.Rngs
+        self, options: LayerOptions, cross: bool, execution: Execution, rngs: nnx.Rngs
     ) -> None:
-        self.self_attention = options.make_attention(attend, rngs)
-        self.self_attention_residual = options.make_residual()
+        self.self_attention = options.make_attention(execution, rngs)
+        self.self_attention_residual = options.make_residual(execution)
         if cross:
-            self.cross_attention = options.make_attention(attend, rngs)
-            self.cross_attention_residual = options.make_residual()
-        self.feed_forward = options.make_feed_forward(rngs)
-        self.feed_forward_residual = options.make_residual()
+            self.cross_attention = options.make_attention(execution, rngs)
+            self.cross_attention_residual = options.make_residual(execution)
+        self.feed_forward = options.make_feed_forward(execution, rngs)
+        self.feed_forward_residual = options.make_residual(execution)
 
     def __call__(
         self,
@@ -111,8 +111,7 @@ class Decoder(Stack):
         )
         self.has_cross_attention, self.causal = cross_attention, causal
         self.layers = nnx.List(
-            DecoderLayer(self.options, cross_attention, execution.attend, rngs)
-            for _ in range(num_layers)
+            DecoderLayer(self.options, cross_attention, execution, rngs) for _ in range(num_layers)
         )
 
     def __call__(

@@ -7,7 +7,6 @@ from flax import nnx
 from jaxtyping import Array
 
 from t2t_jax.errors import require
-from t2t_jax.layers.attention import AttentionFunction
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.masks import Mask, check_mask
@@ -20,11 +19,11 @@ from t2t_jax.layers.stack import Inputs, LayerWeights, Stack
 class EncoderLayer(nnx.Module):
     """Self-attention, then the feed-forward network."""
 
-    def __init__(self, options: LayerOptions, attend: AttentionFunction, rngs: nnx.Rngs) -> None:
-        self.self_attention = options.make_attention(attend, rngs)
-        self.self_attention_residual = options.make_residual()
-        self.feed_forward = options.make_feed_forward(rngs)
-        self.feed_forward_residual = options.make_residual()
+    def __init__(self, options: LayerOptions, execution: Execution, rngs: nnx.Rngs) -> None:
+        self.self_attention = options.make_attention(execution, rngs)
+        self.self_attention_residual = options.make_residual(execution)
+        self.feed_forward = options.make_feed_forward(execution, rngs)
+        self.feed_forward_residual = options.make_residual(execution)
 
     def __call__(
         self, x: Vectors, mask: Mask | None, bias: Array | None, dropout_key: DropoutKey
@@ -68,7 +67,7 @@ class Encoder(Stack):
             "An encoder's position_bias must not be causal.",
         )
         self.layers = nnx.List(
-            [EncoderLayer(self.options, execution.attend, rngs) for _ in range(num_layers)]
+            [EncoderLayer(self.options, execution, rngs) for _ in range(num_layers)]
         )
 
     def __call__(

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array
 
 from t2t_jax.layers.attention import AttentionFunction, scaled_dot_product_attention
 from t2t_jax.layers.dropout import DropoutKey, split_key
-from t2t_jax.layers.residual import Vectors
+from t2t_jax.layers.residual import NormFunction, Vectors, normalise
 
 Layer = TypeVar("Layer")
 Extra = TypeVar("Extra")
@@ -21,6 +22,9 @@ class Execution:
     attend: AttentionFunction = scaled_dot_product_attention
     remat: bool = False  # compute each layer again for its gradient: less memory, more time
     scan: bool = False  # compile one layer, and loop over it
+    # Internal: `fast.py` has other forms of these two.
+    norm: NormFunction = normalise
+    relu: Callable[[Array], Array] = jax.nn.relu
 
     def through(
         self,

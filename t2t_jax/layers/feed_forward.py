@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from t2t_jax.errors import require_choice
 from t2t_jax.layers.dropout import DropoutKey, dropout
+from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.linear import Linear
 from t2t_jax.shapes import check_width
 
@@ -35,10 +36,12 @@ class FeedForward(nnx.Module):
         gated: bool = False,
         dropout: float = 0.0,
         use_bias: bool = True,
+        execution: Execution = Execution(),
         rngs: nnx.Rngs,
     ) -> None:
         require_choice("activation", activation, ACTIVATIONS)
         self.d_model, self.activation, self.dropout = d_model, activation, dropout
+        self.activate = execution.relu if activation == "relu" else ACTIVATIONS[activation]
         linear = functools.partial(Linear, use_bias=use_bias, rngs=rngs)
         self.inner = linear(d_model, d_ff)
         self.gated = linear(d_model, d_ff) if gated else None
@@ -48,7 +51,9 @@ class FeedForward(nnx.Module):
         self, x: Float[Array, "*batch d_model"], *, dropout_key: DropoutKey = None
     ) -> Float[Array, "*batch d_model"]:
         check_width("x", x, self.d_model)
-        inner = ACTIVATIONS[self.activation](self.inner(x))
+        # With no reshape between them, a GPU can join the activation to the product.
+        inner = self.activate(self.inner(x.reshape(-1, self.d_model)))
+        inner = inner.reshape(*x.shape[:-1], inner.shape[-1])
         if self.gated:
             inner *= self.gated(x)
         return self.output(dropout(inner, self.dropout, dropout_key))

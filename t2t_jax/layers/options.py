@@ -5,7 +5,8 @@ import dataclasses
 from flax import nnx
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
-from t2t_jax.layers.attention import AttentionFunction, MultiHeadAttention, head_sizes
+from t2t_jax.layers.attention import MultiHeadAttention, head_sizes
+from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.feed_forward import ACTIVATIONS, FeedForward
 from t2t_jax.layers.local import LocalAttention
 from t2t_jax.layers.residual import LayerNorm, Residual
@@ -42,7 +43,8 @@ class LayerOptions:
 
     # Internal: what the stacks build their layers with.
 
-    def make_attention(self, attend: AttentionFunction, rngs: nnx.Rngs) -> MultiHeadAttention:
+    def make_attention(self, execution: Execution, rngs: nnx.Rngs) -> MultiHeadAttention:
+        attend = execution.attend
         return MultiHeadAttention(
             self.d_model,
             self.num_heads,
@@ -55,7 +57,7 @@ class LayerOptions:
             rngs=rngs,
         )
 
-    def make_feed_forward(self, rngs: nnx.Rngs) -> FeedForward:
+    def make_feed_forward(self, execution: Execution, rngs: nnx.Rngs) -> FeedForward:
         return FeedForward(
             self.d_model,
             self.d_ff,
@@ -63,14 +65,16 @@ class LayerOptions:
             gated=self.gated_activation,
             dropout=self.activation_dropout,
             use_bias=self.use_bias,
+            execution=execution,
             rngs=rngs,
         )
 
-    def make_residual(self) -> Residual:
-        return Residual(self.make_norm(), dropout=self.dropout, pre_norm=self.pre_norm)
+    def make_residual(self, execution: Execution) -> Residual:
+        return Residual(self.make_norm(execution), dropout=self.dropout, pre_norm=self.pre_norm)
 
-    def make_norm(self) -> LayerNorm:
+    def make_norm(self, execution: Execution) -> LayerNorm:
         centred = self.norm == "layer"
+        use_bias = centred and self.use_bias
         return LayerNorm(
-            self.d_model, self.norm_epsilon, centred=centred, use_bias=centred and self.use_bias
+            self.d_model, self.norm_epsilon, centred=centred, use_bias=use_bias, norm=execution.norm
         )

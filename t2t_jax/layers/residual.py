@@ -1,5 +1,7 @@
 """The "Add & Norm" around every sub-layer (section 3.1)."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -8,26 +10,38 @@ from jaxtyping import Array, Float
 from t2t_jax.layers.dropout import DropoutKey, dropout
 
 Vectors = Float[Array, "batch length d_model"]
+Weight = Float[Array, " d_model"]
+NormFunction = Callable[[Vectors, Weight, Weight | None, float, bool], Vectors]
 
 
-class LayerNorm(nnx.Module):
-    """(x - mean) / sqrt(variance + epsilon) * scale + bias, always computed in float32.
+def normalise(
+    x: Vectors, scale: Weight, bias: Weight | None, epsilon: float, centred: bool
+) -> Vectors:
+    """Computes (x - mean) / sqrt(variance + epsilon) * scale + bias, always in float32.
 
     Unless it is `centred`, the mean is taken as 0, which makes it RMS norm.
     """
+    y = x.astype(jnp.float32)
+    if centred:
+        y = y - y.mean(-1, keepdims=True)
+    variance = jnp.square(y).mean(-1, keepdims=True)
+    y = y * jax.lax.rsqrt(variance + epsilon) * scale
+    return (y if bias is None else y + bias).astype(x.dtype)
 
-    def __init__(self, d_model: int, epsilon: float, *, centred: bool, use_bias: bool) -> None:
-        self.epsilon, self.centred = epsilon, centred
+
+class LayerNorm(nnx.Module):
+    """Holds the scale and the bias of `normalise`."""
+
+    def __init__(
+        self, d_model: int, epsilon: float, *, centred: bool, use_bias: bool, norm: NormFunction
+    ) -> None:
+        self.epsilon, self.centred, self.norm = epsilon, centred, norm
         self.scale = nnx.Param(jnp.ones(d_model))
         self.bias = nnx.Param(jnp.zeros(d_model)) if use_bias else None
 
     def __call__(self, x: Vectors) -> Vectors:
-        y = x.astype(jnp.float32)
-        if self.centred:
-            y = y - y.mean(-1, keepdims=True)
-        variance = jnp.square(y).mean(-1, keepdims=True)
-        y = y * jax.lax.rsqrt(variance + self.epsilon) * self.scale[...]
-        return (y if self.bias is None else y + self.bias[...]).astype(x.dtype)
+        bias = None if self.bias is None else self.bias[...]
+        return self.norm(x, self.scale[...], bias, self.epsilon, self.centred)
 
 
 class Residual(nnx.Module):

@@ -42,7 +42,7 @@ class Stack(nnx.Module):
             require(not self.options.attention_window, "attention_window takes no position_bias.")
         self.position_bias = position_bias
         # A post-norm layer ends in a norm already.
-        self.final_norm = self.options.make_norm() if self.options.pre_norm else None
+        self.final_norm = self.options.make_norm(execution) if self.options.pre_norm else None
 
     def _check_inputs(self, x: Inputs) -> None:
         if self.embedding and getattr(x, "ndim", None) != 3:

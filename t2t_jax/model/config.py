@@ -3,11 +3,11 @@
 import dataclasses
 import math
 
-import jax
 import jax.numpy as jnp
 
 from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
+from t2t_jax.parallel.chips import Chip, chip_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,12 +57,12 @@ class Architecture(LayerOptions):
 
     @property
     def compute_dtype(self) -> jnp.dtype:
-        return jnp.dtype(self.dtype_on(jax.default_backend()))
+        return jnp.dtype(self.dtype_on(chip_of()))
 
-    def dtype_on(self, platform: str) -> str:
-        """Internal: that of activations. "auto" is bfloat16 on accelerators, float32 on a CPU."""
+    def dtype_on(self, chip: Chip) -> str:
+        """Internal: names the activations' dtype. "auto" is bfloat16 where that is faster."""
         if self.dtype == "auto":
-            return "float32" if platform == "cpu" else "bfloat16"
+            return "bfloat16" if chip.has_bfloat16 else "float32"
         return self.dtype
 
 

@@ -5,6 +5,7 @@ import math
 
 import jax
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from t2t_jax.layers import Execution
@@ -30,6 +31,13 @@ def with_weights(
         lambda path, parameter: parameter.replace(weights[".".join(map(str, path))]), state
     )
     return nnx.merge(structure, filled)
+
+
+def cast_linear(weights: Weights, dtype: DTypeLike) -> Weights:
+    """Casts the linear layers' weights ahead of time, as they would otherwise be at every use."""
+    linear = {name.removesuffix("kernel") for name in weights if name.endswith(".kernel")}
+    cast = {layer + kind for layer in linear for kind in ("kernel", "bias")}
+    return {name: x.astype(dtype) if name in cast else x for name, x in weights.items()}
 
 
 def weight_shapes(config: TransformerConfig) -> dict[str, tuple[int, ...]]:

@@ -1,25 +1,24 @@
 """Reads from a compiled program what its devices exchange."""
 
-import math
-import re
+from t2t_jax.parallel.hlo import Program
 
-_COLLECTIVE = re.compile(
-    r"= (?P<result>.*?) "
-    r"(?P<kind>all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)(?P<start>-start)?\("
-)
-_ARRAY = re.compile(r"\b[a-z]+(?P<bits>\d*)\w*\[(?P<shape>[\d,]*)\]")
+KINDS = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute")
 
 
-def collectives(program: str) -> dict[str, dict[str, int]]:
-    """For each kind in the program's text, how many there are and the bytes of their results."""
+def collectives(program: str, *, in_open_loops: bool = False) -> dict[str, dict[str, int]]:
+    """Counts how often each kind runs, and the bytes of the whole arrays that it exchanges.
+
+    A loop counts once for each trip. One whose length the text does not give counts once, and
+    `in_open_loops` asks for only what stands in such loops.
+    """
     found: dict[str, dict[str, int]] = {}
-    for match in _COLLECTIVE.finditer(program):
-        sizes = [
-            int(bits or 8) // 8 * math.prod(map(int, filter(None, shape.split(","))))
-            for bits, shape in _ARRAY.findall(match["result"])
-        ]
-        totals = found.setdefault(match["kind"], {"count": 0, "bytes": 0})
-        totals["count"] += 1
-        # The start of an asynchronous one also returns its operand.
-        totals["bytes"] += max(sizes) if match["start"] else sum(sizes)
+    for instruction, computation, trips, in_open_loop in Program(program).walk():
+        kind = instruction.kind.removesuffix("-start")
+        if kind in KINDS and (in_open_loop or not in_open_loops):
+            size = sum(computation[name].bytes for name in instruction.operands)
+            if kind == "all-gather":  # the start of an asynchronous one returns its operands too
+                size = instruction.bytes - size * (kind != instruction.kind)
+            totals = found.setdefault(kind, {"count": 0, "bytes": 0})
+            totals["count"] += trips
+            totals["bytes"] += trips * size
     return found

@@ -25,7 +25,8 @@ def topology_of(target: str) -> tuple[str, tuple[int, ...]]:
     match = re.fullmatch(rf"({'|'.join(_FAMILIES)})-(\d+)", target)
     if not match:
         raise UserError(
-            f"--target is {target}; name a slice such as v4-8, v5litepod-16, v5p-8 or v6e-8."
+            f"--target is {target}; name a TPU slice such as v4-8, v5litepod-16, v5p-8 or v6e-8, "
+            "or GPUs such as a100-4, h100-8 or h200-32."
         )
     name, dimensions, sizes = _FAMILIES[match[1]]
     require(int(match[2]) in sizes, f"{match[1]} slices come in {', '.join(map(str, sizes))}.")

@@ -30,6 +30,7 @@ class TrainConfig:
     remat: bool = False
     scan_layers: bool = False
     attention: str = "auto"
+    tuned: bool = True  # the fast forms of training/tuning.py, or else the plain formulas
 
     warmup_steps: int = 4000
     learning_rate: float | None = None  # the peak; the paper's is (d_model * warmup_steps)^-0.5

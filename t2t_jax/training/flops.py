@@ -8,20 +8,7 @@ from jax.sharding import Mesh
 from t2t_jax.layers.attention import head_sizes
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import weight_shapes
-
-# The makers' dense bfloat16 peaks in TFLOP/s for one JAX device, by its kind. GPUs are SXM.
-_PEAKS = {
-    "TPU v2": 23,
-    "TPU v3": 61.5,
-    "TPU v4$": 275,
-    "TPU v5( lite|e)": 197,
-    "TPU v5p?$": 459,
-    "TPU v6( lite|e)": 918,
-    "TPU7x": 1153.5,
-    "NVIDIA A100": 312,
-    "NVIDIA H[12]00(?!.*(PCIe|NVL))": 989,
-    "NVIDIA B200": 2250,
-}
+from t2t_jax.parallel.chips import chip_of
 
 
 def flops_per_row(config: TransformerConfig, source_length: int, target_length: int) -> int:
@@ -42,6 +29,5 @@ def flops_per_row(config: TransformerConfig, source_length: int, target_length: 
 
 def peak_flops(mesh: Mesh) -> float | None:
     """Per second, of all devices together. None for a chip that is not known."""
-    kind = mesh.devices.flat[0].device_kind
-    peaks = (peak for pattern, peak in _PEAKS.items() if re.match(pattern, kind))
-    return next((1e12 * peak * mesh.size for peak in peaks), None)
+    peak = chip_of(mesh).peak_flops
+    return peak and peak * mesh.size

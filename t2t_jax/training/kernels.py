@@ -14,7 +14,8 @@ from t2t_jax.errors import require
 from t2t_jax.layers import SegmentMask, scaled_dot_product_attention
 from t2t_jax.layers.attention import AttentionFunction, Heads, head_sizes
 from t2t_jax.model.config import Architecture
-from t2t_jax.parallel.sharding import BATCH_AXES
+from t2t_jax.parallel.chips import Chip
+from t2t_jax.parallel.sharding import BATCH_AXES, on_each_device
 
 Kernel = Callable[[Heads, Heads, Heads, SegmentMask], Heads]
 
@@ -24,33 +25,41 @@ _SHORTEST_ROW = {"xla": 0, "cudnn": 128, "splash": 512}
 _SPLASH_BLOCK = 128
 
 
-def compiler_options(platform: str) -> dict[str, str]:
-    """On a CPU, an order of operations that needs a sixth less memory, and is no slower."""
-    order = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-    return order if platform == "cpu" else {}
+def compiler_options(platform: str, tuned: bool = True) -> dict[str, Any]:
+    if platform == "cpu":  # an order of operations that needs a sixth less memory, and is no slower
+        return {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+    if platform == "gpu" and tuned:
+        return {
+            # One product for Q, K and V costs more in slices and copies than it saves.
+            "xla_gpu_dot_merger_threshold_mb": 0,
+            # Gradients travel while the next ones are computed.
+            "xla_gpu_enable_latency_hiding_scheduler": True,
+        }
+    return {}
 
 
-def choose_kernel(wanted: str, model: Architecture, platform: str, row_length: int) -> str:
+def choose_kernel(wanted: str, model: Architecture, chip: Chip, row_length: int) -> str:
     """Resolves "auto", and refuses a kernel that cannot compute this model here."""
-    fused = _FUSED.get(platform, "xla")
+    fused = _FUSED.get(chip.platform, "xla")
     if wanted == "auto":
-        pays = row_length >= _SHORTEST_ROW[fused] and not _obstacle(fused, model)
+        pays = row_length >= _SHORTEST_ROW[fused] and not _obstacle(fused, model, chip)
         return fused if pays else "xla"
-    obstacle = (
-        _obstacle(wanted, model) if wanted in ("xla", fused) else f"does not run on {platform}"
-    )
+    elsewhere = f"does not run on {chip.platform}"
+    obstacle = _obstacle(wanted, model, chip) if wanted in ("xla", fused) else elsewhere
     require(not obstacle, f"train.attention is {wanted}, which {obstacle}. Set it to auto or xla.")
     return wanted
 
 
-def _obstacle(kernel: str, model: Architecture) -> str:
+def _obstacle(kernel: str, model: Architecture, chip: Chip) -> str:
     d_k, d_v = head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v)
     if kernel != "xla" and model.attention_dropout:
         return "has no attention dropout"
     if kernel != "xla" and model.positions == "relative":
         return "has no relative positions"
+    if kernel == "cudnn" and (chip.compute_capability or 0) < 8:
+        return "needs an NVIDIA GPU of compute capability 8.0 or more"
     if kernel == "cudnn" and (
-        model.dtype_on("gpu") != "bfloat16" or d_k != d_v or d_k % 8 or d_k > 128
+        model.dtype_on(chip) != "bfloat16" or d_k != d_v or d_k % 8 or d_k > 128
     ):
         return "needs bfloat16, and d_k = d_v, a multiple of 8 up to 128"
     return ""
@@ -68,7 +77,7 @@ def attention_function(kernel: str, mesh: Mesh) -> AttentionFunction:
     # The compiler cannot split a kernel, so each device runs it on its own rows and heads.
     heads = P(BATCH_AXES, "tensor")
     specs = (heads, heads, heads, P(BATCH_AXES))
-    sharded = jax.shard_map(fused, mesh=mesh, in_specs=specs, out_specs=heads, check_vma=False)
+    sharded = on_each_device(fused, mesh, specs, heads)
 
     def attend(query: Heads, key: Heads, value: Heads, mask: SegmentMask, **_: Any) -> Heads:
         return sharded(query, key, value, mask)

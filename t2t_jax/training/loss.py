@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,15 @@ Counted = Bool[Array, "batch length"]
 
 # The logits are the largest array of a training step, so only this fraction is held at a time.
 _CHUNKS = 8
+
+# The summed loss and nll of some tokens, and the loss's gradients of their features and of table^T.
+ChunkResults = tuple[
+    Float[Array, "2"], Float[Array, "tokens d_model"], Float[Array, "d_model vocab"]
+]
+# It takes those tokens' features, the table, their targets and which of them count.
+Chunk = Callable[..., ChunkResults]
+
+product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 
 class LossSums(NamedTuple):
@@ -51,65 +61,82 @@ def output_loss(
     check_array("table", table, jnp.floating, vocab=None, d_model=d_model)
     check_array("targets", targets, jnp.integer, batch=batch, length=length)
     check_array("counted", counted, jnp.bool, batch=batch, length=length)
-    if bias is not None:  # it is the weight of one more feature, which is always 1
+    if bias is not None:
         check_array("bias", bias, jnp.floating, vocab=len(table))
+    chunk = functools.partial(_chunk, smoothing)
+    return chunked_loss(chunk, math.gcd(length, _CHUNKS), features, table, targets, counted, bias)
+
+
+def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Array) -> ChunkResults:
+    """The gradient of the logits is p - q, so a chunk is finished as soon as p is known."""
+    vocab = len(table)
+    logits = product("td,vd->tv", x, table)
+    peak = logits.max(-1, keepdims=True)
+    odds = jnp.exp(logits - peak)
+    total = odds.sum(-1, keepdims=True)
+    log_z = (peak + jnp.log(total))[:, 0]
+    nll = log_z - product("td,td->t", x, table[target])
+    mean_logit = product("td,d->t", x, table.mean(0, dtype=jnp.float32))
+    loss = (1 - smoothing) * nll + smoothing * (log_z - mean_logit)
+
+    q = jnp.where(jnp.arange(vocab) == target[:, None], 1 - smoothing, 0) + smoothing / vocab
+    d_logits = jnp.where(counted[:, None], odds * (1 / total) - q, 0).astype(x.dtype)
+    sums = jnp.stack([loss, nll]).sum(1, where=counted)
+    return sums, d_logits @ table, product("dt,tv->dv", x.T, d_logits)
+
+
+def chunked_loss(
+    chunk: Chunk,
+    chunks: int,
+    features: Features,
+    table: Table,
+    targets: Targets,
+    counted: Counted,
+    bias: Float[Array, " vocab"] | None,
+) -> LossSums:
+    """Adds up what `chunk` finds in each of `chunks` equal stretches of the length."""
+    if bias is not None:  # it is the weight of one more feature, which is always 1
         features = jnp.pad(features, [(0, 0), (0, 0), (0, 1)], constant_values=1)
         table = jnp.column_stack([table, bias])
     # Under shard_map, this makes the table vary over devices as its gradient will.
     table = table + jnp.zeros_like(features, table.dtype, shape=())
-    sums = functools.partial(_sums, smoothing=smoothing)
+    sums = functools.partial(_sums, chunk, chunks)
     if explicit := jax.typeof(features).sharding.mesh.explicit_axes:
         sums = jax.sharding.auto_axes(sums, axes=explicit, out_sharding=jax.P())
     loss, nll = sums(features, table, targets, counted)
     return LossSums(loss, jax.lax.stop_gradient(nll), counted.sum(dtype=jnp.float32))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _sums(
-    features: Features, table: Table, targets: Targets, counted: Counted, smoothing: float
+    chunk: Chunk, chunks: int, features: Features, table: Table, targets: Targets, counted: Counted
 ) -> Float[Array, "2"]:
-    return _sums_and_gradients(features, table, targets, counted, smoothing)[0]
+    return _sums_and_gradients(chunk, chunks, features, table, targets, counted)[0]
 
 
 def _sums_and_gradients(
-    features: Features, table: Table, targets: Targets, counted: Counted, smoothing: float
+    chunk: Chunk, chunks: int, features: Features, table: Table, targets: Targets, counted: Counted
 ) -> tuple[Float[Array, "2"], tuple[Features, Table]]:
-    """The gradient of the logits is p - q, so each chunk is finished as soon as p is known."""
-    batch, length, d_model = features.shape
-    vocab = table.shape[0]
-    chunks = math.gcd(length, _CHUNKS)
+    batch, _, d_model = features.shape
     weights = table.astype(features.dtype)
-    product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
     def split(x: Array) -> Array:
         # Along the length, since the batch is what devices divide.
         x = x.reshape(batch, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
         return x.reshape(chunks, -1, *x.shape[3:])
 
-    def chunk(d_table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any]:
-        x, target, count = inputs
-        logits = product("td,vd->tv", x, weights)
-        peak = logits.max(-1, keepdims=True)
-        odds = jnp.exp(logits - peak)
-        total = odds.sum(-1, keepdims=True)
-        log_z = (peak + jnp.log(total))[:, 0]
-        nll = log_z - product("td,td->t", x, weights[target])
-        loss = (1 - smoothing) * nll + smoothing * (log_z - product("td,d->t", x, mean_row))
+    def add(d_table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any]:
+        sums, d_x, d_own = chunk(inputs[0], weights, *inputs[1:])
+        return d_table + d_own, (sums, d_x)
 
-        q = jnp.where(jnp.arange(vocab) == target[:, None], 1 - smoothing, 0) + smoothing / vocab
-        d_logits = jnp.where(count[:, None], odds * (1 / total) - q, 0).astype(x.dtype)
-        d_table += product("dt,tv->dv", x.T, d_logits)
-        return d_table, (jnp.stack([loss, nll]).sum(1, where=count), d_logits @ weights)
-
-    mean_row = weights.mean(0, dtype=jnp.float32)
     inputs = (split(features), split(targets), split(counted))
-    d_table, (sums, d_features) = jax.lax.scan(chunk, jnp.zeros_like(table.T, jnp.float32), inputs)
+    d_table, (sums, d_features) = jax.lax.scan(add, jnp.zeros_like(table.T, jnp.float32), inputs)
     d_features = d_features.reshape(chunks, batch, -1, d_model).swapaxes(0, 1)
     return sums.sum(0), (d_features.reshape(features.shape), d_table.T)
 
 
 def _backward(
-    smoothing: float, gradients: tuple[Features, Table], d_sums: Float[Array, "2"]
+    chunk: Chunk, chunks: int, gradients: tuple[Features, Table], d_sums: Float[Array, "2"]
 ) -> tuple[Features, Table, None, None]:
     d_features, d_table = gradients
     return (d_features * d_sums[0]).astype(d_features.dtype), d_table * d_sums[0], None, None

@@ -1,7 +1,6 @@
 """The training step: one jitted function from a state and a batch to the next state."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,8 @@ from jaxtyping import Array, Float, Int, Key
 from t2t_jax.data.rows import Batch
 from t2t_jax.layers import Execution
 from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
-from t2t_jax.parallel.sharding import by_rows, gather, tree_shardings
+from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.sharding import by_rows, tree_shardings
 from t2t_jax.storage.model_folder import Description
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel, compiler_options
@@ -22,6 +22,7 @@ from t2t_jax.training.loss import LossSums
 from t2t_jax.training.objectives import Moment, make_objective
 from t2t_jax.training.optimizer import make_optimizer
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
+from t2t_jax.training.tuning import Tuning
 
 
 class Tally(NamedTuple):
@@ -56,22 +57,23 @@ class Trainer:
         seed: int,
         row_length: int,
         description: Description | None = None,
+        tuning: Tuning | None = None,
     ) -> None:
-        platform = mesh.devices.flat[0].platform
-        self.model = dataclasses.replace(model, dtype=model.dtype_on(platform))
+        chip = chip_of(mesh)
+        self.tuning = tuning = tuning or Tuning.all(config.tuned)
+        self.model = dataclasses.replace(model, dtype=model.dtype_on(chip))
         self.config, self.mesh, self.seed = config, mesh, seed
-        self.attention = choose_kernel(config.attention, model, platform, row_length)
-        self.execution = Execution(
-            attend=attention_function(self.attention, mesh),
-            remat=config.remat,
-            scan=config.scan_layers,
+        self.attention = choose_kernel(config.attention, model, chip, row_length)
+        attend = attention_function(self.attention, mesh)
+        self.execution = tuning.execution(
+            Execution(attend=attend, remat=config.remat, scan=config.scan_layers)
         )
         peak = config.learning_rate or paper_peak(model.d_model, config.warmup_steps)
         self.schedule = warmup_schedule(
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
         self.optimizer = make_optimizer(config)
-        self.objective = make_objective(model, config, mesh, description)
+        self.objective = make_objective(model, config, mesh, description, tuning.output_loss(chip))
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)
@@ -86,7 +88,7 @@ class Trainer:
             in_shardings=(self.shardings, by_rows(mesh)),
             out_shardings=self.shardings,
             donate_argnums=0,
-            compiler_options=compiler_options(platform),
+            compiler_options=compiler_options(chip.platform, tuning.compiler),
         )
 
     def _key(self, purpose: int) -> Key[Array, ""]:
@@ -103,14 +105,17 @@ class Trainer:
         return TrainState(zero, weights, self.optimizer.init(weights), zero, Tally.empty())
 
     def _step(self, state: TrainState, batch: Batch) -> TrainState:
-        gradients, sums = self._accumulate(state.weights, batch, state.step)
-        gradients = jax.tree.map(lambda g: g / jnp.maximum(sums.tokens, 1), gradients)
+        gradients, sums = self.gradients(state.weights, batch, state.step)
+        tokens = jnp.maximum(sums.tokens, 1)
+        norm = self.tuning.gradient_norm(gradients) / tokens
+        clipping = jnp.maximum(norm / self.config.clip_norm, 1) if self.config.clip_norm else 1
+        gradients = jax.tree.map(lambda g: g / (tokens * clipping), gradients)
 
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.weights)
         rate = self.schedule(state.step)
+        updates = self.tuning.grouped(updates)
         weights = jax.tree.map(lambda w, update: w - rate * update, state.weights, updates)
 
-        norm = optax.tree.norm(gradients)
         finite = jnp.isfinite(norm)
         weights, optimizer, sums, norm = optax.tree.where(
             finite,
@@ -126,31 +131,21 @@ class Trainer:
         )
         return TrainState(state.step + 1, weights, optimizer, in_a_row, tally)
 
-    def _accumulate(
+    def gradients(
         self, weights: Weights, batch: Batch, step: Int[Array, ""]
     ) -> tuple[Weights, LossSums]:
-        """The gradient of the summed loss, one micro-batch at a time."""
-        gradient = jax.grad(functools.partial(self._loss, step), has_aux=True)
-        parts, numbers = self.config.micro_batches, jnp.arange(len(batch.target))
-        if parts == 1:
-            return gradient(weights, batch, numbers)
-        # Every k-th row, so that each micro-batch is spread over all devices.
-        rows = jax.tree.map(
-            lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), (batch, numbers)
-        )
-        zeros = (optax.tree.zeros_like(weights), Tally.empty().sums)
-        return jax.lax.scan(
-            lambda total, part: (optax.tree.add(total, gradient(weights, *part)), None), zeros, rows
-        )[0]
+        """Returns the gradient of the batch's summed loss, and its sums."""
 
-    def _loss(
-        self, step: Int[Array, ""], weights: Weights, batch: Batch, numbers: Int[Array, " rows"]
-    ) -> tuple[Float[Array, ""], LossSums]:
         def keys(purpose: int) -> Key[Array, " rows"]:
             # By the step and a row's number in the global batch, not by its device.
             step_key = jax.random.fold_in(self._key(purpose), step)
-            return jax.vmap(jax.random.fold_in, (None, 0))(step_key, numbers)
+            return jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(len(batch.target)))
 
-        model = with_weights(self.model, gather(weights, self.mesh), self.execution)
-        sums = self.objective(model, batch, Moment(step, dropout_keys=keys(1), draw_keys=keys(2)))
-        return sums.loss, sums
+        def loss(weights: Weights, rows: tuple[Batch, Array, Array]) -> tuple[Array, LossSums]:
+            batch, dropout_keys, draw_keys = rows
+            model = with_weights(self.model, weights, self.execution)
+            sums = self.objective(model, batch, Moment(step, dropout_keys, draw_keys))
+            return sums.loss, sums
+
+        rows, parts = (batch, keys(1), keys(2)), self.config.micro_batches
+        return self.tuning.gradients(loss, weights, rows, parts, self.mesh, self.model.dtype)

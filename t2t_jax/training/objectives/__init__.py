@@ -1,10 +1,13 @@
 """What a step minimises. Each technique has a file, and only this one knows the switches."""
 
+from collections.abc import Callable
+
 from jax.sharding import Mesh
 
 from t2t_jax.model import TransformerConfig
 from t2t_jax.storage.model_folder import Description
 from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.loss import LossSums, output_loss
 from t2t_jax.training.objectives import masking
 from t2t_jax.training.objectives.guided_attention import GuidedAttention
 from t2t_jax.training.objectives.likelihood import Likelihood, Penalty, Teacher, teacher_forcing
@@ -16,7 +19,11 @@ __all__ = ["Moment", "Objective", "make_objective"]
 
 
 def make_objective(
-    model: TransformerConfig, config: TrainConfig, mesh: Mesh, description: Description | None
+    model: TransformerConfig,
+    config: TrainConfig,
+    mesh: Mesh,
+    description: Description | None,
+    loss: Callable[..., LossSums] = output_loss,
 ) -> Objective:
     """Only minimum risk needs the description, to read its samples as text."""
     if config.objective == "risk":
@@ -31,4 +38,4 @@ def make_objective(
         teacher = ScheduledSampling(config.scheduled_sampling, ramp)
     if config.guided_attention:
         penalties.append(GuidedAttention(config.guided_attention))
-    return Likelihood(config.label_smoothing, teacher, penalties, config.guided_attention > 0)
+    return Likelihood(config.label_smoothing, teacher, penalties, config.guided_attention > 0, loss)

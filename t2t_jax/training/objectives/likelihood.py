@@ -36,6 +36,7 @@ class Likelihood:
     teacher: Teacher = teacher_forcing
     penalties: Sequence[Penalty] = ()
     with_attention: bool = False  # whether a penalty reads the cross-attention
+    output_loss: Callable[..., LossSums] = output_loss
 
     def __call__(self, model: Transformer, batch: Batch, moment: Moment) -> LossSums:
         keys, segments = moment.dropout_keys, batch.target_segments
@@ -53,7 +54,7 @@ class Likelihood:
         if not model.pointer:
             bias = None if model.output_bias is None else model.output_bias[...]
             inputs = decoded.features, model.output_table, target, asked, self.smoothing
-            return output_loss(*inputs, bias=bias)[:2]
+            return self.output_loss(*inputs, bias=bias)[:2]
         right, mean = by_position(
             model, decoded, lambda scores, y: (of_token(scores, y), scores.mean(-1)), target
         )

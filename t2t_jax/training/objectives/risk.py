@@ -14,7 +14,7 @@ from t2t_jax.metrics.utility import bleu_utility, chrf_utility
 from t2t_jax.model import Transformer, get_weights, with_weights
 from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.halves import Encoded
-from t2t_jax.parallel.sharding import by_rows
+from t2t_jax.parallel.sharding import by_rows, on_each_device
 from t2t_jax.storage.model_folder import Description
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.loss import LossSums
@@ -74,10 +74,7 @@ class MinimumRisk:
             return jax.pure_callback(on_host, results, samples, batch)
 
         rows = by_rows(self._mesh).spec
-        judge = jax.shard_map(
-            own_rows, mesh=self._mesh, in_specs=rows, out_specs=rows, check_vma=False
-        )
-        return judge(samples, batch)
+        return on_each_device(own_rows, self._mesh, rows, rows)(samples, batch)
 
     def _errors_and_repeats(
         self, shape: tuple[int, ...], samples: Samples, batch: Batch

@@ -1,0 +1,137 @@
+"""What the compiler says that a config will need, on hardware that is not there."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from etils import epath
+from jax.sharding import Mesh
+
+from t2t_jax.data.rows import Batch
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.errors import UserError, require
+from t2t_jax.experiment.plan import model_and_row_length, plan
+from t2t_jax.experiment.start import Start
+from t2t_jax.files import write_whole
+from t2t_jax.inference import programs
+from t2t_jax.inference.batch_size import filling_batch_size, stored_batch_size
+from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.collectives import collectives
+from t2t_jax.parallel.mesh import make_mesh
+from t2t_jax.parallel.sharding import by_rows, filled_rows, replicated
+from t2t_jax.parallel.targets import absent_devices, compile_for
+from t2t_jax.training.step import Trainer
+
+log = logging.getLogger(__name__)
+
+_GPU_SHARE = 0.75  # of a GPU's memory, which is all that JAX takes by default
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+def plan_for_target(
+    start: Start, target: str, slices: int, search: bool, hlo: epath.Path | None = None
+) -> dict[str, Any]:
+    """Adds to `plan` the compiler's figures for the real step, and for beam search if asked."""
+    config = start.config
+    require(
+        config.model.autoregressive or not search,
+        "--search compiles beam search, which model.autoregressive=False does not use. Drop it.",
+    )
+    with absent_devices(target, slices) as devices:
+        figures, mesh = plan(start, len(devices)), make_mesh(config.mesh, devices)
+        model, length = model_and_row_length(start)
+        trainer = Trainer(model, config.train, mesh, config.seed, length, start.description)
+        rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
+        figures |= {
+            "target": target,
+            "attention": trainer.attention,
+            "dtype": trainer.model.dtype,
+            "empty_rows": rows - figures["rows"],
+        }
+
+        log.info("Compiling the training step for %s, which may take minutes", target)
+        remedy = "Raise train.micro_batches or mesh.fsdp, set train.remat, or take more devices."
+        with _fitting(f"The training step does not fit on {target}", remedy):
+            figures |= _measure(lower_step(trainer, rows, length), mesh, hlo)
+        if search:
+            log.info("Compiling beam search")
+            sentences, lowered = lower_search(trainer, config.decode, length)
+            with _fitting(f"Beam search does not fit on {target}", "Lower decode.batch_size."):
+                figures["search"] = {"sentences": sentences} | _measure(lowered, mesh)
+    return figures
+
+
+def lower_step(trainer: Trainer, rows: int, length: int) -> jax.stages.Lowered:
+    batch = Batch(*[_integers(trainer.mesh, rows, length)] * 4)
+    return trainer.step.lower(trainer.abstract_state, batch)
+
+
+def lower_search(
+    trainer: Trainer, decode: DecodeConfig, length: int
+) -> tuple[int, jax.stages.Lowered]:
+    """Returns how many sources of that length a batch holds, and the search of such a batch."""
+    mesh, models = trainer.mesh, (trainer.model,)
+    filling = filling_batch_size(
+        models, mesh, decode.paths(1), length, length + decode.extra_length
+    )
+    rows = filled_rows(stored_batch_size(decode) or filling, mesh)
+    flags: Any = jax.ShapeDtypeStruct((trainer.model.vocab_size,), bool, sharding=replicated(mesh))
+    padded = programs.Padded(_integers(mesh, rows, length), _integers(mesh, rows))
+    shaping, dials = programs.split_settings(decode)
+    return rows, programs.search.lower(
+        models,
+        shaping,
+        1,
+        mesh,
+        [trainer.abstract_state.weights],
+        programs.TokenKinds(trainer.model.start_id, flags, flags),
+        dials,
+        programs.Inputs(padded, padded, padded),
+    )
+
+
+def _integers(mesh: Mesh, *shape: int) -> Any:
+    return jax.ShapeDtypeStruct(shape, jnp.int32, sharding=by_rows(mesh))
+
+
+def _measure(
+    lowered: jax.stages.Lowered, mesh: Mesh, hlo: epath.Path | None = None
+) -> dict[str, Any]:
+    chip = chip_of(mesh)
+    compiled: Any = compile_for(chip.platform, lowered)
+    text, memory = compiled.as_text(), compiled.memory_analysis()
+    if hlo:
+        write_whole(hlo, text.encode())
+    in_and_out = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    own = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
+    total = in_and_out - memory.alias_size_in_bytes + own
+    # Unlike the TPU's compiler, the GPU's compiles what will not fit.
+    if chip.platform == "gpu" and total > _GPU_SHARE * chip.memory:
+        raise _TooLargeError(
+            f"it needs {total / 1e9:.1f} GB, and JAX takes {_GPU_SHARE:.0%} of the "
+            f"{chip.memory / 1e9:.0f} unless XLA_PYTHON_CLIENT_MEM_FRACTION gives it more."
+        )
+    return {
+        "memory_per_device": total,
+        "scratch_per_device": memory.temp_size_in_bytes,
+        "collectives": collectives(text),
+        "collectives_in_open_loops": collectives(text, in_open_loops=True),
+    }
+
+
+@contextlib.contextmanager
+def _fitting(verdict: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, _TooLargeError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and not isinstance(error, _TooLargeError):
+            raise
+        figures = re.search(r"Used \S+ of \S+ \w+|[^\n]{0,200}(?=\n|$)", str(error))
+        raise UserError(f"{verdict}: {figures and figures[0]}\n{remedy}") from error

@@ -1,0 +1,42 @@
+"""How many sentences to translate at once, where the user has not said."""
+
+from collections.abc import Sequence
+
+from jax.sharding import Mesh
+
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.layers.attention import head_sizes
+from t2t_jax.model import TransformerConfig
+from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.sharding import filled_rows
+
+_ON_CPU = DecodeConfig.batch_size
+_SENTENCES, _PATHS = 512, 1024  # on one accelerator, past which its matrix products gain little
+_MEMORY_SHARE = 1 / 8  # validation has to fit beside a training run
+
+
+def stored_batch_size(decode: DecodeConfig) -> int | None:
+    """Configs and model folders hold the default where nobody chose, so it counts as no choice."""
+    return None if decode.batch_size == DecodeConfig.batch_size else decode.batch_size
+
+
+def filling_batch_size(
+    models: Sequence[TransformerConfig], mesh: Mesh, paths: int, width: int, capacity: int
+) -> int:
+    """Fills each device with sources of `width` tokens, whose paths grow to `capacity`."""
+    chip, devices = chip_of(mesh), filled_rows(1, mesh)
+    if chip.platform == "cpu":
+        return _ON_CPU
+    each = sum(_bytes_per_sentence(model, paths, width, capacity) for model in models)
+    most = max(1, int(min(_SENTENCES, _PATHS / paths, _MEMORY_SHARE * chip.memory / each)))
+    return devices * 2 ** (most.bit_length() - 1)
+
+
+def _bytes_per_sentence(model: TransformerConfig, paths: int, width: int, capacity: int) -> int:
+    """Adds up the largest arrays roughly, as if all were float32."""
+    key_and_value = sum(head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v))
+    slots = paths * capacity + width
+    cache = model.num_decoder_layers * model.num_heads * key_and_value * slots
+    rows = 1 if model.autoregressive else paths  # the other kind decodes whole rows at once
+    layer = 2 * rows * width * (model.num_heads * width + model.d_ff)
+    return 4 * (cache + layer + 4 * paths * model.vocab_size)

@@ -1,0 +1,54 @@
+"""What is known of each kind of device.
+
+It follows from the device's name, so all hosts of a job agree, and so does a plan made elsewhere.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import Mesh
+
+# The makers' figures for one JAX device: dense bfloat16 TFLOP/s, and GB. GPUs are SXM.
+_KNOWN = {
+    "TPU v2": (23, 8),
+    "TPU v3": (61.5, 16),
+    "TPU v4$": (275, 32),
+    "TPU v5( lite|e)": (197, 16),
+    "TPU v5p?$": (459, 95),
+    "TPU v6( lite|e)": (918, 32),
+    "TPU7x": (1153.5, 96),
+    "NVIDIA A100.*80GB": (312, 80),
+    "NVIDIA A100": (312, 40),
+    "NVIDIA H[12]00.*(PCIe|NVL)": (None, 80),
+    "NVIDIA H100": (989, 80),
+    "NVIDIA H200": (989, 141),
+    "NVIDIA B200": (2250, 180),
+}
+_UNKNOWN = None, 8
+
+
+class Chip(NamedTuple):
+    platform: str  # cpu, gpu or tpu
+    memory: float  # in bytes
+    peak_flops: float | None = None  # per second
+    compute_capability: float | None = None  # of an NVIDIA GPU
+
+    @property
+    def has_bfloat16(self) -> bool:
+        """Tells whether bfloat16 is faster than float32. Before the A100, GPUs only emulate it."""
+        return self.platform != "cpu" and (self.compute_capability or 8) >= 8
+
+
+def chip_of(mesh: Mesh | None = None) -> Chip:
+    """Describes the devices of a mesh, or else those that JAX uses by default."""
+    device: Any = mesh.devices.flat[0] if mesh else jax.local_devices()[0]
+    matches = (facts for name, facts in _KNOWN.items() if re.match(name, device.device_kind))
+    tflops, gigabytes = next(matches, _UNKNOWN)
+    capability = re.fullmatch(r"\d+\.\d+", getattr(device, "compute_capability", ""))
+    return Chip(
+        device.platform,
+        1e9 * gigabytes,
+        tflops and 1e12 * tflops,
+        float(capability[0]) if capability else None,
+    )

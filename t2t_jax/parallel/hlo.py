@@ -1,0 +1,78 @@
+"""Reads the text of a compiled program, in XLA's language HLO."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_HEADING = re.compile(r"(?P<entry>ENTRY )?%(?P<name>\S+) \(.*\{")
+_INSTRUCTION = re.compile(r" +(?:ROOT )?%(\S+) = (.+?) ([a-z][a-z\d-]*)\((.*?)\)(?:, (.*))?")
+_ARRAY = re.compile(r"\b(?P<dtype>[a-z]+(?P<bits>\d*)\w*)\[(?P<shape>[\d,]*)\]")
+_CALLED = re.compile(r"(?:body|condition|calls|to_apply|_computations?)=(\{[^}]*\}|%[\w.-]+)")
+_NAME = re.compile(r"%([\w.-]+)")
+
+
+class Instruction(NamedTuple):
+    name: str
+    result: str  # its type, such as bf16[8,128]{1,0}, or a tuple of those
+    kind: str
+    operands: list[str]  # the names of other instructions of the same computation
+    attributes: str
+
+    @property
+    def shapes(self) -> list[list[int]]:
+        return [_numbers(array["shape"]) for array in _ARRAY.finditer(self.result)]
+
+    @property
+    def bytes(self) -> int:
+        arrays = _ARRAY.finditer(self.result)
+        return sum(int(x["bits"] or 8) * math.prod(_numbers(x["shape"])) for x in arrays) // 8
+
+    @property
+    def called(self) -> list[str]:
+        return _NAME.findall(" ".join(_CALLED.findall(self.attributes)))
+
+
+Computation = dict[str, Instruction]
+
+
+class Visit(NamedTuple):
+    instruction: Instruction
+    computation: Computation
+    trips: int  # through the loops around it whose length is known
+    in_open_loop: bool  # whether another loop lies around it, such as that of a search
+
+
+class Program:
+    def __init__(self, text: str) -> None:
+        self.computations: dict[str, Computation] = {}
+        for line in text.splitlines():
+            if heading := _HEADING.fullmatch(line):
+                computation = self.computations[heading["name"]] = {}
+                if heading["entry"]:
+                    self._entry = computation
+            elif self.computations and (match := _INSTRUCTION.fullmatch(line)):
+                name, result, kind, operands, rest = match.groups("")
+                computation[name] = Instruction(name, result, kind, _NAME.findall(operands), rest)
+
+    def walk(self, into_fusions: bool = True) -> Iterator[Visit]:
+        """Yields every instruction that the entry point can reach."""
+
+        def visits(computation: Computation, trips: int, in_open_loop: bool) -> Iterator[Visit]:
+            for instruction in computation.values():
+                yield Visit(instruction, computation, trips, in_open_loop)
+                kind = instruction.kind
+                if kind in ("while", "call", "conditional", "async-start") or (
+                    kind == "fusion" and into_fusions
+                ):
+                    known = re.search(r'"known_trip_count":\{"n":"(\d+)"', instruction.attributes)
+                    inner = trips * int(known[1]) if known else trips
+                    is_open = in_open_loop or (kind == "while" and not known)
+                    for name in instruction.called:
+                        yield from visits(self.computations[name], inner, is_open)
+
+        return visits(self._entry, 1, False)
+
+
+def _numbers(text: str) -> list[int]:
+    return [int(number) for number in text.split(",") if number]

@@ -1,0 +1,58 @@
+"""The loss of `loss.py` with fewer passes over the logits, which have the features' dtype."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from t2t_jax.training.loss import (
+    ChunkResults,
+    Counted,
+    Features,
+    LossSums,
+    Table,
+    Targets,
+    chunked_loss,
+    product,
+)
+
+
+def fast_output_loss(
+    features: Features,
+    table: Table,
+    targets: Targets,
+    counted: Counted,
+    smoothing: float,
+    *,
+    bias: Float[Array, " vocab"] | None,
+    most_bytes: float,
+) -> LossSums:
+    """Computes `output_loss` in the fewest chunks whose logits take at most `most_bytes` each."""
+    length, size = targets.shape[1], targets.size * len(table) * features.dtype.itemsize
+    fitting = (n for n in range(1, length) if length % n == 0 and size / n <= most_bytes)
+    chunk = functools.partial(_chunk, smoothing)
+    return chunked_loss(chunk, next(fitting, length), features, table, targets, counted, bias)
+
+
+def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Array) -> ChunkResults:
+    """Never forms p - q. The products take exp(logits), and their small results are corrected."""
+    logits = jnp.einsum("td,vd->tv", x, table)
+    peak = logits.max(-1, keepdims=True).astype(jnp.float32)
+    odds = jnp.exp(logits - peak)
+    total, odds = odds.sum(-1, keepdims=True), odds.astype(x.dtype)
+
+    counted = counted[:, None]
+    mean_row, x_sum = table.mean(0, jnp.float32), x.sum(0, jnp.float32, where=counted)
+    log_z = peak + jnp.log(total)
+    nll = (log_z - jnp.take_along_axis(logits, target[:, None], 1)).sum(where=counted)
+    uniform = log_z.sum(where=counted) - (x_sum * mean_row).sum()
+    loss = (1 - smoothing) * nll + smoothing * uniform
+
+    wanted = (1 - smoothing) * table[target].astype(jnp.float32) + smoothing * mean_row
+    d_x = jnp.where(counted, product("tv,vd->td", odds, table) / total - wanted, 0)
+    # The barrier gives p's term and q's the same rounding, so that they cancel where p is near q.
+    scaled = jax.lax.optimization_barrier(jnp.where(counted, x / total, 0).astype(x.dtype))
+    d_table = product("tv,td->vd", odds, scaled) + x_sum * (-smoothing / len(table))
+    d_table = d_table.at[target].add((smoothing - 1) * total * scaled)
+    return jnp.stack([loss, nll]), d_x.astype(x.dtype), d_table.T

@@ -1,0 +1,79 @@
+"""Two ways to the gradient of a batch that is spread over a mesh, and cut into micro-batches."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from t2t_jax.model import Weights
+from t2t_jax.parallel.sharding import BATCH_AXES, gather, on_each_device, weight_spec
+from t2t_jax.training.loss import LossSums
+
+Rows = Any  # a tree of arrays whose first axis is the batch's rows
+Loss = Callable[[Weights, Rows], tuple[Float[Array, ""], LossSums]]
+
+
+def by_compiler(
+    loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh
+) -> tuple[Weights, LossSums]:
+    """Leaves the exchanges to the compiler, which makes them anew for every micro-batch."""
+    return _accumulated(
+        lambda weights, rows: loss(gather(weights, mesh), rows), weights, rows, parts
+    )
+
+
+def by_device(
+    loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: DTypeLike
+) -> tuple[Weights, LossSums]:
+    """Lets each device add up the gradient of its own rows in float32, and then sums those once.
+
+    Matrices travel in `dtype`. With FSDP, each micro-batch gathers them and scatters the sums of
+    their gradients, so that no device has to keep more than its share from one to the next.
+    """
+    axes = [axis for axis in BATCH_AXES if mesh.shape[axis] > 1]
+    specs = {name: P(*(a if a in axes else None for a in weight_spec(name))) for name in weights}
+
+    def gathered(weight: Array, spec: P) -> Array:
+        if "fsdp" not in spec:
+            return weight
+        whole = jax.lax.all_gather(
+            weight.astype(dtype), "fsdp", axis=spec.index("fsdp"), tiled=True
+        )
+        return whole.astype(weight.dtype)
+
+    def summed(gradient: Array, spec: P) -> Array:
+        if not (copies := tuple(axis for axis in axes if axis not in spec)):
+            return gradient
+        sent = gradient.astype(dtype) if gradient.ndim > 1 else gradient
+        return jax.lax.psum(sent, copies).astype(gradient.dtype)
+
+    def own_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], LossSums]:
+        return loss(jax.tree.map(gathered, shards, specs), rows)
+
+    def total(shards: Weights, rows: Rows) -> tuple[Weights, LossSums]:
+        gradients, sums = _accumulated(own_loss, shards, rows, parts)
+        return jax.tree.map(summed, gradients, specs), jax.lax.psum(sums, tuple(axes))
+
+    # The compiler still splits the heads, where there is a tensor axis.
+    over = BATCH_AXES if mesh.shape["tensor"] > 1 else mesh.axis_names
+    return on_each_device(total, mesh, (specs, P(BATCH_AXES)), (specs, P()), over)(weights, rows)
+
+
+def _accumulated(loss: Loss, weights: Weights, rows: Rows, parts: int) -> tuple[Weights, LossSums]:
+    gradient = functools.partial(jax.grad(loss, has_aux=True), weights)
+    if parts == 1:
+        gradients, sums = gradient(rows)
+        return optax.tree.cast(gradients, jnp.float32), sums
+    # Every k-th row, so that each micro-batch is spread over all devices.
+    rows = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), rows)
+    zeros = optax.tree.zeros_like(weights, jnp.float32), LossSums(*jnp.zeros(3))
+    return jax.lax.scan(
+        lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, rows
+    )[0]

@@ -1,0 +1,66 @@
+"""Chooses between the plain and the fast form of each part of the step."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import optax
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from t2t_jax.layers import Execution
+from t2t_jax.layers.fast import lean_normalise, lean_relu
+from t2t_jax.model.weights import Weights, cast_linear
+from t2t_jax.parallel.chips import Chip
+from t2t_jax.training.fast_loss import fast_output_loss
+from t2t_jax.training.gradients import Loss, Rows, by_compiler, by_device
+from t2t_jax.training.grouping import grouped, grouped_norm
+from t2t_jax.training.loss import LossSums, output_loss
+
+_LOGITS_SHARE = 1 / 32  # of a device's memory; their exponentials take as much again
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """Each switch picks a fast form, which changes the result only by rounding.
+
+    `train.tuned` turns all of them on or off. The benchmarks try them one by one.
+    """
+
+    norm: bool
+    relu: bool
+    loss: bool
+    exchange: bool  # of gradients between devices
+    grouping: bool  # of weights of one shape
+    compiler: bool  # the options of `kernels.compiler_options`
+
+    @classmethod
+    def all(cls, on: bool) -> "Tuning":
+        return cls(**{field.name: on for field in dataclasses.fields(cls)})
+
+    def execution(self, plain: Execution) -> Execution:
+        return dataclasses.replace(
+            plain,
+            norm=lean_normalise if self.norm else plain.norm,
+            relu=lean_relu if self.relu else plain.relu,
+        )
+
+    def output_loss(self, chip: Chip) -> Callable[..., LossSums]:
+        fast = functools.partial(fast_output_loss, most_bytes=_LOGITS_SHARE * chip.memory)
+        return fast if self.loss else output_loss
+
+    def gradients(
+        self, loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: DTypeLike
+    ) -> tuple[Weights, LossSums]:
+        if self.grouping:
+            weights = cast_linear(grouped(weights), dtype)
+        if self.exchange:
+            return by_device(loss, weights, rows, parts, mesh, dtype)
+        return by_compiler(loss, weights, rows, parts, mesh)
+
+    def gradient_norm(self, gradients: Weights) -> Float[Array, ""]:
+        return grouped_norm(gradients) if self.grouping else optax.tree.norm(gradients)
+
+    def grouped(self, updates: Weights) -> Weights:
+        return grouped(updates) if self.grouping else updates
