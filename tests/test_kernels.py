@@ -7,6 +7,7 @@ import pytest
 from t2t_jax import TransformerConfig, UserError
 from t2t_jax.layers import Execution, SegmentMask, scaled_dot_product_attention
 from t2t_jax.model import with_weights
+from t2t_jax.parallel.chips import Chip
 from t2t_jax.training.kernels import attention_function, choose_kernel
 from tests.models import cpu_mesh, one_device, random_batch, random_weights, small_config
 
@@ -73,6 +74,15 @@ def test_scanned_and_rematerialised_layers_give_the_same_gradients_with_dropout(
         np.testing.assert_allclose(other[name], plain[name], atol=1e-5)
 
 
+CHIPS = {
+    "cpu": Chip("cpu", 1),
+    "tpu": Chip("tpu", 1),
+    "gpu": Chip("gpu", 1, compute_capability=8.0),
+    "t4": Chip("gpu", 1, compute_capability=7.5),
+    "amd": Chip("gpu", 1),
+}
+
+
 @pytest.mark.parametrize(
     ("platform", "length", "changes", "expected"),
     [
@@ -84,12 +94,23 @@ def test_scanned_and_rematerialised_layers_give_the_same_gradients_with_dropout(
         ("gpu", 64, {}, "xla"),
         ("gpu", 1024, {"dtype": "float32"}, "xla"),
         ("gpu", 1024, {"d_k": 16}, "xla"),
+        ("t4", 1024, {"dtype": "bfloat16"}, "xla"),
+        ("amd", 1024, {}, "xla"),
     ],
 )
 def test_auto_picks_by_platform_and_shape(platform, length, changes, expected):
-    assert choose_kernel("auto", TransformerConfig(**changes), platform, length) == expected
+    assert choose_kernel("auto", TransformerConfig(**changes), CHIPS[platform], length) == expected
+
+
+def test_auto_takes_bfloat16_only_where_the_chip_has_it():
+    chosen = {
+        name for name, chip in CHIPS.items() if TransformerConfig().dtype_on(chip) != "float32"
+    }
+    assert chosen == {"tpu", "gpu", "amd"}
 
 
 def test_a_kernel_that_cannot_do_the_job_is_refused():
     with pytest.raises(UserError, match="cudnn, which has no attention dropout"):
-        choose_kernel("cudnn", TransformerConfig(attention_dropout=0.1), "gpu", 64)
+        choose_kernel("cudnn", TransformerConfig(attention_dropout=0.1), CHIPS["gpu"], 64)
+    with pytest.raises(UserError, match=r"compute capability 8\.0"):
+        choose_kernel("cudnn", TransformerConfig(), CHIPS["t4"], 64)

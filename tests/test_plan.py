@@ -1,15 +1,21 @@
+import functools
 import importlib.util
 import json
+import os
 import types
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from t2t_jax.cli import main
 from t2t_jax.model import with_weights
-from t2t_jax.training.flops import flops_per_row, peak_flops
-from tests.models import random_weights, small_config
+from t2t_jax.parallel import gpu_targets
+from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.collectives import collectives
+from t2t_jax.training.flops import flops_per_row
+from tests.models import cpu_mesh, random_weights, small_config
 from tests.runs import command, refusal
 
 pytest.importorskip("ml_collections")
@@ -33,12 +39,40 @@ def test_flops_are_three_times_those_of_the_forward_products():
 
 
 @pytest.mark.parametrize(
-    ("kind", "peak"),
-    [("TPU v5 lite", 197e12), ("TPU v5", 459e12), ("NVIDIA H100 80GB HBM3", 989e12), ("cpu", None)],
+    ("kind", "capability", "expected"),
+    [
+        ("TPU v5 lite", "", (16e9, 197e12, None)),
+        ("TPU v5", "", (95e9, 459e12, None)),
+        ("NVIDIA H100 80GB HBM3", "9.0", (80e9, 989e12, 9)),
+        ("NVIDIA H100 PCIe", "9.0", (80e9, None, 9)),
+        ("NVIDIA A100-SXM4-40GB", "8.0", (40e9, 312e12, 8)),
+        ("Tesla T4", "7.5", (8e9, None, 7.5)),
+        ("AMD Instinct MI300X", "gfx942", (8e9, None, None)),
+    ],
 )
-def test_chips_are_told_apart(kind, peak):
-    devices = np.array([types.SimpleNamespace(device_kind=kind)])
-    assert peak_flops(types.SimpleNamespace(devices=devices, size=1)) == peak
+def test_chips_are_told_apart(kind, capability, expected):
+    device = types.SimpleNamespace(device_kind=kind, compute_capability=capability, platform="")
+    assert chip_of(types.SimpleNamespace(devices=np.array([device])))[1:] == expected
+
+
+def test_collectives_count_once_for_each_trip_of_a_loop():
+    def exchanges(x):
+        x = jax.lax.scan(lambda x, _: (jax.lax.psum(jnp.sin(x), "data"), None), x, length=5)[0]
+        x = jax.lax.all_gather(x, "data", tiled=True)
+        scatter = functools.partial(jax.lax.psum_scatter, axis_name="data", tiled=True)
+        return jax.lax.while_loop(lambda x: x[0] < 9, lambda x: jnp.tile(scatter(x), 4), x)
+
+    rows = jax.P("data")
+    program = jax.shard_map(
+        exchanges, mesh=cpu_mesh(4), in_specs=rows, out_specs=rows, check_vma=False
+    )
+    text = jax.jit(program).lower(np.ones(40, np.float32)).compile().as_text()
+    in_the_while = {"reduce-scatter": {"count": 1, "bytes": 160}}
+    assert collectives(text, in_open_loops=True) == in_the_while
+    assert collectives(text) == in_the_while | {
+        "all-reduce": {"count": 5, "bytes": 5 * 40},
+        "all-gather": {"count": 1, "bytes": 160},
+    }
 
 
 def test_a_plan_needs_no_corpus(capsys):
@@ -55,6 +89,31 @@ def test_a_plan_needs_no_corpus(capsys):
 def test_an_unknown_slice_is_refused():
     errors = command("plan", "--config", "demo", "--target", "v6e-7", status=1).stderr
     assert errors == "Error: v6e slices come in 1, 4, 8, 16, 32, 64, 128, 256.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--target", "h100-12"], "or a multiple of 8"),
+        (["--target", "h100-0"], "It is 1 to 8"),
+        (["--target", "h100"], "give the number of GPUs"),
+        (["--target", "h100-8", "--slices", "2"], "--slices is for TPUs"),
+        (["--target", "rtx-1"], "or GPUs such as"),
+        (["--hlo", "step.txt"], "need --target"),
+        (["--target", "a100-8"], "pip install '.[gpu-compiler]'"),
+    ],
+)
+def test_a_gpu_target_that_cannot_be_planned_for_is_refused(arguments, message, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))  # the command sets some for the compiler
+    monkeypatch.setattr(gpu_targets, "has_compiler", lambda: False)
+    assert message in refusal("plan", "--config", "demo", *arguments)
+
+
+def test_jax_still_asks_about_cudnn_where_we_answer():
+    heads = jax.ShapeDtypeStruct((2, 128, 2, 64), jnp.bfloat16)
+    attend = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
+    with gpu_targets.cudnn_answering_for(9):
+        assert "dot_product_attention_fwd" in str(jax.make_jaxpr(attend)(heads, heads, heads))
 
 
 @pytest.mark.tpu_compiler

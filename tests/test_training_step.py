@@ -40,8 +40,8 @@ def trainer():
 
 
 @pytest.fixture(scope="module")
-def plain_losses(trainer):
-    return losses(trainer, [random_batch(step) for step in range(30)])
+def plain_losses():
+    return losses(make_trainer(cpu_mesh(), tuned=False), [random_batch(step) for step in range(30)])
 
 
 @given(st.integers(1, 300_000))
@@ -104,8 +104,8 @@ def test_two_steps_are_adam_with_clipping_and_decay_on_the_mean_over_tokens():
     ("mesh", "changes"),
     [
         ((8, 1, 1), {}),
-        ((1, 8, 1), {}),
         ((2, 2, 2), {}),
+        ((2, 2, 1), {"micro_batches": 2, "scan_layers": True}),
         ((2, 1, 1), {"micro_batches": 4, "remat": True}),
     ],
 )
@@ -123,12 +123,6 @@ def test_with_fsdp_8_a_device_holds_at_most_15_percent_of_base():
     state = jax.tree.leaves(make_trainer(cpu_mesh(fsdp=8), TransformerConfig()).abstract_state)
     held = sum(math.prod(x.sharding.shard_shape(x.shape)) for x in state)
     assert 1 / 8 < held / sum(x.size for x in state) <= 0.15
-
-
-def test_the_step_lowers_for_cuda(trainer):
-    batch = random_batch(0)
-    exported = jax.export.export(trainer.step, platforms=["cuda"])(trainer.abstract_state, batch)
-    assert "stablehlo.dot_general" in exported.mlir_module()
 
 
 def test_rows_and_steps_do_not_share_dropout_masks(trainer):

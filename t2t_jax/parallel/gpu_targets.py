@@ -41,6 +41,10 @@ def is_gpu_target(target: str) -> bool:
     return target.partition("-")[0] in CARDS
 
 
+def has_compiler() -> bool:
+    return any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
+
+
 def nodes_of(target: str) -> tuple[int, int]:
     """Returns how many nodes a target has, and how many GPUs each of them holds.
 
@@ -62,7 +66,7 @@ def absent_gpus(target: str) -> Iterator[list[Any]]:
     """Gives the target's devices. Inside this context, cuDNN's attention can be traced for them."""
     card, (nodes, per_node) = CARDS[target.partition("-")[0]], nodes_of(target)
     require(
-        any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13)),
+        has_compiler(),
         f"--target {target} needs the GPU compiler, but no GPU: pip install '.[gpu-compiler]'",
     )
     topology = topologies.get_topology_desc(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -64,37 +64,18 @@ def gather(weights: Tree, mesh: Mesh) -> Tree:
 
 
 def on_each_device(
-    function: Callable[..., Any],
-    mesh: Mesh,
-    in_specs: Any,
-    out_specs: Any,
-    over: Iterable[str] = (),
+    function: Callable[..., Any], mesh: Mesh, in_specs: Any, out_specs: Any
 ) -> Callable[..., Any]:
-    """Runs the function on each device's own part, along all axes of the mesh or those in `over`.
+    """Runs the function on each device's own part. Unlike `jax.shard_map`, it may be nested."""
+    split = jax.shard_map(
+        function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+    )
 
-    Unlike `jax.shard_map`, it may stand inside another: axes that are split already are left out.
-    """
+    def run(*arguments: Any) -> Any:
+        already_split = jax.sharding.get_abstract_mesh().manual_axes
+        return (function if already_split else split)(*arguments)
 
-    def mapped(*arguments: Any) -> Any:
-        outer = jax.sharding.get_abstract_mesh()
-        axes = set(over or mesh.axis_names) - set(outer.manual_axes)
-        if not axes:
-            return function(*arguments)
-
-        def narrowed(spec: P) -> P:
-            entries = ((entry,) if isinstance(entry, str) else entry or () for entry in spec)
-            return P(*(tuple(axis for axis in entry if axis in axes) for entry in entries))
-
-        return jax.shard_map(
-            function,
-            mesh=outer if outer.manual_axes else mesh,
-            axis_names=axes,
-            in_specs=jax.tree.map(narrowed, in_specs),
-            out_specs=jax.tree.map(narrowed, out_specs),
-            check_vma=False,
-        )(*arguments)
-
-    return mapped
+    return run
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

@@ -1,6 +1,7 @@
 """The loss of `loss.py` with fewer passes over the logits, which have the features' dtype."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -28,16 +29,20 @@ def fast_output_loss(
     bias: Float[Array, " vocab"] | None,
     most_bytes: float,
 ) -> LossSums:
-    """Computes `output_loss` in the fewest chunks whose logits take at most `most_bytes` each."""
+    """Computes `output_loss`, halving its chunks until the logits of one fit in `most_bytes`."""
     length, size = targets.shape[1], targets.size * len(table) * features.dtype.itemsize
-    fitting = (n for n in range(1, length) if length % n == 0 and size / n <= most_bytes)
+    chunks = min(2 ** max(0, math.ceil(math.log2(size / most_bytes))), length)
+    padding = [(0, 0), (0, -length % chunks)]
+    features = jnp.pad(features, [*padding, (0, 0)])
+    targets, counted = jnp.pad(targets, padding), jnp.pad(counted, padding)
     chunk = functools.partial(_chunk, smoothing)
-    return chunked_loss(chunk, next(fitting, length), features, table, targets, counted, bias)
+    return chunked_loss(chunk, chunks, features, table, targets, counted, bias)
 
 
 def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Array) -> ChunkResults:
     """Never forms p - q. The products take exp(logits), and their small results are corrected."""
-    logits = jnp.einsum("td,vd->tv", x, table)
+    # Without a barrier, the compiler may round an array for one of its uses and not for another.
+    logits = jax.lax.optimization_barrier(jnp.einsum("td,vd->tv", x, table))
     peak = logits.max(-1, keepdims=True).astype(jnp.float32)
     odds = jnp.exp(logits - peak)
     total, odds = odds.sum(-1, keepdims=True), odds.astype(x.dtype)
@@ -51,7 +56,7 @@ def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Arr
 
     wanted = (1 - smoothing) * table[target].astype(jnp.float32) + smoothing * mean_row
     d_x = jnp.where(counted, product("tv,vd->td", odds, table) / total - wanted, 0)
-    # The barrier gives p's term and q's the same rounding, so that they cancel where p is near q.
+    # p's term and q's both take x as it is rounded here, so that they cancel where p is near q.
     scaled = jax.lax.optimization_barrier(jnp.where(counted, x / total, 0).astype(x.dtype))
     d_table = product("tv,td->vd", odds, scaled) + x_sum * (-smoothing / len(table))
     d_table = d_table.at[target].add((smoothing - 1) * total * scaled)

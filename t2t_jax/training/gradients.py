@@ -36,6 +36,7 @@ def by_device(
 
     Matrices travel in `dtype`. With FSDP, each micro-batch gathers them and scatters the sums of
     their gradients, so that no device has to keep more than its share from one to the next.
+    The mesh must not split the heads, since the layers know nothing of that.
     """
     axes = [axis for axis in BATCH_AXES if mesh.shape[axis] > 1]
     specs = {name: P(*(a if a in axes else None for a in weight_spec(name))) for name in weights}
@@ -61,9 +62,7 @@ def by_device(
         gradients, sums = _accumulated(own_loss, shards, rows, parts)
         return jax.tree.map(summed, gradients, specs), jax.lax.psum(sums, tuple(axes))
 
-    # The compiler still splits the heads, where there is a tensor axis.
-    over = BATCH_AXES if mesh.shape["tensor"] > 1 else mesh.axis_names
-    return on_each_device(total, mesh, (specs, P(BATCH_AXES)), (specs, P()), over)(weights, rows)
+    return on_each_device(total, mesh, (specs, P(BATCH_AXES)), (specs, P()))(weights, rows)
 
 
 def _accumulated(loss: Loss, weights: Weights, rows: Rows, parts: int) -> tuple[Weights, LossSums]:

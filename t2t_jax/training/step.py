@@ -73,7 +73,8 @@ class Trainer:
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
         self.optimizer = make_optimizer(config)
-        self.objective = make_objective(model, config, mesh, description, tuning.output_loss(chip))
+        output_loss = tuning.output_loss(chip, self.model.dtype)
+        self.objective = make_objective(model, config, mesh, description, output_loss)
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import optax
 from jax.sharding import Mesh
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t_jax.layers import Execution
@@ -46,16 +45,17 @@ class Tuning:
             relu=lean_relu if self.relu else plain.relu,
         )
 
-    def output_loss(self, chip: Chip) -> Callable[..., LossSums]:
+    def output_loss(self, chip: Chip, dtype: str) -> Callable[..., LossSums]:
+        """In float32, which is a CPU's dtype, the fast form only takes more memory."""
         fast = functools.partial(fast_output_loss, most_bytes=_LOGITS_SHARE * chip.memory)
-        return fast if self.loss else output_loss
+        return fast if self.loss and dtype != "float32" else output_loss
 
     def gradients(
-        self, loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: DTypeLike
+        self, loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: str
     ) -> tuple[Weights, LossSums]:
-        if self.grouping:
+        if self.grouping and dtype != "float32":
             weights = cast_linear(grouped(weights), dtype)
-        if self.exchange:
+        if self.exchange and mesh.shape["tensor"] == 1:
             return by_device(loss, weights, rows, parts, mesh, dtype)
         return by_compiler(loss, weights, rows, parts, mesh)
 
