@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-byteco
 	$(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
-.PHONY: demo install test test-parity test-pods test-tpu-compiler lint constraints
+.PHONY: demo install test test-parity test-pods test-gpu-compiler test-tpu-compiler test-report lint constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/t2t-jax train --config demo --workdir runs/demo
@@ -16,7 +16,7 @@ install: $(VENV)/.installed
 
 # Work is stolen, or one core would be left with the last long file.
 test: $(VENV)/.dev
-	$(PYTEST) --dist worksteal -m "not parity and not pods and not tpu_compiler"
+	$(PYTEST) --dist worksteal -m "not parity and not pods and not gpu_compiler and not tpu_compiler"
 
 # Against PyTorch, transformers and CTranslate2. It downloads two small T5 models.
 test-parity: $(VENV)/.peers
@@ -25,6 +25,14 @@ test-parity: $(VENV)/.peers
 # Several processes, launchers, buckets, and jobs that are killed or run out of disk. Linux only.
 test-pods: $(VENV)/.dev
 	JAX_PLATFORMS=cpu $(PYTEST) -m pods
+
+# It needs JAX's CUDA plugin, and no GPU.
+test-gpu-compiler: $(VENV)/.dev $(VENV)/cuda-plugin
+	JAX_PLATFORMS=cpu PYTHONPATH=$(abspath $(VENV)/cuda-plugin) $(PYTEST) --dist load -m gpu_compiler
+
+# The accelerator report at toy size, with only the libraries that a rented GPU host has.
+test-report: $(VENV)/.bare
+	$(VENV)/bare/bin/python benchmarks/accelerator.py --smoke --out $(VENV)/report
 
 # It needs libtpu, and no TPU.
 test-tpu-compiler: $(VENV)/.dev $(VENV)/libtpu
@@ -39,7 +47,7 @@ lint: $(VENV)/.dev
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 \
-		--extra dev --extra tpu --extra export --extra peers \
+		--extra dev --extra gpu-compiler --extra tpu --extra export --extra peers \
 		--no-header --no-annotate --output-file constraints.txt pyproject.toml
 
 $(BIN)/uv:
@@ -58,6 +66,18 @@ $(VENV)/.dev: $(VENV)/.installed
 $(VENV)/.peers: $(VENV)/.dev
 	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0
 	$(INSTALL) --editable ".[export,peers]"
+	touch $@
+
+$(VENV)/.bare: $(CONSTRAINTS) | $(BIN)/uv
+	$(PYTHON) -m venv $(VENV)/bare
+	$(VENV)/bare/bin/pip install --quiet --disable-pip-version-check torch==2.13.0
+	$(subst $(BIN)/python,$(VENV)/bare/bin/python,$(INSTALL)) jax flax optax orbax-checkpoint \
+		etils fsspec jaxtyping sacrebleu safetensors sentencepiece tqdm transformers
+	touch $@
+
+# In a folder of its own, since it announces at every start that it finds no driver.
+$(VENV)/cuda-plugin: $(VENV)/.installed
+	$(INSTALL) --target $@ --no-deps jax-cuda12-plugin jax-cuda12-pjrt nvidia-cuda-nvcc-cu12
 	touch $@
 
 # In a folder of its own, since JAX warns at every start if it finds libtpu and no TPU.

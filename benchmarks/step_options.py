@@ -25,10 +25,11 @@ from t2t_jax.training.step import Trainer
 ROUNDS, STEPS = 5, 10
 
 
-def train_config(option: str) -> TrainConfig:
+def train_config(option: str, tuned: bool) -> TrainConfig:
     key, _, value = option.partition("=")
     parsed = load_config("demo", {f"train.{key}": value}).train
-    return dataclasses.replace(TrainConfig(attention="xla"), **{key: getattr(parsed, key)})
+    usual = TrainConfig(attention="xla", tuned=tuned)
+    return dataclasses.replace(usual, **{key: getattr(parsed, key)})
 
 
 def main() -> None:
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("options", nargs="+", metavar="KEY=VALUE", help="of the train section")
     parser.add_argument("--row-length", type=int, default=128)
     parser.add_argument("--batch-tokens", type=int, default=25_000)
+    parser.add_argument("--plain", action="store_true", help="with train.tuned=false")
     arguments = parser.parse_args()
     length, rows = arguments.row_length, arguments.batch_tokens // arguments.row_length
 
@@ -44,7 +46,8 @@ def main() -> None:
     segments = np.tile(1 + np.arange(length, dtype=np.int32) // 32, (rows, 1))
     batch = put_rows(Batch(*tokens, segments, segments), mesh, rows)
 
-    trainers = {o: Trainer(model, train_config(o), mesh, 0, length) for o in arguments.options}
+    configs = {option: train_config(option, not arguments.plain) for option in arguments.options}
+    trainers = {option: Trainer(model, x, mesh, 0, length) for option, x in configs.items()}
     state = trainers[arguments.options[0]].initial_state()
     steps, compiling = {}, {}
     for option, trainer in trainers.items():

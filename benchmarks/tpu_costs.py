@@ -41,16 +41,18 @@ def main() -> None:
 
     batch = Batch(*[jax.ShapeDtypeStruct((ROWS, LENGTH), "int32")] * 4)
     trainer, (initial_state, step) = (
-        Trainer(config, TrainConfig(), mesh, 0, LENGTH),
+        Trainer(config, TrainConfig(tuned=False), mesh, 0, LENGTH),
         make_step(config),
     )
     inputs = jax.tree.map(placed, (jax.eval_shape(initial_state, batch), batch))
     traced = trainer.step.trace(trainer.abstract_state, batch)
     # The compiler counts a loop's body once. Unrolled it would be another program, so the other
-    # trips through the loss's loop are counted from its body, compiled alone.
+    # trips through the plain loss's loop are counted from its body, compiled alone.
     (loop,) = (eqn.params for eqn in traced.jaxpr.eqns if eqn.primitive.name == "scan")
     body = jax.jit(jaxpr_as_fun(loop["jaxpr"])).lower(*map(placed, loop["jaxpr"].in_avals))
-    report("t2t-jax", traced.lower().compile(), *[body.compile()] * (loop["length"] - 1))
+    report("t2t-jax, plain", traced.lower().compile(), *[body.compile()] * (loop["length"] - 1))
+    tuned = Trainer(config, TrainConfig(), mesh, 0, LENGTH)  # whose loss has one chunk at this size
+    report("t2t-jax, tuned", tuned.step.lower(tuned.abstract_state, batch).compile())
     report("stock Flax", jax.jit(step, donate_argnums=0).lower(*inputs).compile())
 
 

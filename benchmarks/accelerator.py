@@ -1,0 +1,121 @@
+"""Checks and times training and decoding on an accelerator, and writes one report.
+
+    python benchmarks/accelerator.py --data FOLDER --out FOLDER [--stages NAME ...]
+    python benchmarks/accelerator.py --smoke --out FOLDER
+
+It runs from a checkout, and needs no network and no TensorFlow. Each stage has a process of its
+own and a time limit, and writes each figure as soon as it has it. One that fails stops no other.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from benchmarks.stages import corpora  # noqa: E402
+from benchmarks.stages.figures import Figures, markdown  # noqa: E402
+
+# The most valuable come first.
+STAGES = {
+    "correctness": "the tuned step against float32, and search against the CPU's",
+    "train": "the real command, with validation, a checkpoint, a resume and BLEU",
+    "step-base": "the base step with each tuning on and off, PyTorch, and a trace",
+    "step-big": "the same for the big model",
+    "decoding": "search beside transformers and CTranslate2; it brings `train` along",
+}
+
+
+def main() -> None:
+    options = parse()
+    wanted = {*options.stages, *["train"] * ("decoding" in options.stages)}
+    options.out.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    failed = []
+    with tempfile.TemporaryDirectory() as scratch:
+        data = options.data or corpora.write_toy(Path(scratch) / "data")
+        for name in (name for name in STAGES if name in wanted):
+            figures = Figures(options.out / f"{name}.json")
+            figures.path.unlink(missing_ok=True)
+            start = time.monotonic()
+            try:
+                problem = run(name, options, data.resolve(), scratch)
+                problem = problem or ("failed in part" if figures.read().get("Failures") else "")
+                figures.add("Stage", result=problem or "passed", seconds=time.monotonic() - start)
+            finally:
+                paths = {stage: options.out / f"{stage}.json" for stage in STAGES}
+                (options.out / "report.md").write_text(markdown(paths), "utf-8")
+            failed += [f"{name} ({problem})"] * bool(problem)
+    print(f"Wrote {options.out / 'report.md'}")
+    sys.exit(f"These stages did not pass: {', '.join(failed)}. See log.txt." if failed else 0)
+
+
+def parse() -> argparse.Namespace:
+    stages = "".join(f"\n  {name:12} {summary}" for name, summary in STAGES.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"stages:{stages}",
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--data", type=Path, metavar="FOLDER", help="holds multi30k/, tatoeba/ and europarl/")
+    add("--out", type=Path, metavar="FOLDER", required=True, help="gets the report and the log")
+    add("--stages", nargs="+", choices=STAGES, default=list(STAGES), metavar="NAME")
+    add("--minutes", type=float, default=7.5, help="after which a stage is stopped; default: 7.5")
+    add("--smoke", action="store_true", help="rehearse on a CPU at toy size; --data is optional")
+    options = parser.parse_args()
+    if not (options.data or options.smoke):
+        parser.error("--data is needed, except with --smoke")
+    if options.data and (missing := corpora.missing(options.data)):
+        parser.error(f"{options.data} lacks {', '.join(missing)}")
+    return options
+
+
+def run(name: str, options: argparse.Namespace, data: Path, scratch: str) -> str:
+    """Runs a stage, shows and keeps its output, and returns what went wrong, if anything did."""
+    environment = {"TF_CPP_MIN_LOG_LEVEL": "2", **os.environ} | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
+        "PYTHONUNBUFFERED": "1",
+        "HF_HUB_OFFLINE": "1",
+        "XDG_CACHE_HOME": scratch,  # so that the report starts with nothing compiled
+    }
+    if options.smoke:
+        environment["JAX_PLATFORMS"] = "cpu"
+    arguments = [name, data, scratch, options.out.resolve(), "smoke" if options.smoke else "full"]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "benchmarks.stages", *map(str, arguments)],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+
+    def copy_output() -> None:
+        with open(options.out / "log.txt", "ab", buffering=0) as log:
+            for line in process.stdout:
+                log.write(line)
+                os.write(sys.stdout.fileno(), line)
+
+    copying = threading.Thread(target=copy_output, daemon=True)
+    copying.start()
+    try:
+        status = process.wait(60 * options.minutes)
+        return f"ended with status {status}" if status else ""
+    except subprocess.TimeoutExpired:
+        return f"stopped after {options.minutes} minutes"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # its own children would keep the accelerator
+        copying.join(10)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The stages of `accelerator.py`, and what they share."""

@@ -1,0 +1,117 @@
+"""Holds the tuned step against the plain one in float32, and search against the CPU's."""
+
+import dataclasses
+import operator
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+import optax
+
+from benchmarks.stages.figures import Figures
+from benchmarks.stages.workload import Workload, one_device, timed_steps
+from t2t_jax import Translator
+from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.model import Weights
+from t2t_jax.parallel.compilation import cache_compilations
+from t2t_jax.storage.model_folder import Description
+from t2t_jax.training.step import Trainer
+
+Gradient = dict[str, np.ndarray]
+
+
+def run(work: Workload, figures: Figures) -> None:
+    cache_compilations()
+    workdir, mesh = Workdir(work.scratch / "correctness"), one_device()
+    description, layout = work.prepared(workdir)
+    *batches, batch = work.batches(workdir, mesh, work.size(500, 100))
+    # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
+    batch = jax.tree.map(lambda x: jax.device_put(x.at[-1].set(0), x.sharding), batch)
+
+    def compiled(dtype: str, tuned: bool) -> tuple[Trainer, jax.stages.Compiled]:
+        model = with_dtype(description, dtype).settings.model
+        train = dataclasses.replace(work.config().train, tuned=tuned)
+        train = train if tuned else dataclasses.replace(train, attention="xla")
+        trainer = Trainer(model, train, mesh, 0, layout.longest)
+        with jax.default_matmul_precision("highest" if dtype == "float32" else None):
+            return trainer, trainer.step.lower(trainer.abstract_state, batch).compile()
+
+    with ThreadPoolExecutor() as threads:
+        kinds = [("bfloat16", True), ("bfloat16", False), ("float32", False)]
+        compiling = [threads.submit(compiled, *kind) for kind in kinds]
+    trainer, step = compiling[0].result()
+    # Fresh weights attend evenly and predict nothing, which would hide many a fault.
+    state = timed_steps(step, trainer.initial_state(), batches)[0]
+    weights = jax.device_get(state.weights)
+    figures.check(f"steps skipped of {len(batches)}", int(state.tally.skipped), 0)
+
+    def loss_and_gradient(step: jax.stages.Compiled) -> tuple[float, Gradient]:
+        """After its first step, Adam's first moment is a fixed multiple of the gradient."""
+        state = jax.device_get(step(trainer.initial_state(weights), batch))
+        loss = state.tally.sums.loss / state.tally.sums.tokens
+        return float(loss), optax.tree.get(state.optimizer, "mu")
+
+    with figures.attempt("step"):
+        check_step(figures, *(loss_and_gradient(x.result()[1]) for x in compiling))
+    with figures.attempt("search"):
+        check_search(figures, description, weights, work.validation_set()[0][: work.size(24, 8)])
+
+
+def check_step(figures: Figures, *results: tuple[float, Gradient]) -> None:
+    """The plain step in bfloat16 shows how much of the difference is only rounding."""
+    tuned, plain, (exact_loss, exact) = results
+    # The key's bias has no effect, and so no gradient but for rounding.
+    names = [name for name in exact if not name.endswith("key.bias")]
+
+    def error(gradient: Gradient, *names: str) -> float:
+        apart = sum(np.square(gradient[name] - exact[name], dtype=float).sum() for name in names)
+        return float(np.sqrt(apart / sum(np.square(exact[n], dtype=float).sum() for n in names)))
+
+    whole, worst = {}, {}
+    for kind, (loss, gradient) in {"tuned": tuned, "plain": plain}.items():
+        worst[kind], name = max((error(gradient, name), name) for name in names)
+        whole[kind] = error(gradient, *names)
+        figures.add(
+            "The step in bfloat16, against the plain one in float32",
+            step=kind,
+            loss=loss,
+            loss_in_float32=exact_loss,
+            gradient_error=whole[kind],
+            worst_weight=name,
+            its_error=worst[kind],
+        )
+    figures.check("relative error of the loss", abs(tuned[0] / exact_loss - 1), 0.005)
+    figures.check("relative error of the gradient", whole["tuned"], 2 * whole["plain"] + 0.01)
+    figures.check("that of the worst weight", worst["tuned"], 2 * worst["plain"] + 0.05)
+
+
+def check_search(
+    figures: Figures, description: Description, weights: Weights, sources: list[str]
+) -> None:
+    def search(dtype: str, platform: str | None = None) -> tuple[list[str], np.ndarray]:
+        model = with_dtype(description, dtype)
+        # One CPU has a search of its own, which an ensemble of the model with itself avoids.
+        partners = [(model, weights)] * (not platform and jax.default_backend() == "cpu")
+        with jax.default_device(jax.devices(platform)[0]):
+            translator = Translator(model, weights, one_device(platform), partners)
+            with jax.default_matmul_precision("highest" if dtype == "float32" else None):
+                found = [best for (best,) in translator.n_best(sources, 1, extra_length=20)]
+        return [x.text for x in found], np.array([x.score for x in found])
+
+    texts, scores = search("float32", "cpu")
+    for dtype, tolerance in {"float32": 1e-3, "bfloat16": 0.05}.items():
+        own_texts, own_scores = search(dtype)
+        errors = abs(own_scores / scores - 1)
+        figures.add(
+            "Beam search, against the CPU's in float32",
+            dtype=dtype,
+            sentences=len(sources),
+            same=sum(map(operator.eq, own_texts, texts)),
+            largest_score_error=float(errors.max()),
+        )
+        figures.check(f"mean relative error of scores in {dtype}", float(errors.mean()), tolerance)
+
+
+def with_dtype(description: Description, dtype: str) -> Description:
+    model = dataclasses.replace(description.settings.model, dtype=dtype)
+    return description._replace(settings=dataclasses.replace(description.settings, model=model))

@@ -1,0 +1,111 @@
+"""Times the step with each tuning on and off, in alternating rounds, beside PyTorch."""
+
+import dataclasses
+import os
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+from benchmarks.stages import trace
+from benchmarks.stages.figures import Figures
+from benchmarks.stages.processes import apart
+from benchmarks.stages.workload import Workload, one_device, random_rows, timed_steps
+from t2t_jax import TransformerConfig
+from t2t_jax.model.weights import count_parameters
+from t2t_jax.parallel.compilation import cache_compilations
+from t2t_jax.parallel.sharding import put_rows
+from t2t_jax.training.flops import flops_per_row, peak_flops
+from t2t_jax.training.step import Trainer
+from t2t_jax.training.tuning import Tuning
+
+ROUNDS, PEER = 5, "PyTorch"
+TUNED = Tuning.all(True)
+OTHERS = {
+    "plain": (Tuning.all(False), "auto"),
+    **{
+        f"without {name}": (dataclasses.replace(TUNED, **{name: False}), "auto")
+        for name in vars(TUNED)
+    },
+    "with xla attention": (TUNED, "xla"),
+}
+
+
+def run(size: str, work: Workload, figures: Figures) -> None:
+    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.5"  # PyTorch needs the rest
+    cache_compilations()
+    config, mesh, steps = work.config(size), one_device(), work.size(10, 2)
+    model = TransformerConfig(**vars(config.model), vocab_size=config.data.vocab_size)
+    length = config.data.row_length
+    rows = random_rows(config.train.batch_tokens // length, length, model.vocab_size)
+    batch = put_rows(rows, mesh, len(rows.target))
+    flops, peak = len(rows.target) * flops_per_row(model, length, length), peak_flops(mesh)
+
+    def trainer(tuning: Tuning, attention: str) -> Trainer:
+        train = dataclasses.replace(config.train, attention=attention)
+        return Trainer(model, train, mesh, 0, length, tuning=tuning)
+
+    def compiled(trainer: Trainer) -> jax.stages.Compiled:
+        return trainer.step.lower(trainer.abstract_state, batch).compile()
+
+    tuned = trainer(TUNED, "auto")
+    programs, state = {"tuned": compiled(tuned)}, tuned.initial_state()
+
+    def seconds(name: str, steps: int = steps) -> float:
+        nonlocal state
+        if name == PEER:
+            return peer.submit(_peer, "seconds", steps).result() / steps
+        state, elapsed = timed_steps(programs[name], state, [batch] * steps)
+        return elapsed / steps
+
+    def compare(table: str, names: list[str]) -> None:
+        times: dict[str, list[float]] = {}
+        for name in names:
+            with figures.attempt(name):
+                seconds(name)
+                times[name] = []
+        for _ in range(ROUNDS):
+            for name in times:
+                seconds(
+                    name, 1
+                )  # or a step would pay for the state in which the last left the chip
+                times[name].append(seconds(name))
+        for name, rounds in times.items():
+            time, memory = (
+                statistics.median(rounds),
+                name != PEER and programs[name].memory_analysis(),
+            )
+            figures.add(
+                table,
+                step=name,
+                milliseconds=1e3 * time,
+                tokens_per_second=rows.target.size / time,
+                MFU_percent=peak and 100 * flops / time / peak,
+                tuned_is_faster_by=time / statistics.median(times["tuned"]),
+                scratch_GB=memory.temp_size_in_bytes / 1e9 if memory else None,
+            )
+
+    compare(f"The default step, with {tuned.attention} attention", ["tuned"])
+    with figures.attempt("trace"), trace.costliest_kernels(figures, work.scratch / size, steps):
+        seconds("tuned")
+
+    # The first compilation has timed the matrix products, so the others may run side by side.
+    with apart() as peer, ThreadPoolExecutor(os.cpu_count()) as threads:
+        peer_ready = peer.submit(_peer, "start", vars(model), tuple(rows), work.smoke)
+        compiling = {name: threads.submit(compiled, trainer(*how)) for name, how in OTHERS.items()}
+        for name, future in compiling.items():
+            with figures.attempt(name):
+                programs[name] = future.result()
+        names = list(programs)
+        with figures.attempt(PEER):
+            surplus = peer_ready.result() - count_parameters(model)
+            figures.check("parameters by which the peer differs", abs(surplus), 0)
+            names.append(PEER)
+        compare("Each tuning on and off, and the peer", names)
+
+
+def _peer(function: str, *arguments: Any) -> Any:
+    from benchmarks.stages import torch_peer  # only in the peer's process
+
+    return getattr(torch_peer, function)(*arguments)
