@@ -1,6 +1,7 @@
 """Each fast form against its plain one, and the tuned step in bfloat16 against float32."""
 
 import functools
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -127,6 +128,11 @@ def test_the_tuned_step_in_bfloat16_has_the_gradient_of_the_plain_one(mesh, part
         assert found[name].dtype == np.float32
         if not name.endswith("key.bias"):  # whose gradient is 0, but for rounding
             assert distance(found[name], gradient) < 0.2, name
+
+
+def test_the_public_model_can_be_pickled():
+    model = Transformer(small_config(), rngs=nnx.Rngs(0))
+    assert nnx.graphdef(pickle.loads(pickle.dumps(model))) == nnx.graphdef(model)
 
 
 def test_the_public_model_has_forward_mode_derivatives():

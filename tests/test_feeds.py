@@ -1,6 +1,9 @@
 """The order of the rows and its two feeds, against TensorFlow's own generator."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -79,3 +82,24 @@ def test_a_block_that_cannot_be_read_stops_the_numpy_feed(tmp_path):
     block_path(epath.Path(tmp_path), 1).unlink()
     with pytest.raises(FileNotFoundError, match="rows-00001"):
         next(numpy_feed.feed(epath.Path(tmp_path), RowOrder(layout, 0, 0), 3, slice(0, 3)))
+
+
+@pytest.mark.pods
+def test_tensorflow_says_nothing_of_batches_that_wait(tf, tmp_path):
+    layout, _ = write_blocks(epath.Path(tmp_path), 2, 4)
+    program = f"""if True:
+        import sys, time
+        from etils import epath
+        from t2t_jax.data import pipeline
+        from t2t_jax.data.rows import RowLayout
+
+        batches = pipeline.batches(epath.Path(sys.argv[1]), {layout}, rows=3, seed=0)
+        for seconds in (0, 11, *[0] * 20):  # its warning comes after ten
+            time.sleep(seconds)
+            next(batches)
+        assert "tensorflow" in sys.modules
+    """
+    loud = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"}
+    command = [sys.executable, "-c", program, tmp_path]
+    result = subprocess.run(command, env=loud, capture_output=True, text=True, check=True)
+    assert "STARVATION" not in result.stderr

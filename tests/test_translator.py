@@ -10,13 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax.sharding import Mesh
 
-from t2t_jax import Translator, UserError
+from t2t_jax import TransformerConfig, Translator, UserError
 from t2t_jax.data import numbers
 from t2t_jax.data.vocabulary import Vocabulary
-from t2t_jax.inference import programs
+from t2t_jax.inference import batch_size, programs
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.paged import programs as paged
 from t2t_jax.inference.pieces import cut
+from t2t_jax.parallel.chips import Chip
 from t2t_jax.storage.model_folder import Description, load_model
 from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
 from tests.paper import Paper, log_softmax
@@ -91,6 +92,51 @@ def test_lengths_that_vary_cause_no_compilation(stored, devices):
     compiled = [program._cache_size() for program in used]
     translator.translate(["one two three", "four", "five six", "one"], batch_size=64)
     assert [program._cache_size() for program in used] == compiled
+
+
+def test_new_temperatures_and_penalties_compile_nothing_and_take_effect(stored):
+    translator, sentences = Translator(*stored, cpu_mesh(2)), SENTENCES[3:6]
+
+    def sample(**options):
+        return translator.translate(sentences, method="sample", **options)
+
+    samples, scores = sample(), translator.n_best(sentences, 1, length_penalty=0.0)
+    greedy, compiled = translator.translate(sentences, beam_size=1), programs.search._cache_size()
+    assert sample(top_p=1e-6) == sample(temperature=1e-6) == greedy != samples
+    assert sample(temperature=2, max_source_length=20) != samples
+    penalised = translator.n_best(sentences, 1, length_penalty=2)
+    assert all(a.score > b.score for (a,), (b,) in zip(penalised, scores, strict=True))
+    assert programs.search._cache_size() == compiled
+
+
+@pytest.mark.parametrize(
+    ("platform", "stored_size", "given", "rows"),
+    [("gpu", 32, None, 512), ("gpu", 32, 32, 32), ("gpu", 8, None, 8), ("cpu", 32, None, 32)],
+)
+def test_a_batch_fills_each_device_unless_its_size_is_given(
+    stored, monkeypatch, platform, stored_size, given, rows
+):
+    def search(*arguments):
+        raise StopIteration(len(arguments[-1].source.tokens))
+
+    monkeypatch.setattr(programs, "search", search)
+    monkeypatch.setattr(batch_size, "chip_of", lambda mesh: Chip(platform, 80e9))
+    (settings, vocabulary), weights = stored
+    decode = settings.decode.overridden(batch_size=stored_size)
+    description = Description(dataclasses.replace(settings, decode=decode), vocabulary)
+    with pytest.raises(StopIteration) as seen:
+        Translator(description, weights, cpu_mesh(2)).translate(["one"] * 600, batch_size=given)
+    assert seen.value.value == rows
+
+
+def test_long_sentences_and_small_chips_get_smaller_batches(monkeypatch):
+    def size(memory, width):
+        monkeypatch.setattr(batch_size, "chip_of", lambda mesh: Chip("gpu", memory))
+        return batch_size.filling_batch_size(
+            [TransformerConfig()], cpu_mesh(), 4, width, width + 50
+        )
+
+    assert 256 == size(80e9, 32) > size(8e9, 32) > size(8e9, 512) > size(8e9, 16_384) == 1
 
 
 def test_blank_lines_stay_blank_and_long_ones_go_in_pieces(translator, caplog):

@@ -1,1 +1,1 @@
-"""Corpora, vocabularies, packing and the input pipeline. `pipeline` and `tfds` need TensorFlow."""
+"""Corpora, vocabularies, packing and the input pipeline. `tf_feed` and `tfds` need TensorFlow."""

@@ -24,7 +24,7 @@ class Execution:
     scan: bool = False  # compile one layer, and loop over it
     # Internal: `fast.py` has other forms of these two.
     norm: NormFunction = normalise
-    relu: Callable[[Array], Array] = jax.nn.relu
+    relu: Callable[[Array], Array] | None = None  # in place of JAX's, which cannot be pickled
 
     def through(
         self,

@@ -41,7 +41,7 @@ class FeedForward(nnx.Module):
     ) -> None:
         require_choice("activation", activation, ACTIVATIONS)
         self.d_model, self.activation, self.dropout = d_model, activation, dropout
-        self.activate = execution.relu if activation == "relu" else ACTIVATIONS[activation]
+        self.relu = execution.relu if activation == "relu" else None
         linear = functools.partial(Linear, use_bias=use_bias, rngs=rngs)
         self.inner = linear(d_model, d_ff)
         self.gated = linear(d_model, d_ff) if gated else None
@@ -51,8 +51,9 @@ class FeedForward(nnx.Module):
         self, x: Float[Array, "*batch d_model"], *, dropout_key: DropoutKey = None
     ) -> Float[Array, "*batch d_model"]:
         check_width("x", x, self.d_model)
+        activate = self.relu or ACTIVATIONS[self.activation]
         # With no reshape between them, a GPU can join the activation to the product.
-        inner = self.activate(self.inner(x.reshape(-1, self.d_model)))
+        inner = activate(self.inner(x.reshape(-1, self.d_model)))
         inner = inner.reshape(*x.shape[:-1], inner.shape[-1])
         if self.gated:
             inner *= self.gated(x)
