@@ -26,4 +26,5 @@ def get_config() -> ConfigDict:
     config.train.warmup_steps = 800
     config.train.eval_every = 500
     config.train.checkpoint_every = 500
+    config.decode.split_sentences = True
     return config

@@ -16,4 +16,5 @@ def get_config() -> ConfigDict:
 
     config.train.eval_every = 3000
     config.train.final_weights = "average"
+    config.decode.split_sentences = True
     return config

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import shutil
@@ -37,31 +38,46 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
                 shutil.copyfileobj(spool, upload)
         return
     if str(path).startswith(_STREAMS) or (path.exists() and not os.path.isfile(path)):
-        with open(path, "wb") as file:
+        with open(path, "ab") as file:  # what a shell's >> has kept must stay
             yield file
         return
     path = epath.Path(os.path.realpath(path))  # so that a link stays one
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with open(partial, "wb") as file:
+        with _held_alone(partial, path) as file:
+            if path.exists():
+                shutil.copymode(path, partial)
             yield file
-        partial.replace(path)
+            file.flush()
+            partial.replace(path)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise UserError(
             f"Could not write {path}: {error.strerror}. Make room there, and run the command again."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)
 
 
-def require_not_among(output: str, inputs: Iterable[str]) -> None:
-    """Refuses to write over an input, by whichever path it is named."""
-    for name in inputs:
-        same = os.path.isfile(output) and os.path.isfile(name) and os.path.samefile(output, name)
-        same |= is_remote(epath.Path(output)) and output == name
-        require(not same, f"{output} is an input. Name another output.")
+@contextlib.contextmanager
+def _held_alone(partial: epath.Path, path: epath.Path) -> Iterator[IO[bytes]]:
+    """Opens an empty file that no other command is writing, and removes it after a failure."""
+    busy = f"Another command is writing {path}. Wait for it, or name another output."
+    with open(partial, "ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(busy) from None
+        except OSError:  # not every file system has locks
+            pass
+        # The other command may have put this very file in its place before letting go of it.
+        opened = os.fstat(file.fileno())
+        require(partial.exists() and os.path.samestat(opened, os.stat(partial)), busy)
+        try:
+            file.truncate(0)
+            yield file
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
 
 
 def require_empty_folder(output: epath.Path) -> None:

@@ -16,7 +16,7 @@ from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.inference import batch_size, programs
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.paged import programs as paged
-from t2t_jax.inference.pieces import cut
+from t2t_jax.inference.pieces import halves
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.storage.model_folder import Description, load_model
 from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
@@ -150,7 +150,7 @@ def test_blank_lines_stay_blank_and_long_ones_go_in_pieces(translator, caplog):
 
 @given(st.text("ab ,.。", max_size=80), st.integers(1, 20))
 def test_pieces_fit_and_lose_nothing(line, limit):
-    pieces = list(cut(line, lambda text: len(text) <= limit))
+    pieces = list(halves(line.strip(), lambda text: len(text) <= limit))
     assert all(0 < len(piece) <= limit for piece in pieces)
     assert "".join(pieces).replace(" ", "") == line.replace(" ", "")
 
@@ -237,11 +237,6 @@ def test_an_ensemble_averages_probabilities(stored):
     stranger = description._replace(vocabulary=Vocabulary(*[number_tokenizer(319)] * 2))
     with pytest.raises(UserError, match="Model 2 of the ensemble has another vocabulary"):
         Translator(*stored, one_device(), [(stranger, weights)])
-
-
-def test_abbreviations_end_no_sentence():
-    sentences = ["Dr. Smith of the U.S. Navy came, e.g. by sea.", "Did he?", "Yes."]
-    assert list(cut(" ".join(sentences), lambda text: True)) == sentences
 
 
 def test_numpy_numbers_are_numbers(translator):

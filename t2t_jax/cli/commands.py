@@ -44,17 +44,17 @@ def prepare(options: Namespace) -> None:
 
 def plan(options: Namespace) -> None:
     from t2t_jax.cli.plan_text import plan_text
+    from t2t_jax.data.outputs import require_harmless
     from t2t_jax.experiment.config import load_config
     from t2t_jax.experiment.plan import plan
     from t2t_jax.experiment.start import find_start
     from t2t_jax.experiment.target_plan import plan_for_target
-    from t2t_jax.files import require_not_among
 
     start = find_start(load_config(options.config, options.overrides))
     if options.target:
         hlo = options.hlo and epath.Path(options.hlo)
         if hlo:
-            require_not_among(options.hlo, [options.config])
+            require_harmless(options.hlo, [options.config])
         figures = plan_for_target(start, options.target, options.slices, options.search, hlo)
     else:
         needs_target = options.slices != 1 or options.search or options.hlo

@@ -210,6 +210,13 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--fast", dest="decode.fast", action="store_true", default=argparse.SUPPRESS, help=fast
     )
+    group.add_argument(
+        "--split-sentences",
+        dest="decode.split_sentences",
+        action=argparse.BooleanOptionalAction,
+        default=argparse.SUPPRESS,
+        help="translate a line's sentences one by one, as translation models do in `translate`",
+    )
     for name, kind, metavar, summary in (
         ("beam_size", int, "N", "1 is greedy search"),
         ("length_penalty", float, "ALPHA", "higher favours longer translations"),

@@ -19,6 +19,7 @@ from t2t_jax.files import read_json, write_json, write_whole
 VOCAB_FILE = "vocab.model"
 SOURCE_VOCAB_FILE = "source_vocab.model"
 _IDS_ENDING = ".ids.json"  # beside a SentencePiece model whose pieces have other ids
+_ADDED_ENDING = ".added.json"  # beside one that has further tokens
 
 _LANGUAGE_TAG = re.compile(r">>[^<\s]+<<")
 _LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -49,12 +50,19 @@ class Tokenizer:
         except (RuntimeError, ValueError) as error:
             raise UserError(damaged) from error
         require(tokenizer.eos_id >= 0, f"{path} has no end token. Train it with an eos_id.")
+        if (added := path.with_suffix(_ADDED_ENDING)).exists():
+            return tokenizer.extended(read_json(added)["ids"])
         ids = path.with_suffix(_IDS_ENDING)
         return tokenizer.renumbered(read_json(ids)["ids"]) if ids.exists() else tokenizer
 
     def save(self, path: epath.Path) -> None:
         write_whole(path, self.serialized)
-        path.with_suffix(_IDS_ENDING).unlink(missing_ok=True)
+        for ending in (_IDS_ENDING, _ADDED_ENDING):
+            path.with_suffix(ending).unlink(missing_ok=True)
+
+    def extended(self, added: Mapping[str, int]) -> "Tokenizer":
+        """Returns the same pieces, with a T5's added tokens after them."""
+        return _Extended(self.serialized, added) if added else self
 
     def renumbered(self, ids: Mapping[str, int]) -> "Tokenizer":
         """The same pieces, with the ids of a Marian vocabulary."""
@@ -93,12 +101,26 @@ class Tokenizer:
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """Each sentence's ids, ending in the end token."""
+        if len(sentences) == 1:  # for a list, SentencePiece starts threads
+            return [self._model.encode(sentences[0], add_eos=True)]
         return list(self._model.encode(list(sentences), add_eos=True))
 
-    def decode(self, ids: Sequence[int]) -> str:
-        """One line of text, even where byte pieces spell a line break. Unknowns are left out."""
-        known = [token for token in ids if token < self.piece_count and token != self.unk_id]
-        return _LINE_BREAKS.sub(" ", self._spell(known)).strip()
+    def split(self, sentence: str) -> list[str]:
+        """Returns the text of each token but the end token, unknown ones included."""
+        return list(self._model.encode(sentence, out_type=str))
+
+    def decode(self, ids: Sequence[int], unknowns: Iterable[str] = ()) -> str:
+        """Returns one line of text, even where byte pieces spell a line break.
+
+        Unknown tokens become the `unknowns` in turn, and are left out where there are none.
+        """
+        fillings = iter(unknowns)
+        pieces = [
+            next(fillings, "") if token == self.unk_id else self.pieces[token]
+            for token in ids
+            if token < self.size and token not in (self.eos_id, self.pad_id)
+        ]
+        return _LINE_BREAKS.sub(" ", self._spell(list(filter(None, pieces)))).strip()
 
     def language_tag(self, sentence: str) -> str:
         """The tag that the sentence begins with, if this vocabulary has tags."""
@@ -145,11 +167,21 @@ class Tokenizer:
         ids = np.arange(table_size)
         return np.isin(ids, self.banned_ids) | (ids >= self.size)
 
-    def _spell(self, ids: list[int]) -> str:
-        return str(self._model.decode(ids))
+    def _spell(self, pieces: list[str]) -> str:
+        return str(self._model.decode_pieces(pieces)) if pieces else ""
 
 
-class _Renumbered(Tokenizer):
+class _OwnIds(Tokenizer):
+    """A tokenizer whose ids are not all SentencePiece's, and so are looked up by piece."""
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        return [
+            [*(self.ids.get(piece, self.unk_id) for piece in self.split(sentence)), self.eos_id]
+            for sentence in sentences
+        ]
+
+
+class _Renumbered(_OwnIds):
     """Marian cuts text with SentencePiece, but numbers the pieces in a file of its own."""
 
     def __init__(self, serialized: bytes, ids: Mapping[str, int]) -> None:
@@ -165,25 +197,55 @@ class _Renumbered(Tokenizer):
         self.tags = [piece for piece in self.pieces if _LANGUAGE_TAG.fullmatch(piece)]
 
     def save(self, path: epath.Path) -> None:
-        write_whole(path, self.serialized)
+        super().save(path)
         write_json(path.with_suffix(_IDS_ENDING), {"ids": self.ids})
-
-    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        tags = [self.language_tag(sentence) for sentence in sentences]
-        texts = [sentence.removeprefix(tag) for sentence, tag in zip(sentences, tags, strict=True)]
-        return [
-            [self.ids.get(piece, self.unk_id) for piece in (tag, *pieces, "</s>") if piece]
-            for tag, pieces in zip(tags, self._model.encode(texts, out_type=str), strict=True)
-        ]
 
     @property
     def identity(self) -> bytes:
         return self.serialized + json.dumps(self.pieces).encode()
 
-    def _spell(self, ids: list[int]) -> str:
-        pieces = [self.pieces[token] for token in ids if token not in (self.eos_id, self.pad_id)]
+    def split(self, sentence: str) -> list[str]:
+        tag = self.language_tag(sentence)
+        return [tag] * bool(tag) + super().split(sentence.removeprefix(tag))
+
+    def _spell(self, pieces: list[str]) -> str:
         # A piece of the other side's model comes back as it is.
-        return str(self._model.decode_pieces(pieces)).replace("\u2581", " ") if pieces else ""
+        return super()._spell(pieces).replace("\u2581", " ")
+
+
+class _Extended(_OwnIds):
+    """Hugging Face finds a T5's added tokens in the text first, and cuts what lies between."""
+
+    def __init__(self, serialized: bytes, added: Mapping[str, int]) -> None:
+        super().__init__(serialized)
+        self._added = dict(added)
+        by_id = dict(enumerate(self.pieces)) | {token: text for text, token in added.items()}
+        self.size = max(by_id) + 1
+        self._unused = [token for token in range(self.size) if token not in by_id]
+        self.pieces = [by_id.get(token, f"<unused_{token}>") for token in range(self.size)]
+        longest_first = sorted(added, key=len, reverse=True)
+        self._finder = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+
+    def save(self, path: epath.Path) -> None:
+        super().save(path)
+        write_json(path.with_suffix(_ADDED_ENDING), {"ids": self._added})
+
+    def split(self, sentence: str) -> list[str]:
+        cut = super().split
+        parts = self._finder.split(sentence)
+        return [piece for part in parts for piece in ([part] if part in self._added else cut(part))]
+
+    @property
+    def identity(self) -> bytes:
+        return self.serialized + json.dumps(self._added, sort_keys=True).encode()
+
+    @property
+    def banned_ids(self) -> list[int]:
+        return super().banned_ids + self._unused
+
+    def _spell(self, pieces: list[str]) -> str:
+        # The ids do not tell whether a space stood before an added token. Mostly one did.
+        return super()._spell([f" {piece}" if piece in self._added else piece for piece in pieces])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -211,7 +273,7 @@ class Vocabulary:
     def save(self, folder: epath.Path) -> None:
         self.target.save(folder / VOCAB_FILE)
         if self.joint:
-            for ending in (".model", _IDS_ENDING):
+            for ending in (".model", _IDS_ENDING, _ADDED_ENDING):
                 (folder / SOURCE_VOCAB_FILE).with_suffix(ending).unlink(missing_ok=True)
         else:
             self.source.save(folder / SOURCE_VOCAB_FILE)

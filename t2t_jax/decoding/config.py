@@ -25,6 +25,8 @@ class DecodeConfig:
     fast: bool = False  # approximate beam search, which drops the beams that fall behind
     batch_size: int = 32  # sentences; this default stands for as many as fill each accelerator
     max_source_length: int | None = None  # longer lines go in pieces; by default, as trained
+    # Translate a line's sentences one by one. None, a T5's setting, does so if asked to translate.
+    split_sentences: bool | None = False
     rounds: int = 10  # of mask-predict, for a model that is not autoregressive
 
     method: str = "beam"  # or "sample", or "mbr" to choose among samples

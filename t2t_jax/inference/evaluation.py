@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from t2t_jax.data.corpus import Corpus, open_corpus
 from t2t_jax.data.formats import read_parallel
-from t2t_jax.data.text import suffix, writing
+from t2t_jax.data.outputs import require_harmless, writing
+from t2t_jax.data.text import suffix
 from t2t_jax.errors import require
-from t2t_jax.files import require_not_among
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Figures = dict[str, Any]
 
+_WHOLE_SEGMENTS = {"split_sentences": False}  # as others score them
 _LINES = {
     "compound_split_bleu": "Compound-split BLEU (not sacreBLEU): {compound_split_bleu:.2f}",
     "perplexity": "Perplexity: {perplexity:.2f}",
@@ -68,11 +69,11 @@ class Evaluation:
         settings = translator.settings
         (sources, *references), files = self.read(settings.source_lang, settings.target_lang)
         if output:
-            require_not_among(output, [*files, self.baseline or ""])
+            require_harmless(output, [*files, self.baseline or ""])
         scorer = self._scorer(references, settings.target_lang, settings.score)
         baseline = self._read_baseline(scorer)
         with writing(output or os.devnull) as file:
-            translations = translator.translate(sources, **self.decoding)
+            translations = translator.translate(sources, **_WHOLE_SEGMENTS | self.decoding)
             text = "".join(f"{line}\n" for line in translations)
             file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
         prefix = self.decoding.get("prefix")

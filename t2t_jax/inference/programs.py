@@ -58,7 +58,7 @@ class Dials(NamedTuple):
 
 def split_settings(decode: DecodeConfig) -> tuple[DecodeConfig, Dials]:
     """Returns the settings that shape the program, with all others at their defaults, and those."""
-    others = (*Dials._fields, "batch_size", "max_source_length", "seed")
+    others = (*Dials._fields, "batch_size", "max_source_length", "seed", "split_sentences")
     shaping = dataclasses.replace(decode, **{name: getattr(DecodeConfig, name) for name in others})
     return shaping, Dials(*(np.float32(getattr(decode, name)) for name in Dials._fields))
 

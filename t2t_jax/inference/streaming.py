@@ -1,19 +1,18 @@
 """Translates a file or standard input of any size, holding only a chunk of it."""
 
-import contextlib
 import itertools
 import os
 import sys
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import jax
 from tqdm import tqdm
 
 from t2t_jax.data.corpus import Corpus
-from t2t_jax.data.text import decode_lines, read_sentences, writing
+from t2t_jax.data.outputs import STANDARD, require_harmless, writing
+from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
-from t2t_jax.files import require_not_among
 from t2t_jax.inference.translator import Translator
 from t2t_jax.parallel.processes import is_leader
 
@@ -32,9 +31,8 @@ def translate_file(
     """None and "-" stand for the standard streams. `decoding` goes to `Translator.n_best`."""
     n = 1 if n_best is None else n_best
     translator.n_best([], n, **decoding)  # checks the settings
-    source, output = (None if name in ("-", "/dev/stdout") else name for name in (source, output))
-    if source and output:
-        require_not_among(output, [source])
+    source, output = None if source == "-" else source, None if output in STANDARD else output
+    require_harmless(output, [source])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
 
     batch_size = decoding.get("batch_size") or translator.usual_batch_size()
@@ -43,20 +41,20 @@ def translate_file(
     lines, count = _input(source, encoding)
     quiet = typed or not is_leader() or (not output and sys.stdout.isatty())
     with (
-        _output(output) as stream,
+        writing(output if is_leader() else os.devnull) as stream,
         tqdm(total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
     ):
-        numbers = itertools.count(1)
+        first = 1
         while chunk := list(itertools.islice(lines, chunk_size)):
-            for translations, number in zip(
-                translator.n_best(chunk, n, **decoding), numbers, strict=False
-            ):
+            found = translator.translate_lines(chunk, n, bool(n_best), first, **decoding)
+            for number, translations in enumerate(found, first):
                 for text, score in translations:
                     stream.write(
                         (f"{number}\t{score:.4f}\t{text}\n" if n_best else f"{text}\n").encode()
                     )
             stream.flush()
             bar.update(len(chunk))
+            first += len(chunk)
 
 
 def score_corpus(translator: Translator, corpus: Corpus, prefix: str | None) -> Iterator[float]:
@@ -72,9 +70,3 @@ def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
     # Counting the lines finds a bad one before the work starts. A pipe can be read only once.
     count = sum(1 for _ in read_sentences(name, encoding)) if os.path.isfile(name) else None
     return read_sentences(name, encoding), count
-
-
-def _output(name: str | None) -> contextlib.AbstractContextManager[IO[bytes]]:
-    if not is_leader():
-        return open(os.devnull, "wb")
-    return writing(name) if name else contextlib.nullcontext(sys.stdout.buffer)

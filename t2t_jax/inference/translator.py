@@ -1,8 +1,8 @@
 """Text in, text out."""
 
-import itertools
 import logging
 import math
+import numbers
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -12,13 +12,15 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from t2t_jax.data.formats import one_line
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE
-from t2t_jax.errors import UserError, require
+from t2t_jax.errors import require
+from t2t_jax.inference import lost_text
+from t2t_jax.inference.arguments import checked_text, cleaned
 from t2t_jax.inference.batch_size import stored_batch_size
 from t2t_jax.inference.engine import Engine, Found
-from t2t_jax.inference.pieces import cut
+from t2t_jax.inference.pieces import Cutter, Source
+from t2t_jax.inference.unknown import restored, unknowns_in
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics.utility import chrf_utility
@@ -96,8 +98,11 @@ class Translator:
         return cls(*first, mesh, others)
 
     def translate(self, sentences: Iterable[str], **options: Any) -> list[str]:
-        """One line for each sentence, in order. The options are those of `n_best`."""
-        return [best[0].text for best in self.n_best(sentences, 1, **options)]
+        """Returns one line for each line, in order. The options are those of `n_best`.
+
+        A translation model takes a line's sentences one by one, unless `split_sentences=False`.
+        """
+        return [best[0].text for best in self.translate_lines(sentences, 1, False, 1, **options)]
 
     def n_best(
         self,
@@ -114,38 +119,67 @@ class Translator:
         Translations begin with `target_prefix`, which is one text or one for each sentence.
         `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
-        require(1 <= n <= MAX_BEAM_SIZE, f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n}.")
-        require(
-            decode.get("rounds") is None or not self.settings.model.autoregressive,
-            "rounds is for a model that is not autoregressive, and this one is. Leave it out.",
-        )
-        config = self.settings.decode.overridden(**decode)
-        require(
-            decode.get("samples") is None or config.method == "mbr",
-            "samples is how many mbr draws. Set the method to mbr, or ask for an n-best list.",
-        )
-        limit = int(
-            min(config.max_source_length or DEFAULT_SOURCE_LENGTH, self._engine.position_limit)
-        )
-        lines = self._encode_in_pieces(_cleaned(sentences), self._prefix(prefix), limit)
-        starts = self._encode_starts(target_prefix or "", len(lines))
+        return self.translate_lines(sentences, n, True, 1, prefix, target_prefix, **decode)
 
-        sources = [piece for line in lines for piece in line]
+    def translate_lines(
+        self,
+        sentences: Iterable[str],
+        n: int,
+        as_list: bool,
+        first_number: int,
+        /,
+        prefix: str | None = None,
+        target_prefix: str | Sequence[str] | None = None,
+        **decode: Any,
+    ) -> list[list[Translation]]:
+        """Internal: serves `translate` and `n_best`. Warnings number the lines from the first."""
+        config, lines = self._decoding(n, decode), cleaned(sentences)
+        starts, cutter = (
+            self._encode_starts(target_prefix, len(lines)),
+            self._cutter(prefix, config),
+        )
+        self._warn_of_missing_tags(cutter.prefix, lines)
+
+        def by_sentence(line: str, start: list[int]) -> bool:
+            if decode.get("split_sentences") is None and (as_list or start):
+                return False
+            if config.split_sentences is None:
+                return (cutter.prefix or line).lstrip().lower().startswith("translate ")
+            return config.split_sentences
+
+        cut = [cutter.sources(x, by_sentence(x, y)) for x, y in zip(lines, starts, strict=True)]
+        numbered = dict(enumerate((sources for sources, _ in cut), first_number))
+        long = [number for number, (_, too_long) in enumerate(cut, first_number) if too_long]
+        lost_text.warn_of_long_lines(long, cutter.limit)
+
+        ids = [source.ids for sources in numbered.values() for source in sources]
         forced = [
             [] if i else start
-            for line, start in zip(lines, starts, strict=True)
-            for i in range(len(line))
+            for sources, start in zip(numbered.values(), starts, strict=True)
+            for i in range(len(sources))
         ]
         count = max(n, config.samples) if config.method == "mbr" else n
         batch_size = decode.get("batch_size") or self._batch_size
-        searched = self._engine.search(sources, forced, config, count, batch_size)
-        found = (self._texts(x, config)[:n] for x in searched)
-        return [self._joined(list(itertools.islice(found, len(line)))) for line in lines]
+        found = iter(self._engine.search(ids, forced, config, count, batch_size))
+
+        results, missing = [], {}
+        for number, sources in numbered.items():
+            pieces = [self._texts(source, next(found), config) for source in sources]
+            results.append(self._joined([translations[:n] for translations, _ in pieces]))
+            missing[number] = [text for _, texts in pieces for text in texts]
+        lost_text.warn_of_characters(missing)
+        if decode.get("split_sentences") is None:
+            description = Description(self.settings, self.vocabulary)
+            pairs = zip(numbered, lines, results, strict=True)
+            whole = ((k, x, best.text) for k, x, (best, *_) in pairs if len(numbered[k]) == 1)
+            lost_text.warn_of_sentences(description, whole)
+        return results
 
     def score(
         self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
     ) -> list[float]:
         """log P(target | source) of each pair, in nats. The end token counts."""
+        sources = cleaned(sources)
         source_ids, target_ids, limit = self._encode_pairs(sources, targets, prefix)
         for source, *pair in zip(sources, source_ids, target_ids, strict=True):
             require(
@@ -161,7 +195,7 @@ class Translator:
         *sides, limit = self._encode_pairs(sources, targets, prefix)
         pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= limit]
         require(pairs, f"Perplexity needs a pair of at most {limit} tokens on each side.")
-        if left_out := len(sources) - len(pairs):
+        if left_out := len(sides[0]) - len(pairs):
             log.warning("Perplexity leaves out %d pairs of over %d tokens.", left_out, limit)
         source_ids, target_ids = zip(*pairs, strict=True)
         total = sum(self._engine.score(source_ids, target_ids, self._batch_size))
@@ -171,7 +205,7 @@ class Translator:
         self, sentence: str, target: str | None = None, *, prefix: str | None = None
     ) -> Attention:
         """On a sentence and a `target`, which is the model's own translation unless it is given."""
-        require(sentence.strip(), "The text is empty. Give a sentence.")
+        require(cleaned([sentence])[0], "The text is empty. Give a sentence.")
         limit = min(_LONGEST_SHOWN, self._longest_given)
 
         def encode(translation: str) -> tuple[list[int], list[int]]:
@@ -196,12 +230,12 @@ class Translator:
         return self._engine.batch_size(self._batch_size)
 
     def _prefix(self, given: str | None) -> str:
-        return self.settings.prefix if given is None else given
+        return self.settings.prefix if given is None else checked_text("prefix", given)
 
     def _encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], prefix: str | None
     ) -> tuple[list[list[int]], list[list[int]], int]:
-        sources, targets = _cleaned(sources), _cleaned(targets)
+        sources, targets = cleaned(sources), cleaned(targets)
         require(
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
@@ -216,55 +250,63 @@ class Translator:
             self._longest_given,
         )
 
-    def _encode_in_pieces(self, lines: list[str], prefix: str, limit: int) -> list[list[list[int]]]:
-        """For each line its pieces' ids: none for a blank line, several for a long one."""
-
-        tokenizer = self.vocabulary.source
-        encode = tokenizer.encode
-
-        def in_pieces(line: str) -> list[list[int]]:
-            start = tokenizer.prefixed(prefix, tag := tokenizer.language_tag(line))
-            texts = cut(line.removeprefix(tag), lambda x: len(encode([start + x])[0]) <= limit)
-            return encode([start + text for text in texts])
-
+    def _decoding(self, n: int, given: dict[str, Any]) -> DecodeConfig:
         require(
-            len(encode([prefix])[0]) < limit, f"The prefix fills all {limit} tokens. Shorten it."
+            isinstance(n, numbers.Integral) and 1 <= n <= MAX_BEAM_SIZE,
+            f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n!r}.",
         )
-        texts = [line and tokenizer.prefixed(prefix, line) for line in lines]
-        if self._wants_tags and not all(map(tokenizer.language_tag, filter(None, texts))):
+        require(
+            given.get("rounds") is None or not self.settings.model.autoregressive,
+            "rounds is for a model that is not autoregressive, and this one is. Leave it out.",
+        )
+        config = self.settings.decode.overridden(**given)
+        require(
+            given.get("samples") is None or config.method == "mbr",
+            "samples is how many mbr draws. Set the method to mbr, or ask for an n-best list.",
+        )
+        return config
+
+    def _cutter(self, given_prefix: str | None, config: DecodeConfig) -> Cutter:
+        tokenizer, prefix = self.vocabulary.source, self._prefix(given_prefix)
+        longest = config.max_source_length or DEFAULT_SOURCE_LENGTH
+        limit = int(min(longest, self._engine.position_limit))
+        room = len(tokenizer.encode([prefix])[0]) < limit
+        require(room, f"The prefix fills all {limit} tokens. Shorten it.")
+        return Cutter(tokenizer, self.settings.source_lang, prefix, limit)
+
+    def _warn_of_missing_tags(self, prefix: str, lines: list[str]) -> None:
+        tokenizer = self.vocabulary.source
+        tags = (tokenizer.language_tag(tokenizer.prefixed(prefix, line)) for line in lines if line)
+        if self._wants_tags and not all(tags):
             self._wants_tags = False  # one warning is enough
             log.warning(
                 "A line has no language tag, so the model will guess its target language. "
                 "Give one as the prefix: %.200s", " ".join(tokenizer.tags),
             )  # fmt: skip
-        whole = encode(texts)
-        pieces = [[ids] if line else [] for line, ids in zip(lines, whole, strict=True)]
-        long = [index for index, line in enumerate(pieces) if line and len(line[0]) > limit]
-        for index in long:
-            pieces[index] = in_pieces(lines[index])
-        if long:
-            log.warning(
-                "Translating %d long line(s) in pieces, since the model takes %d tokens: %.40s...",
-                len(long), limit, lines[long[0]],
-            )  # fmt: skip
-        return pieces
 
-    def _encode_starts(self, prefixes: str | Sequence[str], count: int) -> list[list[int]]:
-        texts = [prefixes] * count if isinstance(prefixes, str) else prefixes
+    def _encode_starts(self, prefixes: str | Iterable[str] | None, count: int) -> list[list[int]]:
+        if prefixes is None or isinstance(prefixes, str) or not isinstance(prefixes, Iterable):
+            prefixes = [checked_text("target_prefix", "" if prefixes is None else prefixes)] * count
+        texts = cleaned(prefixes) or [""] * count
         require(len(texts) == count, f"{count} sentences have {len(texts)} target prefixes.")
-        encoded, limit = self.vocabulary.target.encode(_cleaned(texts)), self._longest_given
+        encoded, limit = self.vocabulary.target.encode(texts), self._longest_given
         require(
             all(len(ids) <= limit for ids in encoded), f"A target prefix has over {limit} tokens."
         )
         return [ids[:-1] for ids in encoded]
 
-    def _texts(self, found: Found, config: DecodeConfig) -> list[Translation]:
+    def _texts(
+        self, source: Source, found: Found, config: DecodeConfig
+    ) -> tuple[list[Translation], list[str]]:
+        """Returns the translations, and the characters of the source that the first has lost."""
         require(found, "The model gives no translation a finite score. Check its weights.")
-        texts = [Translation(self.vocabulary.target.decode(ids), score) for ids, score in found]
-        if config.method != "mbr":
-            return texts
-        ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
-        return [Translation(*candidate) for candidate in ranked]
+        unknowns = unknowns_in(self.vocabulary, *source)
+        spelled = [restored(self.vocabulary, unknowns, ids) for ids, _ in found]
+        texts = [Translation(text, x[1]) for (text, _), x in zip(spelled, found, strict=True)]
+        if config.method == "mbr":
+            ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
+            texts = [Translation(*candidate) for candidate in ranked]
+        return texts, dict(spelled)[texts[0].text]
 
     def _joined(self, pieces: list[list[Translation]]) -> list[Translation]:
         """A line's k-th translation is made of its pieces' k-th."""
@@ -273,14 +315,3 @@ class Translator:
             Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
             for parts in zip(*pieces, strict=False)
         ] or [Translation("", 0.0)]
-
-
-def _cleaned(sentences: Iterable[str]) -> list[str]:
-    require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
-    lines = []
-    for sentence in sentences:
-        try:
-            lines.append(one_line(sentence + ""))  # None is no sentence here
-        except (TypeError, UnicodeError) as error:
-            raise UserError(f"Sentence {len(lines) + 1} is not text: {sentence!r:.40}") from error
-    return lines

@@ -8,6 +8,7 @@ from typing import Any
 
 from etils import epath
 
+from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.interop import hub, marian, t5
 from t2t_jax.model import Weights
@@ -68,5 +69,6 @@ def _read_theirs(
         source_lang=languages.get("source_lang") or "en",
         target_lang=languages.get("target_lang") or "de",
         model=config,
+        decode=DecodeConfig(split_sentences=True if reader is marian else None),
     )
     return Description(settings, vocabulary), weights

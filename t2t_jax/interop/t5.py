@@ -86,7 +86,24 @@ def read_vocabulary(folder: epath.Path) -> Vocabulary:
         tokenizer = Tokenizer.load(folder / "spiece.model")
     else:  # transformers 5 saves nothing else
         tokenizer = Tokenizer(_as_sentencepiece(read_settings(folder / "tokenizer.json")))
+    tokenizer = tokenizer.extended(_added_tokens(folder, tokenizer.size))
     return Vocabulary(tokenizer, tokenizer)
+
+
+def _added_tokens(folder: epath.Path, first: int) -> dict[str, int]:
+    """Gathers them from the three places where versions of transformers put them."""
+    listed, fast, slow = (
+        read_settings(folder / f"{name}.json", optional=True)
+        for name in ("added_tokens", "tokenizer", "tokenizer_config")
+    )
+    added = listed | {token["content"]: token["id"] for token in fast.get("added_tokens", [])}
+    added |= {x["content"]: int(n) for n, x in slow.get("added_tokens_decoder", {}).items()}
+    require(
+        all(text and isinstance(token, int) and token < 2**20 for text, token in added.items()),
+        f"The added tokens in {folder} are damaged. Restore the tokenizer's files.",
+    )
+    # Pretraining's sentinels are no text, and a translation must not hold one.
+    return {x: n for x, n in added.items() if n >= first and not x.startswith("<extra_id_")}
 
 
 def _as_sentencepiece(tokenizer: dict[str, Any]) -> bytes:

@@ -1,0 +1,26 @@
+"""Checks and cleans the texts that a caller of `Translator` passes."""
+
+from collections.abc import Iterable
+
+import regex
+
+from t2t_jax.data.formats import one_line
+from t2t_jax.errors import UserError, require
+
+_INVISIBLE = regex.compile(r"[\s\p{Cc}\p{Default_Ignorable_Code_Point}]*")
+
+
+def checked_text(name: str, text: object) -> str:
+    """Refuses what is no string, or has bytes that were not UTF-8. A byte-order mark is no text."""
+    try:
+        return str.encode(text).decode().lstrip("\ufeff")  # type: ignore[arg-type]
+    except (TypeError, UnicodeError) as error:
+        raise UserError(f"{name} is not text: {text!r:.40}") from error
+
+
+def cleaned(sentences: Iterable[str]) -> list[str]:
+    """Makes one clean line of each sentence. One that shows nothing becomes empty."""
+    require(not isinstance(sentences, str | bytes), "Pass a list of sentences, not a string.")
+    require(isinstance(sentences, Iterable), f"Pass a list of sentences, not {sentences!r:.40}.")
+    lines = (one_line(checked_text(f"Sentence {n}", x)) for n, x in enumerate(sentences, 1))
+    return ["" if _INVISIBLE.fullmatch(line) else line for line in lines]

@@ -1,0 +1,57 @@
+"""Warns of text that translation may have lost, by the numbers of its lines."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+
+from t2t_jax.inference.sentences import has_splitter, split_sentences
+from t2t_jax.storage.model_folder import Description
+
+log = logging.getLogger(__name__)
+
+_SHOWN = 20
+_SHORT = 0.75  # of the source's tokens; sentences that were only joined leave more
+
+
+def warn_of_long_lines(numbers: Sequence[int], limit: int) -> None:
+    if numbers:
+        log.warning(
+            "Translating %d long line(s) in pieces, since the model takes %d tokens: %s.",
+            len(numbers), limit, _lines(numbers),
+        )  # fmt: skip
+
+
+def warn_of_characters(missing: Mapping[int, Sequence[str]]) -> None:
+    if numbers := [number for number, texts in missing.items() if texts]:
+        characters = dict.fromkeys("".join(text for n in numbers for text in missing[n]))
+        characters.pop("\u2581", None)  # SentencePiece's sign for a space
+        log.warning(
+            "The model's vocabulary cannot spell %s, which the translation of %s lacks.",
+            _listed([repr(character) for character in characters]), _lines(numbers),
+        )  # fmt: skip
+
+
+def _seems_cut_short(description: Description, line: str, translation: str) -> bool:
+    """Tells whether a translation has fewer sentences and far fewer tokens than its line."""
+    settings, vocabulary = description
+    if not has_splitter() or (count := len(split_sentences(line, settings.source_lang))) == 1:
+        return False
+    given, found = vocabulary.source.split(line), vocabulary.target.split(translation)
+    fewer = len(split_sentences(translation, settings.target_lang)) < count
+    return fewer and len(found) < _SHORT * len(given)
+
+
+def warn_of_sentences(description: Description, lines: Iterable[tuple[int, str, str]]) -> None:
+    """Takes the number, the text and the translation of each line that was translated whole."""
+    if numbers := [number for number, *texts in lines if _seems_cut_short(description, *texts)]:
+        log.warning(
+            "Sentences seem to be lost in %s. --split-sentences (split_sentences=True) translates "
+            "them one by one, and --no-split-sentences ends this warning.", _lines(numbers),
+        )  # fmt: skip
+
+
+def _lines(numbers: Sequence[int]) -> str:
+    return f"line{'s' * (len(numbers) > 1)} {_listed(list(map(str, numbers)))}"
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(items[:_SHOWN]) + f" and {len(items) - _SHOWN} more" * (len(items) > _SHOWN)
