@@ -89,6 +89,8 @@ def run(name: str, options: argparse.Namespace, data: Path, scratch: str) -> str
     }
     if options.smoke:
         environment["JAX_PLATFORMS"] = "cpu"
+    elif "cpu" not in (environment.get("JAX_PLATFORMS") or "cpu"):
+        environment["JAX_PLATFORMS"] += ",cpu"  # search is checked against the CPU's
     arguments = [name, data, scratch, options.out.resolve(), "smoke" if options.smoke else "full"]
     process = subprocess.Popen(
         [sys.executable, "-m", "benchmarks.stages", *map(str, arguments)],

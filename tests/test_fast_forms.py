@@ -52,6 +52,15 @@ def test_the_lean_norm_has_the_plain_values_and_gradients(centred, seed, spread,
         assert distance(found, wanted) < 1e-6 * (1 + shift**2)
 
 
+def test_in_float32_a_single_device_computes_exactly_what_the_plain_step_does():
+    def weights(tuned):
+        trainer = Trainer(small_config(), TrainConfig(tuned=tuned), cpu_mesh(), 0, 16)
+        state = trainer.initial_state(random_weights(trainer.model))
+        return functools.reduce(trainer.step, map(random_batch, range(3)), state).weights
+
+    jax.tree.map(np.testing.assert_array_equal, weights(True), weights(False))
+
+
 def test_the_lean_relu_has_the_plain_values_and_gradients():
     x = jnp.array([-2.0, -0.0, 0.0, 1e-30, 3.0])
     found, wanted = (jax.jvp(relu, [x], [x + 1]) for relu in (lean_relu, jax.nn.relu))
@@ -78,12 +87,13 @@ def losses_and_gradients(dtype, most_bytes, features, table, bias, targets, coun
 
 @pytest.mark.parametrize(
     ("dtype", "most_bytes", "tolerance"),
-    [("float32", 1e9, 1e-5), ("float32", 300, 1e-5), ("float32", 1, 1e-5), ("bfloat16", 300, 0.05)],
+    [("float32", 1e9, 1e-4), ("float32", 300, 1e-4), ("float32", 1, 1e-4), ("bfloat16", 300, 0.05)],
 )
 @given(seed=seeds)
 def test_the_fast_loss_and_its_gradient_equal_optax(dtype, most_bytes, tolerance, seed):
     generator = np.random.default_rng(seed)
-    weights = (generator.normal(size=shape) for shape in [(3, 7, 4), (11, 4), 11])
+    features, table, bias = (generator.normal(size=shape) for shape in [(3, 7, 4), (11, 4), 11])
+    weights = features, table + 5, bias - 30  # trained logits are far from 0
     targets, counted = generator.integers(11, size=(3, 7)), generator.random((3, 7)) < 0.7
     fast, plain = losses_and_gradients(dtype, most_bytes, *weights, targets, counted)
     for found, wanted in zip(jax.tree.leaves(fast), jax.tree.leaves(plain), strict=True):

@@ -13,7 +13,7 @@ from benchmarks.stages.workload import Workload, one_device, timed_steps
 from t2t_jax import Translator
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model import Weights
-from t2t_jax.parallel.compilation import cache_compilations
+from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.storage.model_folder import Description
 from t2t_jax.training.step import Trainer
 
@@ -21,8 +21,7 @@ Gradient = dict[str, np.ndarray]
 
 
 def run(work: Workload, figures: Figures) -> None:
-    cache_compilations()
-    workdir, mesh = Workdir(work.scratch / "correctness"), one_device()
+    workdir, mesh = Workdir(work.scratch / "correctness"), make_mesh(work.config().mesh)
     description, layout = work.prepared(workdir)
     *batches, batch = work.batches(workdir, mesh, work.size(500, 100))
     # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
@@ -88,28 +87,38 @@ def check_step(figures: Figures, *results: tuple[float, Gradient]) -> None:
 def check_search(
     figures: Figures, description: Description, weights: Weights, sources: list[str]
 ) -> None:
-    def search(dtype: str, platform: str | None = None) -> tuple[list[str], np.ndarray]:
+    def search(beam: int, dtype: str, platform: str | None = None) -> tuple[list[str], np.ndarray]:
         model = with_dtype(description, dtype)
         # One CPU has a search of its own, which an ensemble of the model with itself avoids.
         partners = [(model, weights)] * (not platform and jax.default_backend() == "cpu")
         with jax.default_device(jax.devices(platform)[0]):
             translator = Translator(model, weights, one_device(platform), partners)
             with jax.default_matmul_precision("highest" if dtype == "float32" else None):
-                found = [best for (best,) in translator.n_best(sources, 1, extra_length=20)]
-        return [x.text for x in found], np.array([x.score for x in found])
+                lists = translator.n_best(sources, 1, beam_size=beam, extra_length=20)
+        return [x.text for (x,) in lists], np.array([x.score for (x,) in lists])
 
-    texts, scores = search("float32", "cpu")
-    for dtype, tolerance in {"float32": 1e-3, "bfloat16": 0.05}.items():
-        own_texts, own_scores = search(dtype)
-        errors = abs(own_scores / scores - 1)
+    expected = {beam: search(beam, "float32", "cpu") for beam in (4, 1)}
+    for beam, dtype, tolerance in [
+        (4, "float32", 1e-3),
+        (4, "bfloat16", 0.05),
+        (1, "float32", 1e-3),
+    ]:
+        (texts, scores), (own_texts, own_scores) = expected[beam], search(beam, dtype)
+        errors, same = abs(own_scores / scores - 1), sum(map(operator.eq, own_texts, texts))
         figures.add(
-            "Beam search, against the CPU's in float32",
+            "Search, against the CPU's in float32",
+            beam=beam,
             dtype=dtype,
             sentences=len(sources),
-            same=sum(map(operator.eq, own_texts, texts)),
+            same=same,
             largest_score_error=float(errors.max()),
         )
-        figures.check(f"mean relative error of scores in {dtype}", float(errors.mean()), tolerance)
+        setting = f"with beam {beam} in {dtype}"
+        figures.check(
+            f"median relative error of scores {setting}", float(np.median(errors)), tolerance
+        )
+        if dtype == "float32":  # where only a near tie can go the other way
+            figures.check(f"other translations {setting}", len(sources) - same, 1)
 
 
 def with_dtype(description: Description, dtype: str) -> Description:

@@ -3,8 +3,11 @@
 Every system is timed from text to text, and tokens are those of its own translations.
 """
 
+import contextlib
+import functools
 import importlib.util
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -18,6 +21,7 @@ from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart
 from benchmarks.stages.workload import LONGEST, Workload, one_device
 from t2t_jax import Translator
+from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.storage.model_folder import Description
 
 # It takes the sentences, the beam size and the batch size.
@@ -26,60 +30,85 @@ Translate = Callable[[list[str], int, int | None], list[str]]
 TABLE, OURS = "Decoding", "t2t-jax"
 EXTRA_LENGTH, LENGTH_PENALTY = 50, 0.6
 
+_loaded: dict[str, Translate] = {}
+
 
 def run(work: Workload, figures: Figures) -> None:
-    for system in SYSTEMS:
-        if system == "CTranslate2" and not importlib.util.find_spec("ctranslate2"):
-            figures.add("Not run", system=system, reason="It is not installed.")
-            continue
-        with figures.attempt(system), apart() as process:
-            process.submit(measure, system, work, figures).result()
+    if not (work.workdir.model / "config.json").exists():
+        sys.exit("The train stage has left no model.")
+    figures.add("The model", training_finished=work.workdir.results.exists())
+    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.45"  # the peers need the rest
+    # The likeliest best come first, in case the time runs out. None is our default.
+    batches = work.size([1024, 4096, 256, None, 32], [None, 8])
+    settings = [(beam, batch) for batch in batches for beam in (4, 1)]
 
-    best = {}
-    for row in sorted(figures.read()[TABLE], key=lambda row: row["tokens_per_second"]):
-        best[row["beam"], row["system"]] = row
+    with contextlib.ExitStack() as stack:
+        processes = {}
+        for system in SYSTEMS:
+            process = stack.enter_context(apart())
+            with figures.attempt(system):
+                if reason := process.submit(set_up, system, work, settings).result():
+                    figures.add("Not run", system=system, reason=reason)
+                else:
+                    processes[system] = process
+        for (beam, batch), system in itertools.product(settings, processes):
+            if batch or system == OURS:
+                with figures.attempt(f"{system}, beam {beam}, batch {batch}"):
+                    found = processes[system].submit(measure, work, system, beam, batch).result()
+                    figures.add(TABLE, system=system, beam=beam, batch=batch or "default", **found)
+
+    rows = sorted(figures.read().get(TABLE, []), key=lambda row: row["tokens_per_second"])
+    best = {(row["beam"], row["system"]): row for row in rows}
     for (beam, _), row in sorted(best.items()):
-        speed_up = best[beam, OURS]["tokens_per_second"] / row["tokens_per_second"]
-        figures.add("Each at its best batch size", **row, t2t_jax_is_faster_by=speed_up)
+        our = best.get((beam, OURS))
+        figures.add(
+            "Each at its best batch size",
+            **row,
+            largest_tried=row["batch"] == max(filter(None, batches)),
+            t2t_jax_is_faster_by=our and our["tokens_per_second"] / row["tokens_per_second"],
+        )
 
 
-def measure(system: str, work: Workload, figures: Figures) -> None:
+def set_up(system: str, work: Workload, settings: list[tuple[int, int | None]]) -> str:
+    """Loads a system in its own process, or returns why it cannot run here."""
+    if system == "CTranslate2" and not importlib.util.find_spec("ctranslate2"):
+        return "It is not installed."
     if not (translate := SYSTEMS[system](work)):
-        figures.add("Not run", system=system, reason="It finds no GPU that it can use.")
-        return
-    tokenizer = Description.load(work.workdir.model).vocabulary.target
-    pairs = zip(*work.validation_set(), strict=True)
-    pairs = [pair for pair in pairs if len(tokenizer.encode([pair[0]])[0]) <= LONGEST]
-    batches = [*[None] * (system == OURS), *work.size([1024, 256, 32], [8])]
-    settings = list(itertools.product((4, 1), batches))
-
-    def sides(batch: int | None) -> list[list[str]]:
-        """Repeats the set, so that the batches that are partly empty count for little."""
-        count = work.size(min(16 * (batch or 256), 4096), 16)
-        return [[pairs[i % len(pairs)][side] for i in range(count)] for side in (0, 1)]
-
+        return "It finds no GPU that it can use."
+    _loaded[system] = translate
     if system == OURS:  # it compiles for every shape, and can do so side by side
         with ThreadPoolExecutor() as threads:
             for beam, batch in settings:
-                threads.submit(translate, sides(batch)[0], beam, batch)
-    for beam, batch in settings:
-        (sources, references), rounds = sides(batch), []
-        with figures.attempt(f"{system}, beam {beam}, batch {batch}"):
-            translate(sources if system == OURS else sources[:batch], beam, batch)
-            while len(rounds) < 3 and sum(rounds) < 3:
-                start = time.perf_counter()
-                lines = translate(sources, beam, batch)
-                rounds.append(time.perf_counter() - start)
-            figures.add(
-                TABLE,
-                system=system,
-                beam=beam,
-                batch=batch or "default",
-                sentences=len(sources),
-                tokens_per_second=sum(map(len, tokenizer.encode(lines)))
-                / statistics.median(rounds),
-                BLEU=sacrebleu.corpus_bleu(lines, [references]).score,
-            )
+                threads.submit(translate, sides(work, batch)[0], beam, batch)
+    return ""
+
+
+def measure(work: Workload, system: str, beam: int, batch: int | None) -> dict[str, float]:
+    translate, (sources, references), rounds = _loaded[system], sides(work, batch), []
+    translate(sources if system == OURS else sources[:batch], beam, batch)
+    while len(rounds) < 3 and sum(rounds) < 3:
+        start = time.perf_counter()
+        lines = translate(sources, beam, batch)
+        rounds.append(time.perf_counter() - start)
+    tokens = sum(map(len, tokenizer_of(work).encode(lines)))
+    return {
+        "sentences": len(sources),
+        "tokens_per_second": tokens / statistics.median(rounds),
+        "BLEU": sacrebleu.corpus_bleu(lines[:1000], [references[:1000]]).score,
+    }
+
+
+def sides(work: Workload, batch: int | None) -> list[list[str]]:
+    """Repeats the validation set. Ours has a partly empty batch for each of two widths."""
+    encode, pairs = tokenizer_of(work).encode, zip(*work.validation_set(), strict=True)
+    pairs = [pair for pair in pairs if len(encode([pair[0]])[0]) <= LONGEST]
+    count = work.size(min(16 * (batch or 512), 16_384), 16)
+    return [[pairs[i % len(pairs)][side] for i in range(count)] for side in (0, 1)]
+
+
+@functools.cache
+def tokenizer_of(work: Workload) -> Tokenizer:
+    return Description.load(work.workdir.model).vocabulary.target
 
 
 def ours(work: Workload) -> Translate:

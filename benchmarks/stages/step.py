@@ -16,11 +16,14 @@ from t2t_jax import TransformerConfig
 from t2t_jax.model.weights import count_parameters
 from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.sharding import put_rows
+from t2t_jax.parallel.targets import compile_for
 from t2t_jax.training.flops import flops_per_row, peak_flops
 from t2t_jax.training.step import Trainer
 from t2t_jax.training.tuning import Tuning
 
-ROUNDS, PEER = 5, "PyTorch"
+ROUNDS = 5
+# The second is for a host on which the first fails.
+PEERS = {"PyTorch, compiled": "inductor", "PyTorch, eager: a weak peer": None}
 TUNED = Tuning.all(True)
 OTHERS = {
     "plain": (Tuning.all(False), "auto"),
@@ -46,15 +49,16 @@ def run(size: str, work: Workload, figures: Figures) -> None:
         train = dataclasses.replace(config.train, attention=attention)
         return Trainer(model, train, mesh, 0, length, tuning=tuning)
 
-    def compiled(trainer: Trainer) -> jax.stages.Compiled:
-        return trainer.step.lower(trainer.abstract_state, batch).compile()
+    def compiled(trainer: Trainer, as_planned: bool = False) -> jax.stages.Compiled:
+        lowered = trainer.step.lower(trainer.abstract_state, batch)
+        return compile_for(jax.default_backend(), lowered) if as_planned else lowered.compile()
 
     tuned = trainer(TUNED, "auto")
     programs, state = {"tuned": compiled(tuned)}, tuned.initial_state()
 
     def seconds(name: str, steps: int = steps) -> float:
         nonlocal state
-        if name == PEER:
+        if name in PEERS:
             return peer.submit(_peer, "seconds", steps).result() / steps
         state, elapsed = timed_steps(programs[name], state, [batch] * steps)
         return elapsed / steps
@@ -74,7 +78,7 @@ def run(size: str, work: Workload, figures: Figures) -> None:
         for name, rounds in times.items():
             time, memory = (
                 statistics.median(rounds),
-                name != PEER and programs[name].memory_analysis(),
+                name in programs and programs[name].memory_analysis(),
             )
             figures.add(
                 table,
@@ -87,22 +91,28 @@ def run(size: str, work: Workload, figures: Figures) -> None:
             )
 
     compare(f"The default step, with {tuned.attention} attention", ["tuned"])
-    with figures.attempt("trace"), trace.costliest_kernels(figures, work.scratch / size, steps):
-        seconds("tuned")
+    with figures.attempt("trace"):
+        folder, text = work.scratch / size, programs["tuned"].as_text()
+        with trace.costliest_kernels(figures, folder, text, steps):
+            seconds("tuned")
 
     # The first compilation has timed the matrix products, so the others may run side by side.
-    with apart() as peer, ThreadPoolExecutor(os.cpu_count()) as threads:
-        peer_ready = peer.submit(_peer, "start", vars(model), tuple(rows), work.smoke)
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
         compiling = {name: threads.submit(compiled, trainer(*how)) for name, how in OTHERS.items()}
+        compiling["with cuBLAS only, as planned"] = threads.submit(compiled, tuned, True)
         for name, future in compiling.items():
             with figures.attempt(name):
                 programs[name] = future.result()
-        names = list(programs)
-        with figures.attempt(PEER):
-            surplus = peer_ready.result() - count_parameters(model)
+    compare("Each tuning on and off", list(programs))
+
+    for name, backend in PEERS.items():
+        with figures.attempt(name), apart() as peer:
+            backend = backend and work.size(backend, "aot_eager")
+            start = peer.submit(_peer, "start", vars(model), tuple(rows), backend, work.smoke)
+            surplus = start.result() - count_parameters(model)
             figures.check("parameters by which the peer differs", abs(surplus), 0)
-            names.append(PEER)
-        compare("Each tuning on and off, and the peer", names)
+            compare("Beside PyTorch", ["tuned", name])
+            break
 
 
 def _peer(function: str, *arguments: Any) -> Any:

@@ -93,7 +93,9 @@ def _same(queries: Tensor, keys: Tensor) -> Tensor:
     return queries[:, :, None] == keys[:, None, :]
 
 
-def start(config: dict[str, Any], rows: tuple[np.ndarray, ...], smoke: bool) -> int:
+def start(
+    config: dict[str, Any], rows: tuple[np.ndarray, ...], backend: str | None, smoke: bool
+) -> int:
     """Builds and compiles the step, and returns the model's number of parameters."""
     global _step
     if DEVICE == "cpu" and not smoke:
@@ -101,7 +103,7 @@ def start(config: dict[str, Any], rows: tuple[np.ndarray, ...], smoke: bool) -> 
     batch = [torch.tensor(x, dtype=torch.long, device=DEVICE) for x in rows]
     model = Transformer(config, rows[0].shape[1]).to(DEVICE)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, (0.9, 0.98), 1e-9, fused=True)
-    compiled = torch.compile(model, backend="aot_eager" if smoke else "inductor")
+    compiled = torch.compile(model, backend=backend) if backend else model
 
     def _step() -> None:
         with torch.autocast(DEVICE, torch.bfloat16):

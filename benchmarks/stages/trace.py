@@ -10,19 +10,22 @@ from typing import Any
 import jax
 
 from benchmarks.stages.figures import Figures
+from t2t_jax.parallel.hlo import Program
 
 SHOWN = 20
 
 
 @contextlib.contextmanager
-def costliest_kernels(figures: Figures, folder: Path, steps: int) -> Iterator[None]:
-    """Traces a block that runs `steps` steps. Kernels that differ only by a number are one kind."""
+def costliest_kernels(figures: Figures, folder: Path, program: str, steps: int) -> Iterator[None]:
+    """Traces a block that runs the program `steps` times, and groups kernels by name and result."""
     with jax.profiler.trace(str(folder)):
         yield
     (path,) = folder.rglob("*.xplane.pb")
+    shapes = {x.instruction.name: x.instruction.shapes[:2] for x in Program(program).walk()}
     times = collections.defaultdict(list)
     for event in _kernels(jax.profiler.ProfileData.from_file(str(path))):
-        times[re.sub(r"[._]\d+$", "", event.name)[:100]].append(event.duration_ns / 1e6 / steps)
+        name, result = re.sub(r"[._]\d+$", "", event.name), dict(event.stats).get("hlo_op")
+        times[f"{name:.100} {shapes.get(result, '')}"].append(event.duration_ns / 1e6 / steps)
     if not times:
         raise RuntimeError("The trace holds no kernel. On a GPU, the profiler needs CUPTI.")
     costliest = sorted(times.items(), key=lambda item: -sum(item[1]))[:SHOWN]

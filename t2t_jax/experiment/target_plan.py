@@ -44,6 +44,7 @@ def plan_for_target(
         config.model.autoregressive or not search,
         "--search compiles beam search, which model.autoregressive=False does not use. Drop it.",
     )
+    require(not (hlo and hlo.is_dir()), f"{hlo} is a folder; name a file for --hlo.")
     with absent_devices(target, slices) as devices:
         figures, mesh = plan(start, len(devices)), make_mesh(config.mesh, devices)
         model, length = model_and_row_length(start)

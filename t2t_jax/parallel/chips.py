@@ -24,6 +24,9 @@ _KNOWN = {
     "NVIDIA H100": (989, 80),
     "NVIDIA H200": (989, 141),
     "NVIDIA B200": (2250, 180),
+    "NVIDIA (GH200|GB200|B300|[AH]800)": (None, 80),
+    "NVIDIA (L40|A40$|RTX (A6000|6000 Ada))": (None, 48),
+    "NVIDIA (L4$|A10G?$|A30$|GeForce RTX [345]090$)": (None, 24),
 }
 _UNKNOWN = None, 8
 

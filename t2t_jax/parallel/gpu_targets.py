@@ -67,7 +67,7 @@ def absent_gpus(target: str) -> Iterator[list[Any]]:
     card, (nodes, per_node) = CARDS[target.partition("-")[0]], nodes_of(target)
     require(
         has_compiler(),
-        f"--target {target} needs the GPU compiler, but no GPU: pip install '.[gpu-compiler]'",
+        f"--target {target} needs JAX's GPU compiler: pip install '.[gpu-compiler]'",
     )
     topology = topologies.get_topology_desc(
         platform="cuda", target_config=_description(card), topology=f"{nodes}x1x{per_node}"

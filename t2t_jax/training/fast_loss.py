@@ -35,6 +35,8 @@ def fast_output_loss(
     padding = [(0, 0), (0, -length % chunks)]
     features = jnp.pad(features, [*padding, (0, 0)])
     targets, counted = jnp.pad(targets, padding), jnp.pad(counted, padding)
+    # The softmax ignores what all logits share, and without it bfloat16 rounds them more finely.
+    table, bias = jax.tree.map(lambda x: x - jax.lax.stop_gradient(x.mean(0)), (table, bias))
     chunk = functools.partial(_chunk, smoothing)
     return chunked_loss(chunk, chunks, features, table, targets, counted, bias)
 
@@ -48,16 +50,15 @@ def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Arr
     total, odds = odds.sum(-1, keepdims=True), odds.astype(x.dtype)
 
     counted = counted[:, None]
-    mean_row, x_sum = table.mean(0, jnp.float32), x.sum(0, jnp.float32, where=counted)
     log_z = peak + jnp.log(total)
     nll = (log_z - jnp.take_along_axis(logits, target[:, None], 1)).sum(where=counted)
-    uniform = log_z.sum(where=counted) - (x_sum * mean_row).sum()
-    loss = (1 - smoothing) * nll + smoothing * uniform
+    loss = (1 - smoothing) * nll + smoothing * log_z.sum(where=counted)  # the mean logit is 0
 
-    wanted = (1 - smoothing) * table[target].astype(jnp.float32) + smoothing * mean_row
+    wanted = (1 - smoothing) * table[target].astype(jnp.float32)
     d_x = jnp.where(counted, product("tv,vd->td", odds, table) / total - wanted, 0)
     # p's term and q's both take x as it is rounded here, so that they cancel where p is near q.
     scaled = jax.lax.optimization_barrier(jnp.where(counted, x / total, 0).astype(x.dtype))
+    x_sum = x.sum(0, jnp.float32, where=counted)
     d_table = product("tv,td->vd", odds, scaled) + x_sum * (-smoothing / len(table))
     d_table = d_table.at[target].add((smoothing - 1) * total * scaled)
     return jnp.stack([loss, nll]), d_x.astype(x.dtype), d_table.T

@@ -60,8 +60,8 @@ class Trainer:
         tuning: Tuning | None = None,
     ) -> None:
         chip = chip_of(mesh)
-        self.tuning = tuning = tuning or Tuning.all(config.tuned)
         self.model = dataclasses.replace(model, dtype=model.dtype_on(chip))
+        self.tuning = tuning = (tuning or Tuning.all(config.tuned)).in_dtype(self.model.dtype)
         self.config, self.mesh, self.seed = config, mesh, seed
         self.attention = choose_kernel(config.attention, model, chip, row_length)
         attend = attention_function(self.attention, mesh)
@@ -73,8 +73,7 @@ class Trainer:
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
         self.optimizer = make_optimizer(config)
-        output_loss = tuning.output_loss(chip, self.model.dtype)
-        self.objective = make_objective(model, config, mesh, description, output_loss)
+        self.objective = make_objective(model, config, mesh, description, tuning.output_loss(chip))
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)

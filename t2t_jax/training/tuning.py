@@ -38,6 +38,11 @@ class Tuning:
     def all(cls, on: bool) -> "Tuning":
         return cls(**{field.name: on for field in dataclasses.fields(cls)})
 
+    def in_dtype(self, dtype: str) -> "Tuning":
+        """In float32 it leaves out what would change the rounding, since little is saved there."""
+        exact = dataclasses.replace(self, norm=False, loss=False, grouping=False)
+        return exact if dtype == "float32" else self
+
     def execution(self, plain: Execution) -> Execution:
         return dataclasses.replace(
             plain,
@@ -45,15 +50,14 @@ class Tuning:
             relu=lean_relu if self.relu else plain.relu,
         )
 
-    def output_loss(self, chip: Chip, dtype: str) -> Callable[..., LossSums]:
-        """In float32, which is a CPU's dtype, the fast form only takes more memory."""
+    def output_loss(self, chip: Chip) -> Callable[..., LossSums]:
         fast = functools.partial(fast_output_loss, most_bytes=_LOGITS_SHARE * chip.memory)
-        return fast if self.loss and dtype != "float32" else output_loss
+        return fast if self.loss else output_loss
 
     def gradients(
         self, loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: str
     ) -> tuple[Weights, LossSums]:
-        if self.grouping and dtype != "float32":
+        if self.grouping:
             weights = cast_linear(grouped(weights), dtype)
         if self.exchange and mesh.shape["tensor"] == 1:
             return by_device(loss, weights, rows, parts, mesh, dtype)
