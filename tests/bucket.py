@@ -24,6 +24,7 @@ class Bucket(http.server.ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.objects, self.generations, self.uploads = {}, {}, {}
+        self.forbidden = set()  # names whose content may not be read
         self.counter, self.lock = itertools.count(1), threading.Lock()
         self.address = f"127.0.0.1:{self.server_port}"
 
@@ -122,6 +123,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return 204, b"", {}
         if query.get("alt") != "media":
             return 200, bucket.describe(name), {}
+        if name in bucket.forbidden:
+            return 403, {"error": {"code": 403, "message": "Forbidden"}}, {}
         content, headers = bucket.objects[name], {"x-goog-generation": bucket.generations[name]}
         if not (wanted := re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))):
             return 200, content, headers

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -20,13 +21,17 @@ def test_a_run_in_a_bucket_resumes_past_half_written_and_damaged_checkpoints(unb
         bucket.put("train.tsv", (tmp_path / "train.tsv").read_bytes())
         watch = [*COMMAND, "evaluate", "--model", run.workdir, "--data", tmp_path / "valid.tsv"]
         with subprocess.Popen(
-            [*watch, "--watch", "--json", "--timeout", "2"],
+            [*watch, "--watch", "--json", "--timeout", "5"],
             stdout=subprocess.PIPE,
             env=os.environ | env,
         ) as watcher:
             run.train(data | {"train.steps": 16}, env=env)
             assert json.loads(watcher.stdout.readlines()[-1])["step"] == 16
         assert watcher.returncode == 0
+        bucket.forbidden = {name for name in bucket.objects if re.search("16/weights.*/d/", name)}
+        average = ["average", "--workdir", run.workdir, "--last", 1, "--output", tmp_path / "mean"]
+        assert "no sign of damage" in command(*average, env=env, status=1).stderr
+        bucket.forbidden = set()
         del bucket.objects["run/checkpoints/16/commit_success.txt"]
         for name in [name for name in bucket.objects if name.startswith("run/checkpoints/12/w")]:
             bucket.put(name, b"")

@@ -5,6 +5,7 @@ from etils import epath
 
 from t2t_jax import Translator, UserError
 from t2t_jax.files import replacing, write_whole
+from t2t_jax.storage.model_folder import load_model, save_model
 from tests.models import number_tokenizer
 
 
@@ -17,6 +18,8 @@ def replace(old, new):
     [
         ("model.safetensors", None, "model.safetensors does not exist"),
         ("model.safetensors", lambda content: content[:-10], "model.safetensors is damaged"),
+        ("model.safetensors", lambda content: content[:-4] + b"four", "match their checksum"),
+        ("model.safetensors", replace(b'"F32"', b'"I32"'), "match their checksum"),
         ("vocab.model", None, "vocab.model does not exist"),
         ("vocab.model", lambda _: b"", "not a SentencePiece model"),
         ("vocab.model", lambda _: number_tokenizer(319).serialized, "another vocabulary"),
@@ -33,6 +36,14 @@ def test_damage_is_named(random_model, tmp_path, name, damage, message):
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(UserError, match=message):
         Translator.load(path.parent)
+
+
+def test_equal_models_are_equal_files(random_model, tmp_path):
+    model = load_model(epath.Path(random_model))
+    for _ in range(8):
+        save_model(epath.Path(tmp_path), *model)
+        written = (tmp_path / "model.safetensors").read_bytes()
+        assert written == (random_model / "model.safetensors").read_bytes()
 
 
 def test_a_failed_write_through_a_link_loses_nothing_and_a_good_one_keeps_the_link(tmp_path):

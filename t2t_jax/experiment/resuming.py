@@ -39,16 +39,9 @@ def resume(
     """From the newest checkpoint that every process can read, or else from the start."""
     if not (steps := checkpoints.saved_steps(folder)):
         return trainer.initial_state(first_weights), Best()
-    abstract, damaged = trainer.abstract_state, []
+    damaged = []
     for step in reversed(steps):
-        try:
-            restored = checkpoints.restore(
-                folder, step, abstract.weights, abstract._replace(weights={})
-            )
-        except checkpoints.DamagedCheckpointError as error:
-            log.warning("%s", error)
-            restored = None
-        if true_everywhere(restored is not None) and restored:
+        if restored := _restore(trainer.abstract_state, folder, step):
             break
         damaged.append(step)
     else:
@@ -58,5 +51,24 @@ def resume(
     for later in damaged:
         on_leader(functools.partial(checkpoints.set_aside, folder, later))
     log.info("Resuming from step %d", step)
-    weights, rest, notes = restored
+    return restored
+
+
+def _restore(abstract: TrainState, folder: epath.Path, step: int) -> tuple[TrainState, Best] | None:
+    """Gives every process None if one finds damage. Any other failure in one ends them all."""
+    whole = True
+    try:
+        weights, rest, notes = checkpoints.restore(
+            folder, step, abstract.weights, abstract._replace(weights={})
+        )
+    except checkpoints.DamagedCheckpointError as error:
+        log.warning("%s", error)
+        whole = False
+    if not true_everywhere(whole):
+        return None
+    try:
+        checkpoints.verify(folder, step, notes, weights=weights, training=rest)
+    except checkpoints.DamagedCheckpointError as error:
+        log.warning("%s", error)
+        return None
     return rest._replace(weights=weights), Best(**notes["best"])

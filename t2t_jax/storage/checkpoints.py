@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import json
 import logging
 import time
+import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +18,9 @@ from t2t_jax.errors import UserError
 from t2t_jax.files import FORMAT_VERSION, is_remote, require_format
 from t2t_jax.model import Weights
 from t2t_jax.model.weights import weight_shapes
+from t2t_jax.storage.checksums import checksums
+from t2t_jax.storage.failures import brief, may_pass, mend_for_saving
+from t2t_jax.storage.literal_path import literal
 from t2t_jax.storage.model_folder import Description
 
 log = logging.getLogger(__name__)
@@ -25,7 +30,7 @@ Keep = Callable[[list[int]], Collection[int]]  # from the steps on disk to those
 
 
 class DamagedCheckpointError(UserError):
-    """A checkpoint was finished once, but cannot be read now."""
+    """A checkpoint was finished once, but its files no longer hold what was saved."""
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
@@ -42,20 +47,22 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy, cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager(folder, options=options)
+        with self._failures_explained():
+            self._manager = ocp.CheckpointManager(literal(folder), options=options)
 
     def save(
         self, step: int, weights: Weights, training: Any, notes: dict[str, Any], keep: Keep
     ) -> None:
         """`training` is a tree of whatever other arrays it takes to go on, `notes` plain JSON."""
-        stamp = {
+        trees = {"weights": weights, "training": _by_name(training)}
+        notes = notes | {
             "format_version": FORMAT_VERSION,
             "vocabulary": self.description.vocabulary.fingerprint,
+            "checksums": {name: checksums(tree) for name, tree in trees.items()},
         }
         items = ocp.args.Composite(
-            weights=ocp.args.StandardSave(weights),
-            training=ocp.args.StandardSave(_by_name(training)),
-            notes=ocp.args.JsonSave(stamp | notes),
+            **{name: ocp.args.StandardSave(tree) for name, tree in trees.items()},
+            notes=ocp.args.JsonSave(notes | {"own_checksum": _notes_checksum(notes)}),
         )
         with self._failures_explained():
             self._manager.wait_until_finished()
@@ -70,21 +77,34 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
     def _failures_explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:
+        except Exception as error:  # Orbax and a bucket's clients raise many kinds
             raise UserError(
-                f"Could not save a checkpoint in {self.folder} ({_brief(error)}).\nThe earlier "
-                "ones are intact. Make room there, and run the command again."
+                f"Could not save a checkpoint in {self.folder} ({brief(error)}).\nThe earlier "
+                f"ones are intact. {mend_for_saving(error)}, and run the command again."
             ) from error
 
 
 def restore(
     folder: epath.Path, step: int, weights: Weights, training: Tree
 ) -> tuple[Weights, Tree, dict[str, Any]]:
-    """What `save` was given. The arguments are abstract arrays, on whichever mesh is wanted."""
+    """What `save` was given. The arguments are abstract arrays, on whichever mesh is wanted.
+
+    A process does this alone. Once all have, they `verify` the result together.
+    """
     named = _by_name(training)
     items = _read(folder, step, Description.load(folder), weights=weights, training=named)
     leaves = [items.training[name] for name in named]
     return items.weights, jax.tree.unflatten(jax.tree.structure(training), leaves), items.notes
+
+
+def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -> None:
+    """Compares the `weights` or `training` that were read with their checksums, if it has any."""
+    if "checksums" not in notes:
+        return
+    for item, tree in trees.items():
+        for name, found in checksums(_by_name(tree)).items():
+            if found != notes["checksums"][item][name]:
+                raise _damaged(folder / str(step), f"{name} does not match its checksum")
 
 
 def read_weights(folder: epath.Path, step: int) -> Weights:
@@ -92,47 +112,86 @@ def read_weights(folder: epath.Path, step: int) -> Weights:
     description = Description.load(folder)
     shapes = weight_shapes(description.settings.model)
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
-    return dict(_read(folder, step, description, weights=weights).weights)
+    items = _read(folder, step, description, weights=weights)
+    verify(folder, step, items.notes, weights=items.weights)
+    return dict(items.weights)
 
 
 def set_aside(folder: epath.Path, step: int) -> None:
     """Makes way for a new checkpoint of this step, and keeps the damaged one."""
     path, aside = folder / str(step), folder / f"{step}.damaged-{int(time.time())}"
     if is_remote(folder):  # a bucket has no folders to rename
-        _copy_tree(path, aside)
+        for file in _files(path):
+            file.copy(aside / file.relative_to(path))
         path.rmtree()
     else:
         path.rename(aside)
     log.warning("Moved the damaged checkpoint to %s", aside)
 
 
-def _copy_tree(folder: epath.Path, copy: epath.Path) -> None:
+def _files(folder: epath.Path) -> Iterator[epath.Path]:
     for child in folder.iterdir():
-        if child.is_dir():
-            _copy_tree(child, copy / child.name)
-        else:
-            child.copy(copy / child.name)
+        yield from _files(child) if child.is_dir() else [child]
 
 
 def _read(folder: epath.Path, step: int, description: Description, **trees: Any) -> Any:
-    path = folder / str(step)
+    path = literal(folder) / str(step)
+    try:
+        items = _read_items(path, trees)
+    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
+        if may_pass(error):
+            raise _unreachable(path, error) from error
+        items = _read_again(path, trees)
+    notes = dict(items.notes)
+    require_format(notes, path)
+    if notes.pop("own_checksum", None) not in (None, _notes_checksum(notes)):
+        raise _damaged(path, "its notes do not match their checksum")
+    description.check(items.weights, notes["vocabulary"], path)
+    return items
+
+
+def _read_again(path: epath.Path, trees: dict[str, Any]) -> Any:
+    """Orbax takes a file that it cannot reach for a missing one, so one failure proves nothing."""
+    try:
+        for file in _files(path):
+            with file.open("rb") as opened:
+                opened.read(1)
+    except FileNotFoundError as error:
+        raise _damaged(path, brief(error)) from error
+    except Exception as error:
+        raise _unreachable(path, error) from error
+    try:
+        return _read_items(path, trees)
+    except Exception as error:
+        failure = _unreachable(path, error) if may_pass(error) else _damaged(path, brief(error))
+        raise failure from error
+
+
+def _read_items(path: epath.Path, trees: dict[str, Any]) -> Any:
     wanted = {name: ocp.args.StandardRestore(tree) for name, tree in trees.items()}
     # Each process reads without waiting for the others, so that a failure in one hangs none.
     alone = ocp.options.MultiprocessingOptions(
         primary_host=jax.process_index(), active_processes={jax.process_index()}
     )
-    try:
-        with ocp.Checkpointer(
-            ocp.CompositeCheckpointHandler(), multiprocessing_options=alone
-        ) as reader:
-            items = reader.restore(path, ocp.args.Composite(notes=ocp.args.JsonRestore(), **wanted))
-    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
-        raise DamagedCheckpointError(
-            f"The checkpoint {path} cannot be read ({_brief(error)})."
-        ) from error
-    require_format(items.notes, path)
-    description.check(items.weights, items.notes["vocabulary"], path)
-    return items
+    handler = ocp.CompositeCheckpointHandler()
+    with ocp.Checkpointer(handler, multiprocessing_options=alone) as reader:
+        return reader.restore(path, ocp.args.Composite(notes=ocp.args.JsonRestore(), **wanted))
+
+
+def _damaged(path: epath.Path, reason: str) -> DamagedCheckpointError:
+    return DamagedCheckpointError(f"The checkpoint {path} cannot be read ({reason}).")
+
+
+def _unreachable(path: epath.Path, error: Exception) -> UserError:
+    return UserError(
+        f"Could not read the checkpoint {path} ({brief(error)}).\nThat is no sign of damage, so "
+        "it stays. Mend that cause or wait, and run the command again; or move it away to do "
+        "without it."
+    )
+
+
+def _notes_checksum(notes: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(notes, sort_keys=True).encode())
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
@@ -141,11 +200,6 @@ def _by_name(tree: Any) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
-
-
-def _brief(error: BaseException) -> str:
-    text = str(error.__cause__ or error).partition("\n")[0].partition(" [source locations")[0]
-    return text if len(text) < 200 else f"{text[:60]} ... {text[-130:]}"
 
 
 @dataclasses.dataclass

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import logging
-from typing import NamedTuple
+import zlib
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -12,7 +13,7 @@ from etils import epath
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
-from t2t_jax.files import read_json, write_json, write_whole
+from t2t_jax.files import read_json, replacing, write_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.weights import weight_shapes
@@ -77,8 +78,14 @@ class Description(NamedTuple):
 
 def save_model(folder: epath.Path, description: Description, weights: Weights) -> None:
     arrays = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
-    metadata = {"vocabulary": description.vocabulary.fingerprint}
-    write_whole(folder / WEIGHTS_FILE, safetensors.numpy.save(arrays, metadata))
+    metadata = {"vocabulary": description.vocabulary.fingerprint, "checksum": _checksum(arrays)}
+    content = safetensors.numpy.save(arrays, metadata)
+    # safetensors orders the metadata by chance, and equal models should be equal files.
+    header, end = _header(content)
+    ordered = json.dumps(header | {"__metadata__": metadata}, separators=(",", ":"))
+    with replacing(folder / WEIGHTS_FILE) as file:
+        file.write(content[:8] + ordered.encode().ljust(end - 8))
+        file.write(memoryview(content)[end:])
     description.save(folder)
 
 
@@ -102,7 +109,24 @@ def load_model(folder: epath.Path) -> tuple[Description, Weights]:
         weights: Weights = safetensors.numpy.load(content)  # type: ignore[assignment]
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    # safetensors gives the metadata of local files only.
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    description.check(weights, header.get("__metadata__", {}).get("vocabulary"), path)
+    metadata = _header(content)[0].get("__metadata__", {})
+    description.check(weights, metadata.get("vocabulary"), path)
+    require(
+        "checksum" not in metadata or metadata["checksum"] == _checksum(weights),
+        f"{path} is damaged: its weights do not match their checksum. Restore it from a copy. "
+        "If you changed them on purpose, remove `checksum` from the file's metadata.",
+    )
     return description, weights
+
+
+def _header(content: bytes) -> tuple[dict[str, Any], int]:
+    """The header, and where it ends. safetensors gives the metadata of local files only."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    return json.loads(content[8:end]), end
+
+
+def _checksum(weights: Weights) -> str:
+    crc = 0
+    for _, weight in sorted(weights.items()):
+        crc = zlib.crc32(weight.tobytes(), zlib.crc32(weight.dtype.name.encode(), crc))
+    return f"{crc:08x}"
