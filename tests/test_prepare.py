@@ -1,10 +1,13 @@
 """From a corpus to rows on disk, and from there to batches."""
 
+import io
 import itertools
+import json
 import logging
 
 import numpy as np
 import pytest
+import sentencepiece
 from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
@@ -126,6 +129,66 @@ def test_an_interrupted_or_damaged_one_is_made_again(tmp_path, monkeypatch):
     block.write_bytes(expected[:-2])
     prepared(tmp_path)
     assert block.read_bytes() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("rows-00000.bin", lambda content: content[::-1]),
+        ("sentences.bin", lambda content: content[::-1]),
+        ("sentences.bin", lambda content: b""),
+        ("vocab.model", lambda content: content.replace(b"hundert", b"hundart")),
+        ("rows.json", lambda content: content.replace(b'_eos_id": 2', b'_eos_id": 3')),
+    ],
+)
+def test_damage_of_any_size_is_reported_and_mended(tmp_path, caplog, name, damage):
+    prepared(tmp_path)
+    whole = (path := tmp_path / "prepared" / name).read_bytes()
+    path.write_bytes(damage(whole))
+    prepared(tmp_path)
+    assert "damaged" in caplog.text
+    assert path.read_bytes() == whole
+
+
+def test_rows_without_checksums_are_checked_by_size(tmp_path):
+    prepared(tmp_path)
+    manifest, digests = (tmp_path / "prepared" / name for name in ("rows.json", "sentences.bin"))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"checksums": {}}))
+    digests.write_bytes(b"")
+    prepared(tmp_path)
+    assert digests.read_bytes()
+
+
+@pytest.fixture
+def latin(tmp_path):
+    """A vocabulary without bytes, as pretrained models have."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["abcdefghijklmnopqrstuvwxyz é"]),
+        model_writer=model,
+        model_type="char",
+        minloglevel=2,
+    )
+    (path := tmp_path / "latin.model").write_bytes(model.getvalue())
+    return str(path)
+
+
+@pytest.mark.parametrize(("pair", "side"), [("{}\tcoat", "source"), ("coat\t{}", "target")])
+def test_text_that_is_mostly_one_unknown_token_is_refused(tmp_path, latin, pair, side):
+    (tmp_path / "c.tsv").write_text(pair.format("a coat 带一件暖和的外套。") + "\n")
+    for _ in ("made", "reused"):
+        with pytest.raises(UserError, match=f"cannot spell 64.3% of the {side} characters"):
+            prepared(tmp_path, vocab=latin, prefix="a long prefix that is no part of the text ")
+
+
+def test_unknown_tokens_are_reported_and_their_characters_named(tmp_path, latin, caplog):
+    (tmp_path / "c.tsv").write_text("the cafe\tcafe\u0301 łłódz\n")
+    with caplog.at_level(logging.INFO):
+        prepared(tmp_path, vocab=latin)
+    assert "0.00% of the source tokens are unknown" in caplog.text
+    assert "11.11% of the target tokens are unknown" in caplog.text
+    (warning,) = (line.message for line in caplog.records if line.levelname == "WARNING")
+    assert "of the target characters, such as ł ó." in warning
 
 
 def test_a_given_vocabulary_is_used_as_it_is(tmp_path, random_model):

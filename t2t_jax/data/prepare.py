@@ -4,11 +4,13 @@ There are two stages, the vocabulary and the rows. Each removes its manifest fir
 last, so that an interrupted stage is never taken for finished.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import logging
 import math
 import random
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,9 +24,10 @@ from t2t_jax.data.corpus import Corpus
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.packing import Lengths, fit_row_lengths, pack
 from t2t_jax.data.rows import BLOCK_ROWS, TOKEN, RowLayout, block_path, write_blocks
+from t2t_jax.data.spelling import Unknown
 from t2t_jax.data.tokenising import tokenise
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
-from t2t_jax.errors import require
+from t2t_jax.errors import UserError, require
 from t2t_jax.files import read_json, write_json, write_whole
 
 log = logging.getLogger(__name__)
@@ -37,6 +40,7 @@ _SUMMARY = (
     "hold {mixed:,} pairs, and are {source_fill:.1%} and {target_fill:.1%} full."
 )
 _DIGESTS_FILE = "sentences.bin"
+_DIGEST_BYTES_PER_PAIR = 16
 
 
 class Preparation:
@@ -82,8 +86,8 @@ class Preparation:
 
     def vocabulary(self, check: Callable[[Vocabulary], None] = lambda _: None) -> Vocabulary:
         """One that `check` refuses is not stored, where it would stand in the right one's way."""
-        if self._manifest("vocabulary") and not self.vocabulary_changes():
-            check(vocabulary := Vocabulary.load(self.folder))
+        if not self.vocabulary_changes() and (vocabulary := self._stored_vocabulary()):
+            check(vocabulary)
             return vocabulary
         check(vocabulary := self.given or self._learn_vocabulary())
         (self.folder / "vocabulary.json").unlink(missing_ok=True)
@@ -95,7 +99,8 @@ class Preparation:
         )
         return vocabulary
 
-    def rows(self, vocabulary: Vocabulary) -> RowLayout:
+    def rows(self, vocabulary: Vocabulary, resuming: bool = False) -> RowLayout:
+        """Refuses text that the vocabulary mostly cannot spell, unless a run is `resuming`."""
         inputs = self._text_inputs | {
             "vocabulary": vocabulary.fingerprint,
             "data.prefix": self.config.prefix,
@@ -106,19 +111,21 @@ class Preparation:
             "seed": self.seed,
         }
         manifest = self._manifest("rows")
-        if (
-            manifest
-            and manifest["inputs"] == inputs
-            and self._whole(RowLayout(**manifest["layout"]))
-        ):
+        measured = resuming or "unknown" in manifest  # earlier releases did not measure
+        if manifest and manifest["inputs"] == inputs and measured and self._whole(manifest):
             log.info("Reusing the prepared corpus in %s", self.folder)
         else:
             (self.folder / "rows.json").unlink(missing_ok=True)
-            for stale in self.folder.glob("rows-*.bin"):
-                stale.unlink()
-            layout, counts = self._write_rows(vocabulary)
-            manifest = {"inputs": inputs, "layout": dataclasses.asdict(layout), "counts": counts}
+            for stale in list(self.folder.iterdir()):
+                if stale.match("rows-*.bin"):
+                    stale.unlink()
+            manifest = {"inputs": inputs} | self._write_rows(vocabulary)
             write_json(self.folder / "rows.json", manifest)
+        for side, figures in manifest.get("unknown", {}).items():
+            unknown = Unknown(**figures)
+            if not resuming:
+                unknown.require_mostly_spelt(side)
+            unknown.report(side)
         log.info("%s", _SUMMARY.format(**manifest["counts"], **manifest["layout"]))
         return RowLayout(**manifest["layout"])
 
@@ -132,11 +139,32 @@ class Preparation:
         path = self.folder / f"{stage}.json"
         return read_json(path) if path.exists() else {}
 
-    def _whole(self, layout: RowLayout) -> bool:
+    def _stored_vocabulary(self) -> Vocabulary | None:
+        if not (manifest := self._manifest("vocabulary")):
+            return None
+        with contextlib.suppress(UserError):
+            if (vocabulary := Vocabulary.load(self.folder)).fingerprint == manifest["fingerprint"]:
+                return vocabulary
+        log.warning("The vocabulary in %s is damaged, so it is made again.", self.folder)
+        return None
+
+    def _whole(self, manifest: dict[str, Any]) -> bool:
+        """Whether the files have their sizes, and their checksums if the manifest has any."""
+        checksums = manifest.get("checksums", {})
+        if checksums and checksums.get("layout") != zlib.crc32(repr(manifest["layout"]).encode()):
+            log.warning("%s is damaged, so the rows are made again.", self.folder / "rows.json")
+            return False
+        layout = RowLayout(**manifest["layout"])
         size = layout.block_rows * (layout.source_length + layout.target_length) * TOKEN.itemsize
-        paths = (block_path(self.folder, block) for block in range(layout.blocks))
-        whole = all(path.exists() and path.stat().length == size for path in paths)
-        return whole and (self.folder / _DIGESTS_FILE).exists()
+        sizes = {block_path(self.folder, block): size for block in range(layout.blocks)}
+        sizes[self.folder / _DIGESTS_FILE] = manifest["counts"]["kept"] * _DIGEST_BYTES_PER_PAIR
+        for path, size in sizes.items():
+            if not (path.exists() and path.stat().length == size) or (
+                checksums and checksums.get(path.name) != zlib.crc32(path.read_bytes())
+            ):
+                log.warning("%s is missing or damaged, so the rows are made again.", path)
+                return False
+        return True
 
     def _vocabulary_inputs(self) -> dict[str, Any]:
         keys = ("vocab_size", "vocab_type", "joint_vocab")
@@ -160,8 +188,9 @@ class Preparation:
             Tokenizer.train(sources, size, kind), Tokenizer.train(targets, size, kind)
         )
 
-    def _write_rows(self, vocabulary: Vocabulary) -> tuple[RowLayout, dict[str, float]]:
-        source, target, digests, origins = tokenise(
+    def _write_rows(self, vocabulary: Vocabulary) -> dict[str, Any]:
+        """Returns what the manifest says of them."""
+        source, target, digests, origins, unknown = tokenise(
             self._read("Tokenising"), vocabulary, self.config.prefix
         )
         lengths: Lengths = np.stack([source.lengths, target.lengths], 1)
@@ -173,7 +202,8 @@ class Preparation:
                 f"No pair of {corpus.name} is left, in rows of {row_lengths[1]} tokens. "
                 "Raise data.row_length, or put one sentence on each line.",
             )
-        write_whole(self.folder / _DIGESTS_FILE, np.sort(digests[usable], axis=None).tobytes())
+        known = np.sort(digests[usable], axis=None).tobytes()
+        write_whole(self.folder / _DIGESTS_FILE, known)
 
         generator, weights = np.random.default_rng(self.seed), self.config.weights
         kept = selection.mix(parts, weights, generator) if weights else np.concatenate(parts)
@@ -187,15 +217,24 @@ class Preparation:
             side._replace(starts=side.starts[kept], lengths=side.lengths[kept])
             for side in (source, target)
         )
-        write_blocks(self.folder, layout, source, target, rows)
+        written = write_blocks(self.folder, layout, source, target, rows)
+        checksums = {block_path(self.folder, n).name: crc for n, crc in enumerate(written)}
+        checksums[_DIGESTS_FILE] = zlib.crc32(known)
+        checksums["layout"] = zlib.crc32(repr(dataclasses.asdict(layout)).encode())
 
         fill = lengths[kept].sum(0) / row_lengths / (blocks * layout.block_rows)
-        return layout, dropped | {
+        counts = dropped | {
             "kept": int(usable.sum()),
             "mixed": len(kept),
             "rows": row_count,
             "source_fill": fill[0],
             "target_fill": fill[1],
+        }
+        return {
+            "layout": dataclasses.asdict(layout),
+            "counts": counts,
+            "unknown": {side: dataclasses.asdict(figures) for side, figures in unknown.items()},
+            "checksums": checksums,
         }
 
     def _filter(

@@ -4,6 +4,7 @@ A row is its source tokens followed by its target tokens, each side filled up wi
 """
 
 import dataclasses
+import zlib
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,8 +61,9 @@ def write_blocks(
     source: Side,
     target: Side,
     rows: Int[np.ndarray, " pairs"],
-) -> None:
-    """Writes pair i into row `rows[i]`. Only one block is in memory at a time."""
+) -> list[int]:
+    """Writes pair i into row `rows[i]`, a block at a time, and returns each block's CRC-32."""
+    checksums = []
     by_row = np.argsort(rows, kind="stable")
     bounds = np.searchsorted(rows[by_row], np.arange(layout.blocks + 1) * layout.block_rows)
     for block in range(layout.blocks):
@@ -70,7 +72,10 @@ def write_blocks(
             _fill(side, pairs, rows[pairs] % layout.block_rows, (layout.block_rows, length))
             for side, length in ((source, layout.source_length), (target, layout.target_length))
         ]
-        write_whole(block_path(folder, block), np.hstack(halves).tobytes())
+        content = np.hstack(halves).tobytes()
+        write_whole(block_path(folder, block), content)
+        checksums.append(zlib.crc32(content))
+    return checksums
 
 
 def _fill(

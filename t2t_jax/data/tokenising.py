@@ -11,6 +11,7 @@ from jaxtyping import Int, UInt64
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.rows import TOKEN, Side
 from t2t_jax.data.selection import digests
+from t2t_jax.data.spelling import Unknown, UnknownCounter
 from t2t_jax.data.vocabulary import Vocabulary
 
 _CHUNK = 10_000
@@ -21,6 +22,7 @@ class Tokenised(NamedTuple):
     target: Side
     digests: UInt64[np.ndarray, "pairs 2"]
     corpus: Int[np.ndarray, " pairs"]  # which of the corpora each pair is from
+    unknown: dict[str, Unknown]  # by side
 
 
 def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: str) -> Tokenised:
@@ -28,6 +30,7 @@ def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: 
     tokenizers = (vocabulary.source, vocabulary.target)
     lengths: list[list[np.ndarray]] = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]
     hashes, origins = [digests([])], [np.zeros(0, np.int16)]
+    counters = [UnknownCounter(tokenizer) for tokenizer in tokenizers]
     with tempfile.TemporaryFile() as source_file, tempfile.TemporaryFile() as target_file:
         files = (source_file, target_file)
         for number, pairs in enumerate(corpora):
@@ -40,6 +43,7 @@ def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: 
                 ]
                 for side, sentences in enumerate(zip(*prefixed, strict=True)):
                     ids = tokenizers[side].encode(sentences)
+                    counters[side].add([pair[side] for pair in chunk], ids)
                     lengths[side].append(np.fromiter(map(len, ids), np.int32))
                     files[side].write(np.fromiter(itertools.chain(*ids), TOKEN).tobytes())
         sides = []
@@ -49,4 +53,5 @@ def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: 
             counts = np.concatenate(parts)
             tokens = np.memmap(file, TOKEN, "r")
             sides.append(Side(tokens, np.cumsum(counts) - counts, counts, tokenizer.pad_id))
-    return Tokenised(sides[0], sides[1], np.concatenate(hashes), np.concatenate(origins))
+    unknown = {"source": counters[0].result(), "target": counters[1].result()}
+    return Tokenised(sides[0], sides[1], np.concatenate(hashes), np.concatenate(origins), unknown)

@@ -55,7 +55,8 @@ def prepare(start: Start, workdir: Workdir) -> None:
         if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
             workdir.require_unchanged(["the vocabulary differs"], mend)
 
-    preparation.rows(preparation.vocabulary(require_the_runs))
+    resuming = trained is not None and workdir.read_config().data.corpora == data.corpora
+    preparation.rows(preparation.vocabulary(require_the_runs), resuming)
     for name, sentences in held_out.items():
         pairs = list(zip(sentences.sources, sentences.references, strict=True))
         if (lines := np.flatnonzero(preparation.trained_on(pairs)) + 1).size:
