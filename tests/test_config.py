@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from t2t_jax import UserError
@@ -93,3 +95,13 @@ def test_a_file_can_build_on_a_preset(tmp_path):
 def test_mistakes_in_a_file_are_named(tmp_path, line, message):
     with pytest.raises(UserError, match=message):
         load_config(config_file(tmp_path, line))
+
+
+def test_json_is_known_by_its_ending_in_any_case(tmp_path):
+    (path := tmp_path / "run.JSON").write_text('{"format_version": 1, "seed": 7}')
+    assert load_config(str(path)).seed == 7
+    with pytest.raises(UserError, match=r"ends in \.json"):
+        load_config(str(shutil.copy(path, tmp_path / "run.txt")))
+    path.write_text('{"format_version": 1, "train": null}')
+    with pytest.raises(UserError, match="train must be a section"):
+        load_config(str(path), {"train.steps": "1"})

@@ -13,6 +13,7 @@ from t2t_jax.training import loop
 from t2t_jax.training.best import Best
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.loss import LossSums
+from t2t_jax.training.metrics_log import MetricsLog, read_metrics
 from t2t_jax.training.step import Tally, TrainState
 
 START = TrainState(0, {}, (), 0, Tally.empty())
@@ -91,8 +92,6 @@ def test_skips_are_logged_and_several_in_a_row_stop_the_run(caplog):
 
 def test_the_log_drops_a_torn_line_and_those_after_the_checkpoint(tmp_path):
     pytest.importorskip("tensorboardX")
-    from t2t_jax.training.metrics_log import MetricsLog
-
     path = tmp_path / "metrics.jsonl"
     path.write_text('{"step": 2}\n{"step": 4}\n{"step": 6}\n{"st')
     with MetricsLog(epath.Path(tmp_path), steps_done=4, steps=9, peak_tokens_per_second=4) as log:
@@ -101,3 +100,13 @@ def test_the_log_drops_a_torn_line_and_those_after_the_checkpoint(tmp_path):
     assert [line["step"] for line in lines] == [2, 4, 6]
     assert lines[-1]["mfu"] == 0.25
     assert lines[-1]["loss"] is None  # NaN is not JSON
+
+
+def test_the_log_is_read_as_an_editor_leaves_it_and_a_broken_line_is_named(tmp_path):
+    path = epath.Path(tmp_path / "metrics.jsonl")
+    path.write_bytes(b'\xef\xbb\xbf{"step": 2}\r\n\r\n \n{"step": 4}')
+    assert read_metrics(path) == [{"step": 2}, {"step": 4}]
+    for broken in (b'{"st', b"[]", b"{}", b"\xff"):
+        path.write_bytes(b'{"step": 2}\n%b\n' % broken)
+        with pytest.raises(UserError, match=r"Line 2 of .* Mend or delete"):
+            read_metrics(path)

@@ -13,6 +13,7 @@ from etils import epath
 from t2t_jax import Translator
 from t2t_jax.cli import main
 from t2t_jax.experiment.config import load_config
+from t2t_jax.experiment.start import find_start
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.storage.checkpoints import read_weights, saved_steps
 from tests.runs import Run, refusal, wait_for, write_numbers
@@ -88,6 +89,7 @@ def test_a_full_disk_during_a_save_loses_nothing(copied):
         errors = process.communicate(timeout=120)[1]
     assert process.returncode == 1
     assert "Could not save a checkpoint" in errors
+    assert "Make room there" in errors
     assert "Traceback" not in errors
     for path, content in before.items():
         assert path.parent == copied.workdir or path.read_bytes() == content
@@ -100,6 +102,8 @@ def test_a_full_disk_during_a_save_loses_nothing(copied):
         ({"model.num_heads": 4}, "model.num_heads was 2, is now 4"),
         ({"data.vocab_size": 300}, "data.vocab_size was 350, is now 300"),
         ({"data.train": "numbers:valid"}, "the training corpus has changed"),
+        ({"data.source_lang": "de", "data.target_lang": "en"}, "source_lang was 'en', is now 'de'"),
+        ({"data.prefix": "say "}, "data.prefix was '', is now 'say '"),
         ({"data.test": "missing.tsv"}, "missing.tsv does not exist"),
         ({"train.steps": 12}, "is at step 20"),
         ({"mesh.data": 3}, "needs 3 devices, but there are"),
@@ -117,6 +121,72 @@ def test_new_data_can_be_prepared_with_the_runs_vocabulary(copied):
     write_numbers(copied.folder / "train.tsv", range(9))
     main(copied.arguments({"data.vocab": copied.workdir / "checkpoints/vocab.model"}, "prepare"))
     assert '"kept": 9' in (copied.workdir / "prepared" / "rows.json").read_text()
+
+
+def test_swapped_languages_do_not_relabel_a_model_whose_vocabulary_is_given(copied):
+    before = copied.files()
+    swapped = {"data.source_lang": "de", "data.target_lang": "en"}
+    vocabulary = {"data.vocab": copied.workdir / "checkpoints/vocab.model"}
+    assert "train.init_from" in refusal(*copied.arguments(swapped | vocabulary))
+    assert copied.files() == before
+
+
+def test_what_a_start_from_a_model_ignores_is_named(random_model, caplog):
+    def warnings(flags):
+        caplog.clear()
+        flags = flags | {"train.init_from": str(random_model)}
+        find_start(load_config("finetune", flags), flags=flags)
+        return caplog.text
+
+    assert "ignored" not in warnings({"model.dropout": "0.3", "model.d_ff": "24"})
+    text = warnings({"model.d_model": "64", "model.d_ff": "2048", "data.vocab_size": "999"})
+    for ignored in ("model.d_model=64 (it has", "model.d_ff=2048 (it has 24)", "vocab_size=999"):
+        assert ignored in text
+
+
+def test_glob_characters_in_a_path_stand_for_themselves(unbroken, tmp_path, capsys):
+    run = unbroken.copy_to(folder := tmp_path / "[all] **?")
+    run.workdir = run.workdir.rename(folder / "run[1]")
+    (stale := run.workdir / "prepared" / "rows-00009.bin").touch()
+    main(run.arguments({"seed": 1}, "prepare"))
+    assert not stale.exists()
+    main(["compare", str(folder)])
+    assert "| run[1] |" in capsys.readouterr().out
+    for name in ("run[1]", "run*", "a?/run", "run#2"):
+        assert "Choose a name without" in refusal(
+            "prepare", "--config=demo", f"--workdir=gs://b/{name}"
+        )
+
+
+def test_a_finished_run_reads_an_edited_log_and_prints_no_control_characters(copied, capsys):
+    log, expected = copied.workdir / "metrics.jsonl", copied.metrics()
+    log.write_text(log.read_text().replace("\n", "\n\n"))
+    (copied.folder / "valid.tsv").write_text("one \x1b[2J\teins \u202e\n")
+    main(copied.arguments())
+    assert copied.metrics() == expected
+    assert "one \\x1b[2J\nTranslation:" in (printed := capsys.readouterr().out)
+    assert "eins \\u202e" in printed
+
+
+def test_the_log_and_errors_show_control_characters_as_escapes(tmp_path, capsys):
+    run = Run(tmp_path)
+    (tmp_path / "train.tsv").write_text("one \x1b]0;x\x07\teins \x9b\u2066 ü\n")
+    main(run.arguments(command="prepare"))
+    assert "en: one \\x1b]0;x\\x07\n  de: eins \\x9b\\u2066 ü" in capsys.readouterr().err
+    assert "\\x1b[2J.tsv does not exist" in refusal(*run.arguments({"data.test": "\x1b[2J.tsv"}))
+
+
+@pytest.mark.pods
+def test_a_run_whose_log_nobody_reads_any_more_stops_and_saves(copied):
+    endless = {"train.steps": 10**6, "train.checkpoint_every": 10**6, "data.valid": ""}
+    with copied.start(endless) as process:
+        try:
+            assert any(line.startswith("Step 22 of") for line in process.stderr)
+            process.stderr.close()
+            assert process.wait(timeout=240) == 141
+        finally:
+            process.kill()
+    assert saved_steps(epath.Path(copied.workdir / "checkpoints"))[-1] > 22
 
 
 def test_a_refused_vocabulary_does_not_lock_the_run_out(copied):
@@ -165,6 +235,7 @@ def test_the_model_holds_the_weights_that_the_config_asks_for(copied):
 
     notes = copied.workdir / "checkpoints" / "20" / "notes" / "metadata"
     content = json.loads(notes.read_text())
+    del content["own_checksum"]
     notes.write_text(json.dumps(content | {"best": content["best"] | {"step": 12}}))
     np.testing.assert_array_equal(written(), table(20))
     main(copied.arguments({"train.final_weights": "best"}))

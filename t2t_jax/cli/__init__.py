@@ -2,15 +2,18 @@
 
 import logging
 import os
+import signal
 import sys
 import traceback
 from argparse import Namespace
 from collections.abc import Sequence
 
 from t2t_jax.cli.parser import parse
+from t2t_jax.data.printable import printable
 from t2t_jax.errors import Interrupted, UserError
 
 EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: a launcher should run the same command again
+EXIT_BROKEN_PIPE = 141  # as after SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -18,24 +21,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _set_environment(options)
     from t2t_jax.cli import commands, console
 
-    console.set_up_streams()
+    handler = console.set_up_streams()
     console.end_on_sigterm()
     try:
         getattr(commands, options.command)(options)
+        sys.stdout.flush()  # at exit, a closed pipe would give a traceback
     except Interrupted as stop:
+        signal.signal(signal.SIGTERM, lambda *_: None)  # it is saved, and ends anyway
         logging.getLogger(__name__).info("%s", stop)
-        sys.exit(EXIT_INTERRUPTED)
+        sys.exit(EXIT_BROKEN_PIPE if handler.reader_left else EXIT_INTERRUPTED)
     except BrokenPipeError:  # `| head` has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        _fail(141)
+        console.discard(sys.stdout)
+        _fail(EXIT_BROKEN_PIPE)
     except console.Terminated:
-        _fail(EXIT_INTERRUPTED)
+        _fail(EXIT_BROKEN_PIPE if handler.reader_left else EXIT_INTERRUPTED)
     except KeyboardInterrupt:
         _fail(130)
     except (UserError, OSError) as error:
-        _fail(f"Error: {error}")
+        _fail(printable(f"Error: {error}"))
     except Exception:
-        _fail(traceback.format_exc().rstrip())
+        _fail(printable(traceback.format_exc().rstrip()))
 
 
 def _set_environment(options: Namespace) -> None:

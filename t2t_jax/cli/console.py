@@ -4,8 +4,11 @@ import logging
 import os
 import signal
 import sys
+from typing import TextIO
 
 from tqdm import tqdm
+
+from t2t_jax.data.printable import printable
 
 
 class Terminated(KeyboardInterrupt):
@@ -19,20 +22,36 @@ def end_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, end)
 
 
-class _AboveTheBar(logging.Handler):
+class LogHandler(logging.Handler):
+    """Writes above the progress bar. Once nobody reads the log, it asks the command to stop."""
+
+    reader_left = False
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), sys.stderr)
+        try:
+            tqdm.write(prefix + printable(record.getMessage()), sys.stderr)
+        except BrokenPipeError:
+            self.reader_left = True
+            discard(sys.stderr)
+            os.kill(os.getpid(), signal.SIGTERM)  # unlike an exception, this lets training save
 
 
-def set_up_streams() -> None:
+def discard(stream: TextIO) -> None:
+    """Drops all that is still to be written to a stream."""
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def set_up_streams() -> LogHandler:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    ours = logging.getLogger("t2t_jax")
-    ours.handlers, ours.propagate = [_AboveTheBar()], False
+    ours, handler = logging.getLogger("t2t_jax"), LogHandler()
+    ours.handlers, ours.propagate = [handler], False
     ours.setLevel(logging.INFO)
     for name in ("absl", "asyncio"):  # Orbax and its tasks log what it then raises
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _hide_late_callbacks
+    return handler
 
 
 def keep_stdout_for_results() -> None:

@@ -88,7 +88,7 @@ def presets() -> dict[str, Path]:
 
 def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config:
     """Reads a preset, a Python file or a run's config.json. Overrides are dotted keys with text."""
-    if name.endswith(".json") and epath.Path(name).exists():
+    if name.lower().endswith(".json") and epath.Path(name).exists():
         values = read_json(epath.Path(name))
         applied = values.get("variant")
     else:
@@ -97,7 +97,9 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
     for key, text in (overrides or {}).items():
         require_known(key, types)
         section, _, field = key.rpartition(".")
-        (values.setdefault(section, {}) if section else values)[field] = _parse(text, types[key])
+        within = values.setdefault(section, {}) if section else values
+        require(isinstance(within, dict), f"{section} must be a section, not {within!r}.")
+        within[field] = _parse(text, types[key])
     config = from_dict(Config, values)
     require(applied in (None, "", config.variant), f"{name} is the variant {applied} already.")
     return VARIANTS[config.variant].applied_to(config) if config.variant and not applied else config
@@ -115,7 +117,11 @@ def _run_config_file(path: Path) -> dict[str, Any]:
         frames = traceback.extract_tb(error.__traceback__)
         line = "".join([f", line {f.lineno}" for f in frames if f.filename == str(path)][-1:])
         raise UserError(f"{path}{line}: {type(error).__name__}: {error}") from error
-    require(hasattr(config, "to_dict"), f"{path} needs a get_config() that returns a ConfigDict.")
+    require(
+        hasattr(config, "to_dict"),
+        f"{path} needs a get_config() that returns a ConfigDict, or, if it is JSON, a name that "
+        "ends in .json.",
+    )
     return dict(config.to_dict())  # type: ignore[union-attr]
 
 

@@ -1,10 +1,10 @@
 """The figures of a finished run, and the table of several."""
 
-import json
 from typing import Any
 
 from etils import epath
 
+from t2t_jax.data.printable import printable
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.workdir import Workdir
@@ -14,6 +14,7 @@ from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.model_folder import RESULTS_FILE
+from t2t_jax.training.metrics_log import read_metrics
 
 _COLUMNS = {
     "run": ("Run", "{}"),
@@ -31,8 +32,8 @@ def write_results(
     workdir: Workdir, config: Config, model: TransformerConfig, test: Scores | None
 ) -> None:
     """The last thing that a run writes, and so the sign that it has finished."""
-    lines = workdir.metrics.read_text().splitlines()
-    last = json.loads(lines[-1]) if lines else {}
+    lines = read_metrics(workdir.metrics)
+    last = lines[-1] if lines else {}
     results = {
         "variant": config.variant,
         "parameters": count_parameters(model),
@@ -47,7 +48,10 @@ def write_results(
 
 
 def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
-    paths = sorted(folder.glob(f"*/{RESULTS_FILE}"))
+    # Not by glob, which would take brackets in the folder's own name for a pattern.
+    children = sorted(folder.iterdir()) if folder.is_dir() else []
+    visible = (child for child in children if not child.name.startswith("."))
+    paths = [path for child in visible if (path := child / RESULTS_FILE).exists()]
     require(paths, f"{folder} holds no finished run. Name the folder that the work folders are in.")
     return [{"run": path.parent.name} | read_json(path) for path in paths]
 
@@ -59,7 +63,7 @@ def table(runs: list[dict[str, Any]]) -> str:
         cells = (
             "" if run[key] is None else form.format(run[key]) for key, (_, form) in _COLUMNS.items()
         )
-        rows.append([cell.replace("|", r"\|") for cell in cells])
+        rows.append([printable(cell).replace("|", r"\|") for cell in cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from jax.sharding import Mesh
 
 from t2t_jax.data import pipeline
+from t2t_jax.data.printable import printable
 from t2t_jax.data.rows import Batch, RowLayout
 from t2t_jax.errors import Interrupted, require
 from t2t_jax.experiment import resuming
@@ -38,9 +39,11 @@ from t2t_jax.training.step import Trainer
 log = logging.getLogger(__name__)
 
 
-def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
+def run(
+    config: Config, workdir: Workdir, profiled: range | None = None, flags: Collection[str] = ()
+) -> str:
     """Prepares, trains or resumes, and writes the model. Returns the report of its test."""
-    start = find_start(config, workdir)
+    start = find_start(config, workdir, flags)
     config, mesh = start.config, make_mesh(config.mesh)
     _require_trainable(config, mesh)
     with contextlib.ExitStack() as stack:
@@ -58,7 +61,7 @@ def run(config: Config, workdir: Workdir, profiled: range | None = None) -> str:
             scores, report = final.report(Translator(*load_model(workdir.model), mesh))
         model = description.settings.model
         on_leader(lambda: write_results(workdir, config, model, scores if test else None))
-    return report
+    return printable(report)
 
 
 def _require_trainable(config: Config, mesh: Mesh) -> None:

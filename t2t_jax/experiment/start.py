@@ -2,12 +2,14 @@
 
 import dataclasses
 import logging
+from collections.abc import Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
-from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.experiment.workdir import TASK_KEYS, Workdir
 from t2t_jax.interop.loading import open_model
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.config import Architecture
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 
 # These say how to train, and fit any weights.
 _FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "dtype")
+_OF_A_NEW_VOCABULARY = ("vocab_size", "vocab_type", "joint_vocab")
 
 
 class Start(NamedTuple):
@@ -40,8 +43,13 @@ class Start(NamedTuple):
         )
 
 
-def find_start(config: Config, workdir: Workdir | None = None) -> Start:
-    """Once a run has a checkpoint, it goes on without the model that it started from."""
+def find_start(
+    config: Config, workdir: Workdir | None = None, flags: Collection[str] = ()
+) -> Start:
+    """Once a run has a checkpoint, it goes on without the model that it started from.
+
+    `flags` are the keys that the command line has set, which count even at their defaults.
+    """
     name, weights = config.train.init_from, None
     description = workdir and workdir.trained()
     if workdir and description and (old := workdir.read_config().train.init_from) != name:
@@ -54,7 +62,7 @@ def find_start(config: Config, workdir: Workdir | None = None) -> Start:
         log.info("Starting from the architecture, vocabulary and weights of %s", name)
         for key in description.settings.model.departures:
             log.info("That includes model.%s=%s.", key, getattr(description.settings.model, key))
-        for key in ("source_lang", "target_lang", "prefix"):
+        for key in TASK_KEYS:
             theirs, ours = getattr(description.settings, key), getattr(config.data, key)
             if theirs and theirs != ours:
                 log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
@@ -69,4 +77,26 @@ def find_start(config: Config, workdir: Workdir | None = None) -> Start:
         key: getattr(config.model if key in _FROM_THE_CONFIG else description.settings.model, key)
         for key in dataclasses.asdict(config.model)
     }
-    return Start(dataclasses.replace(config, model=Architecture(**model)), description, weights)
+    settled = dataclasses.replace(config, model=Architecture(**model))
+    _warn_of_ignored(config, settled, flags)
+    return Start(settled, description, weights)
+
+
+def _warn_of_ignored(asked: Config, settled: Config, flags: Collection[str]) -> None:
+    def chosen(key: str) -> bool:
+        return key in flags or attrgetter(key)(asked) != attrgetter(key)(Config())
+
+    ignored = [
+        f"model.{key}={ours} (it has {theirs})"
+        for key, ours in dataclasses.asdict(asked.model).items()
+        if ours != (theirs := getattr(settled.model, key)) and chosen(f"model.{key}")
+    ] + [
+        f"data.{key}={getattr(asked.data, key)}"
+        for key in _OF_A_NEW_VOCABULARY
+        if chosen(f"data.{key}")
+    ]
+    if ignored:
+        log.warning(
+            "train.init_from brings its own architecture and vocabulary, so these are ignored: %s.",
+            ", ".join(ignored),
+        )

@@ -13,10 +13,13 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.files import is_remote, read_json, write_json
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.checkpoints import saved_steps
+from t2t_jax.storage.literal_path import require_literal
 from t2t_jax.storage.model_folder import RESULTS_FILE, Description
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
+# These say what a model is for. A change would relabel all that has been trained so far.
+TASK_KEYS = ("source_lang", "target_lang", "prefix")
 
 
 class Workdir:
@@ -25,6 +28,7 @@ class Workdir:
         self.path = epath.Path(path).expanduser()
         if not is_remote(self.path):
             self.path = self.path.resolve()  # Orbax takes absolute paths only
+        require_literal(self.path)
         self.config_file = self.path / "config.json"
         self.prepared = self.path / "prepared"
         self.checkpoints = self.path / "checkpoints"
@@ -70,6 +74,14 @@ class Workdir:
                     if (old := getattr(trained.settings.model, key)) != new
                     and key not in _FREE_TO_CHANGE
                 ]
+            )
+            self.require_unchanged(
+                [
+                    f"data.{key} was {old!r}, is now {new!r}"
+                    for key in TASK_KEYS
+                    if (old := getattr(trained.settings, key)) != (new := getattr(config.data, key))
+                ],
+                " A new run can start from this one's model with train.init_from.",
             )
         else:
             require(

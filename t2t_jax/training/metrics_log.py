@@ -4,14 +4,35 @@ import contextlib
 import json
 import logging
 import math
+from typing import Any
 
 from etils import epath
 from tqdm import tqdm
 
+from t2t_jax.errors import require
 from t2t_jax.files import is_remote, write_whole
 from t2t_jax.training.events import event_writer
 
 log = logging.getLogger(__name__)
+
+
+def read_metrics(path: epath.Path) -> list[dict[str, Any]]:
+    """The lines of a metrics.jsonl, but for blank ones and a last one that a kill tore."""
+    lines = path.read_bytes().split(b"\n") if path.exists() else []
+    records = []
+    for number, line in enumerate(lines, 1):
+        try:
+            record = json.loads(line)
+        except ValueError:
+            record = None
+        if isinstance(record, dict) and isinstance(record.get("step"), int):
+            records.append(record)
+        else:
+            require(
+                not line.strip() or number == len(lines),
+                f"Line {number} of {path} is not the JSON of a step. Mend or delete that line.",
+            )
+    return records
 
 
 class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
@@ -26,10 +47,9 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
     ) -> None:
         self._peak = peak_tokens_per_second
         self._path = workdir / "metrics.jsonl"
-        # What follows the last line end is a line that a kill tore.
-        old = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
-        self._lines = [f"{line}\n" for line in old if json.loads(line)["step"] <= steps_done]
-        self._earlier_seconds = json.loads(self._lines[-1]).get("seconds", 0) if self._lines else 0
+        kept = [record for record in read_metrics(self._path) if record["step"] <= steps_done]
+        self._lines = [f"{json.dumps(record)}\n" for record in kept]
+        self._earlier_seconds = kept[-1].get("seconds", 0) if kept else 0
         write_whole(self._path, "".join(self._lines).encode())
         self._open = contextlib.ExitStack()
         self._write_events = self._open.enter_context(
