@@ -50,7 +50,7 @@ def test_every_form_as_users_save_it(tmp_path, how):
 
 @given(st.lists(st.text("a \t\r\v\f\x1c\x85\u2028\u2029", max_size=6), max_size=6))
 def test_a_line_ends_at_lf_alone(tmp_path, insides):
-    lines = [f"<{inside}>" for inside in insides]
+    lines = [f"<{inside}>" for inside in insides] + ["last", "line"]
     (tmp_path / "a.txt").write_bytes("".join(f"{line}\n" for line in lines).encode())
     assert list(read_sentences(str(tmp_path / "a.txt"))) == lines
 
@@ -114,8 +114,10 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
         ({"c.en": b"a\n", "c.de": b"a\nb\n"}, "c", r"c\.en has 1 lines but .*c\.de has 2"),
         ({"c.tsv": b"a\tb\n" * 9000 + b"\xff\tb\n"}, "c.tsv", r"c\.tsv, line 9001: not utf-8"),
         ({"c.tsv": b"a\tb\rc\td\r"}, "c.tsv", "CR alone"),
+        ({"c.tsv": b"a\tb\rc\td\n"}, "c.tsv", "CR alone"),
+        ({"c.en": b"a\rb\r\n\n", "c.de": b"a\n"}, "c", "CR alone"),
         ({"c.tsv": b"a\tb\nc,d\n"}, "c.tsv", "line 2: found 1 of 2 columns"),
-        ({"c.jsonl": b'{"translation": {"en": "a", "fr": "b"}}'}, "c.jsonl", "line 1: expected"),
+        ({"c.jsonl": b'{"translation": {"en": "a", "fr": "b"}}'}, "c.jsonl", "'en', 'fr'"),
         ({"c.jsonl": b'{"translation": {"en": "a", "de": 5}}'}, "c.jsonl", "line 1: expected"),
         ({"c.tsv.gz": gzip.compress(b"a\tb\n" * 99)[:-9]}, "c.tsv.gz", "not a whole gzip"),
         ({"c.en": b"a\n"}, "c", r"c\.de does not exist"),

@@ -8,7 +8,10 @@ from t2t_jax import __version__
 
 _OVERRIDE = "--config."
 _MODEL = "a model folder, a work folder, or a Hugging Face Marian or T5 by folder or name"
-_CORPUS = "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, a .tsv, a .jsonl or tfds:..."
+_CORPUS = (
+    "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, sacrebleu:wmt22, tfds:..., or a "
+    ".tsv, .csv, .jsonl, .parquet, .tmx or .xml; pairs.csv#2,4 or pairs.csv#eng,deu names columns"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,8 +45,10 @@ def _evaluate_conflict(options: argparse.Namespace) -> str | None:
     given = {name for name, x in vars(options).items() if x not in (None, []) and x is not False}
     files, snapshot = given & {"data", "source", "references"}, given & {"checkpoint", "last"}
     of_model = snapshot or given & {"watch", "output"} or any("decode." in name for name in given)
-    if options.hypothesis and (files != {"references"} or of_model):
-        return "--hypothesis needs --reference, and takes no --data, --source or options of a model"
+    if options.hypothesis and (files not in ({"references"}, {"data"}) or of_model):
+        return (
+            "--hypothesis needs --reference or --data, and takes no --source or options of a model"
+        )
     if options.model and files not in ({"data"}, {"source", "references"}):
         return "--model needs either --data, or --source and --reference"
     if options.watch and (len(options.model) > 1 or snapshot or options.output):
@@ -189,7 +194,9 @@ def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
 
 def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     system = parser.add_mutually_exclusive_group(required=True)
-    system.add_argument("--hypothesis", metavar="FILE", help="translations that exist already")
+    system.add_argument(
+        "--hypothesis", metavar="FILE", help="existing translations; - is standard input"
+    )
     _add_model(parser, system)
     _add_data(parser, required=False)
     add = parser.add_argument

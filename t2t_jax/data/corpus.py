@@ -4,17 +4,31 @@ import dataclasses
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from etils import epath
 
-from t2t_jax.data import formats, multi30k, numbers
+from t2t_jax.data import formats, markup, multi30k, numbers, records, sacrebleu_sets, tables, tmx
+from t2t_jax.data.columns import CorpusFile
+from t2t_jax.data.compression import COMPRESSIONS, suffix
 from t2t_jax.data.config import DataConfig
 from t2t_jax.data.formats import Languages, Pair
-from t2t_jax.data.text import suffix
+from t2t_jax.data.text import clean
 from t2t_jax.errors import UserError, require
 
-_TABLES = {".tsv": formats.read_tsv, ".jsonl": formats.read_jsonl}
+Entries = Iterator[Sequence[str]]  # each is a source and its references, as they are written
+
+# Files of these kinds hold both sides. The last two kinds may also hold a single one.
+PAIRED: dict[str, Callable[[CorpusFile], Entries]] = {
+    ".tsv": tables.read_tsv,
+    ".csv": tables.read_csv,
+    ".jsonl": records.read_json_lines,
+    ".ndjson": records.read_json_lines,
+    ".json": records.read_json_lines,
+    ".parquet": records.read_parquet,
+    ".tmx": tmx.read_tmx,
+}
+_READERS = PAIRED | {".txt": tables.read_tsv, ".xml": markup.read_test_set}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,12 +38,20 @@ class Corpus:
     name: str
     read: Callable[[], Iterator[Pair]]
     files: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # those that the name chose
+    entries: Callable[[], Entries] | None = None  # where the files say more than `read` does
 
     def sides(self) -> tuple[list[str], list[str]]:
         """All sources and all targets, for a corpus that is small enough to hold."""
-        pairs = list(self.read())
-        require(pairs, f"{self.name} holds no sentence pairs. Check the file.")
-        return [source for source, _ in pairs], [target for _, target in pairs]
+        sources, targets, *_ = self.test_set()
+        return sources, list(map(clean, targets))
+
+    def test_set(self) -> list[list[str]]:
+        """The clean sources, and then each set of references as it is written."""
+        entries = list((self.entries or self.read)())
+        require(entries, f"{self.name} holds no sentence pairs. Check the file.")
+        sources, *references = zip(*entries, strict=True)
+        return [list(map(clean, sources)), *map(list, references)]
 
     def fingerprint(self) -> str:
         """A hash of the content, which survives copying to another machine."""
@@ -39,6 +61,7 @@ class Corpus:
                 while chunk := file.read(2**24):
                     digest.update(chunk)
             digest.update(b"\0")
+        digest.update(",".join(self.columns).encode())
         return digest.hexdigest()
 
 
@@ -53,30 +76,15 @@ def open_corpus(
         from t2t_jax.data.tfds import Split  # which imports TensorFlow
 
         dataset = Split(name, languages, tfds_dir)
-        return Corpus(f"tfds:{dataset.identity}", dataset.read)
+        return _corpus(f"tfds:{dataset.identity}", dataset.read)
+    if scheme == "sacrebleu":
+        files = sacrebleu_sets.files(*_split_columns(split), languages)
+        return _corpus(
+            name, lambda: zip(*formats.read_parallel(files, "utf-8"), strict=True), files
+        )
     if scheme in multi30k.EDITIONS:
         return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
-
-    path = os.path.expanduser(name)  # a shell leaves the ~ in --config.data.train=~/train.tsv
-    sides = [_plain_or_gzipped(f"{path}.{language}") for language in languages]
-    if any(epath.Path(side).exists() for side in sides):
-        return _aligned(name, sides, encoding)
-    if "," in name and not epath.Path(path).exists():
-        files = [os.path.expanduser(file) for file in name.split(",")]
-        require(
-            len(files) == 2 and not any(suffix(file) in _TABLES for file in files),
-            f"{name} is no file, and not SOURCE,TARGET with one sentence on each line.\n"
-            """Several corpora are a list: --config.data.train='["a.tsv", "b.tsv"]'""",
-        )
-        return _aligned(name, files, encoding)
-    if suffix(name) in _TABLES:
-        read = functools.partial(_TABLES[suffix(name)], path, languages, encoding)
-        return Corpus(name, read, _existing([path]))
-    raise UserError(
-        f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
-        f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, a .tsv or a .jsonl."
-        "\nOther endings take --source-lang and --target-lang, or those keys of a config."
-    )
+    return _open_files(name, languages, encoding)
 
 
 def open_configured(name: str, config: DataConfig) -> Corpus:
@@ -84,14 +92,61 @@ def open_configured(name: str, config: DataConfig) -> Corpus:
     return open_corpus(name, languages, config.encoding, config.tfds_dir)
 
 
+def _open_files(name: str, languages: Languages, encoding: str) -> Corpus:
+    path = os.path.expanduser(name)  # a shell leaves the ~ in --config.data.train=~/train.tsv
+    sides = [_with_any_ending(f"{path}.{language}") for language in languages]
+    if any(epath.Path(side).exists() for side in sides):
+        return _aligned(name, sides, encoding)
+    columns: tuple[str, ...] = ()
+    if not epath.Path(path).exists():
+        file, chosen = _split_columns(path)
+        if chosen and suffix(file) in _READERS and ("," not in file or epath.Path(file).exists()):
+            require(len(chosen) == 2, f"{name} must name two columns, as in {file}#1,2.")
+            path, columns = file, chosen
+        elif "," in name:
+            files = [os.path.expanduser(file) for file in name.split(",")]
+            require(
+                len(files) == 2 and not any(suffix(file) in PAIRED for file in files),
+                f"{name} is no file, and not SOURCE,TARGET with one sentence on each line.\n"
+                """Several corpora are a list: --config.data.train='["a.tsv", "b.tsv"]'""",
+            )
+            return _aligned(name, files, encoding)
+    if read := _READERS.get(suffix(path)):
+        entries = functools.partial(read, CorpusFile(path, languages, encoding, columns))
+        return _corpus(name, entries, _existing([path]), columns)
+    raise UserError(
+        f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
+        f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, or one file that "
+        f"ends in {', '.join(_READERS)}. Save a spreadsheet as CSV."
+        "\nOther endings take --source-lang and --target-lang, or those keys of a config."
+    )
+
+
+def _corpus(
+    name: str,
+    entries: Callable[[], Entries],
+    files: tuple[str, ...] = (),
+    columns: tuple[str, ...] = (),
+) -> Corpus:
+    def read() -> Iterator[Pair]:
+        return ((clean(entry[0]), clean(entry[1])) for entry in entries())
+
+    return Corpus(name, read, files, columns, entries)
+
+
 def _aligned(name: str, sides: list[str], encoding: str) -> Corpus:
     source, target = files = _existing(sides)
-    return Corpus(name, functools.partial(formats.read_aligned, source, target, encoding), files)
+    return _corpus(name, functools.partial(formats.read_aligned, source, target, encoding), files)
 
 
-def _plain_or_gzipped(path: str) -> str:
-    gzipped = f"{path}.gz"
-    return gzipped if not epath.Path(path).exists() and epath.Path(gzipped).exists() else path
+def _split_columns(name: str) -> tuple[str, tuple[str, ...]]:
+    rest, mark, columns = name.rpartition("#")
+    return (rest, tuple(map(str.strip, columns.split(",")))) if mark else (name, ())
+
+
+def _with_any_ending(path: str) -> str:
+    names = (path + ending for ending in ("", *COMPRESSIONS, ".xml"))
+    return next((name for name in names if epath.Path(name).exists()), path)
 
 
 def _existing(paths: list[str]) -> tuple[str, ...]:

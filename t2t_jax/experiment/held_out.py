@@ -4,6 +4,7 @@ import hashlib
 import itertools
 
 from t2t_jax.data.corpus import open_configured
+from t2t_jax.data.text import clean
 from t2t_jax.experiment.config import Config
 from t2t_jax.inference import Translator
 from t2t_jax.metrics import Scorer, Scores
@@ -14,10 +15,11 @@ _EXAMPLES = 3
 class HeldOut:
     def __init__(self, config: Config, name: str) -> None:
         self.name = name
-        self.sources, self.references = open_configured(name, config.data).sides()
-        self.scorer = Scorer([self.references], config.data.target_lang, config.score)
+        self.sources, *written = open_configured(name, config.data).test_set()
+        self.references = list(map(clean, written[0]))  # as the model and its corpus have them
+        self.scorer = Scorer(written, config.data.target_lang, config.score)
         self.fingerprint = hashlib.sha256(
-            repr((self.sources, self.references, config.score)).encode()
+            repr((self.sources, *written, config.score)).encode()
         ).hexdigest()
 
     def validate(self, translator: Translator) -> dict[str, float]:

@@ -36,6 +36,7 @@ def watch(
     folder = workdir.path / "evaluation" / name
     results_file = folder / "results.jsonl"
     lines = results_file.read_text().splitlines() if results_file.exists() else []
+    lines = [line for line in lines if line.strip()]
     seen = {json.loads(line)["step"] for line in lines}
     log.info("Results go to %s", folder)
 

@@ -1,19 +1,24 @@
 """Scores a model, or a file of translations, on a test set."""
 
 import dataclasses
+import logging
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from t2t_jax.data.corpus import Corpus, open_corpus
-from t2t_jax.data.formats import read_parallel
-from t2t_jax.data.text import suffix, writing
+from t2t_jax.data.compression import suffix, suffixes
+from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
+from t2t_jax.data.formats import read_parallel, unequal_lengths
+from t2t_jax.data.text import clean, decode_lines, plain_sentences, writing
 from t2t_jax.errors import require
 from t2t_jax.files import require_not_among
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 
 if TYPE_CHECKING:
     from t2t_jax.inference.translator import Translator
+
+log = logging.getLogger(__name__)
 
 Figures = dict[str, Any]
 
@@ -45,18 +50,31 @@ class Evaluation:
     decoding: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `translate`
 
     def of_file(self, path: str) -> Figures:
-        hypotheses, *references = read_parallel([path, *self.references], self.encoding)
-        ending = suffix(self.references[0])[1:]  # the language of "test.zh"
-        scorer = self._scorer(references, ending if len(ending) == 2 else "", ScoreConfig())
+        """Scores translations that exist already. "-" stands for standard input."""
+        if self.data:
+            require(
+                self.source_lang and self.target_lang,
+                "--hypothesis with --data needs --source-lang and --target-lang.",
+            )
+            name, references = self.data, self.corpus("", "").test_set()[1:]
+        else:
+            name, references = self.references[0], self._read_files(self.references)
+        hypotheses = self._read_hypotheses(path)
+        if len(hypotheses) != len(references[0]):
+            shown = "Standard input" if path == "-" else path
+            raise unequal_lengths(shown, len(hypotheses), name, len(references[0]))
+        scorer = self._scorer(references, _language_of(name), ScoreConfig())
+        _show_first("translation", hypotheses, references)
         return self._figures(scorer, hypotheses, self._read_baseline(scorer))
 
     def read(self, source_lang: str, target_lang: str) -> tuple[list[list[str]], Sequence[str]]:
         """The sources followed by each set of references, and the files that they are from."""
         if not self.data:
             files = [str(self.source), *self.references]
-            return read_parallel(files, self.encoding), files
+            sources, *references = self._read_files(files)
+            return [list(map(clean, sources)), *references], files
         corpus = self.corpus(source_lang, target_lang)
-        return list(corpus.sides()), corpus.files
+        return corpus.test_set(), corpus.files
 
     def corpus(self, source_lang: str, target_lang: str) -> Corpus:
         """`data`, in the model's languages unless others are named."""
@@ -70,6 +88,7 @@ class Evaluation:
         if output:
             require_not_among(output, [*files, self.baseline or ""])
         scorer = self._scorer(references, settings.target_lang, settings.score)
+        _show_first("source", sources, references)
         baseline = self._read_baseline(scorer)
         with writing(output or os.devnull) as file:
             translations = translator.translate(sources, **self.decoding)
@@ -79,15 +98,31 @@ class Evaluation:
         perplexity = {"perplexity": translator.perplexity(sources, references[0], prefix=prefix)}
         return self._figures(scorer, translations, baseline) | perplexity
 
+    def _read_files(self, paths: Sequence[str]) -> list[list[str]]:
+        texts = read_parallel(paths, self.encoding)
+        for path in paths:
+            if suffix(path) in PAIRED:
+                log.warning("Each whole line of %s is one sentence here. A table is --data.", path)
+        return texts
+
+    def _read_hypotheses(self, path: str) -> list[str]:
+        if path != "-":
+            return self._read_files([path])[0]
+        name = "Standard input"
+        return list(plain_sentences(decode_lines(sys.stdin.buffer, name, self.encoding), name))
+
     def _scorer(self, references: list[list[str]], language: str, config: ScoreConfig) -> Scorer:
         lowercase = config.lowercase if self.lowercase is None else self.lowercase
         config = ScoreConfig(tokenize=self.tokenize or config.tokenize, lowercase=lowercase)
-        return Scorer(references, self.target_lang or language, config)
+        scorer = Scorer(references, self.target_lang or language, config)
+        if self.confidence or self.baseline:
+            scorer.require_resampling_fits()
+        return scorer
 
     def _read_baseline(self, scorer: Scorer) -> list[str] | None:
         if not self.baseline:
             return None
-        (lines,) = read_parallel([self.baseline], self.encoding)
+        (lines,) = self._read_files([self.baseline])
         require(
             len(lines) == scorer.size,
             f"{self.baseline} has {len(lines)} lines but the references have {scorer.size}.",
@@ -103,6 +138,18 @@ class Evaluation:
         if self.confidence or baseline:
             figures |= scorer.bootstrap(hypotheses, baseline)
         return figures
+
+
+def _language_of(path: str) -> str:
+    """That of "test.zh" or "test.zh.xml", and otherwise none."""
+    endings = [x[1:] for x in suffixes(path) if x not in (".xml", ".sgm", ".sgml")]
+    return endings[-1] if endings and len(endings[-1]) == 2 else ""
+
+
+def _show_first(kind: str, lines: list[str], references: list[list[str]]) -> None:
+    """A wrong column or direction is plain to see in one pair."""
+    form = "First pair of %d:\n  %s: %.200s\n  reference: %.200s"
+    log.info(form, len(lines), kind, lines[0], references[0][0])
 
 
 def figures_text(figures: Figures) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from sacrebleu.metrics import BLEU
 
+from t2t_jax.metrics.chunked import corpus_score
+
 _HYPHEN = re.compile(r"(?<=\S)-(?=\S)")
 
 
@@ -22,4 +24,4 @@ def compound_split_bleu(
         return [_HYPHEN.sub(" ##AT##-##AT## ", line) for line in tokenised]
 
     bleu = BLEU(tokenize="none", smooth_method="none", force=True)
-    return bleu.corpus_score(tokens(hypotheses), [tokens(lines) for lines in references]).score
+    return corpus_score(bleu, tokens(hypotheses), [tokens(lines) for lines in references])

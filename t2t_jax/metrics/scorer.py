@@ -3,8 +3,7 @@
 import dataclasses
 import logging
 import operator
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
@@ -12,11 +11,14 @@ from sacrebleu.significance import PairedTest
 
 from t2t_jax.errors import UserError, require, require_choice
 from t2t_jax.languages import CJK, base_language
+from t2t_jax.metrics import pitfalls
+from t2t_jax.metrics.chunked import corpus_score
 from t2t_jax.metrics.compound_split import compound_split_bleu
 
 log = logging.getLogger(__name__)
 
-_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
+# sacreBLEU holds all 1,000 resamples at once.
+MOST_RESAMPLED_SENTENCES, _RESAMPLING_BYTES = 50_000, 110_000
 # Those of sacreBLEU that download nothing.
 TOKENIZERS = ("auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none")
 
@@ -57,7 +59,7 @@ def make_bleu(language: str, config: ScoreConfig, **options: Any) -> BLEU:
             lowercase=config.lowercase,
             tokenize=None if config.tokenize == "auto" else config.tokenize,
             trg_lang=language,
-            force=config.tokenize == "none",
+            force=True,  # `pitfalls` warns of tokenised text, and only once
             **options,
         )
     except RuntimeError as error:  # MeCab is an extra of sacreBLEU
@@ -83,43 +85,55 @@ class Scorer:
         self._by_sentence = list(zip(*(map(self._cased, x) for x in references), strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
         self._language = language = base_language(target_lang)
-        sample = "".join(references[0][:100])
-        unspaced = len(_HAN_OR_KANA.findall(sample)) > len(sample) / 2
-        if unspaced and config.tokenize == "auto" and language not in CJK:
-            log.warning(
-                "The references look Chinese or Japanese, and BLEU will not split their words. "
-                "Name the language: --target-lang, or data.target_lang in a config."
-            )
-        self._bleu = make_bleu(language, config, references=references)
-        self._chrf = CHRF(lowercase=config.lowercase, references=references)
+        self._bleu, self._chrf = make_bleu(language, config), CHRF(lowercase=config.lowercase)
+        self._warned: set[str] = set()
+        self._unspaced = pitfalls.unspaced_script(references[0])
+        if self._unspaced and config.tokenize == "auto" and language not in CJK:
+            self._warn([self._unspaced])
+        self._warn(pitfalls.in_references(references))
 
     def __call__(self, hypotheses: Sequence[str]) -> Scores:
         require(
             len(hypotheses) == self.size,
             f"There are {len(hypotheses)} translations for {self.size} references.",
         )
+        self._check(hypotheses)
         exact = sum(map(operator.contains, self._by_sentence, map(self._cased, hypotheses)))
         return Scores(
-            bleu=self._bleu.corpus_score(hypotheses, None).score,
+            bleu=corpus_score(self._bleu, hypotheses, self._references),
             bleu_signature=str(self._bleu.get_signature()),
-            chrf=self._chrf.corpus_score(hypotheses, None).score,
+            chrf=corpus_score(self._chrf, hypotheses, self._references),
             chrf_signature=str(self._chrf.get_signature()),
             exact=100 * exact / self.size,
         )
 
     def compound_split_bleu(self, hypotheses: Sequence[str]) -> float | None:
         """The paper's BLEU, where it applies: to cased, raw text with spaces between words."""
-        if self._config != ScoreConfig() or self._language in ("", *CJK):
+        if self._config != ScoreConfig() or self._language in ("", *CJK) or self._unspaced:
             return None
         return compound_split_bleu(hypotheses, self._references, self._language)
+
+    def require_resampling_fits(self) -> None:
+        """For those who would rather know before they translate."""
+        require(
+            self.size <= MOST_RESAMPLED_SENTENCES,
+            f"Intervals and paired tests take at most {MOST_RESAMPLED_SENTENCES:,} sentences, and "
+            f"there are {self.size:,}. Score a sample, or leave out --confidence and --baseline.",
+        )
 
     def bootstrap(
         self, hypotheses: Sequence[str], baseline: Sequence[str] | None = None
     ) -> dict[str, Any]:
         """95% intervals from 1,000 resamples and, with a baseline, the paired test's p-values."""
+        self.require_resampling_fits()
+        if (gigabytes := self.size * _RESAMPLING_BYTES / 1e9) >= 1:
+            log.info("Resampling needs about %.0f GB of memory.", gigabytes)
+        self._check(baseline or [])
         systems = [("baseline", baseline)] if baseline else []
         metrics = {"bleu": self._bleu, "chrf": self._chrf}
-        test = PairedTest([*systems, ("system", hypotheses)], metrics, None, test_type="bs")
+        test = PairedTest(
+            [*systems, ("system", hypotheses)], metrics, self._references, test_type="bs"
+        )
         by_metric: list[Any] = list(test()[1].values())[1:]  # after the systems' names
         figures: dict[str, Any] = {}
         for name, results in zip(metrics, by_metric, strict=True):
@@ -130,3 +144,14 @@ class Scorer:
                 p_value = 1.0 if ours.score == results[0].score else ours.p_value
                 figures |= {f"baseline_{name}": results[0].score, f"{name}_p_value": p_value}
         return figures
+
+    def _check(self, hypotheses: Sequence[str]) -> None:
+        tokenised = self._config.tokenize == "none"
+        self._warn(pitfalls.in_translations(hypotheses, self._references, tokenised))
+
+    def _warn(self, messages: Iterable[str]) -> None:
+        """Each is given once, although a training run scores many times."""
+        for message in messages:
+            if message not in self._warned:
+                self._warned.add(message)
+                log.warning("%s", message)

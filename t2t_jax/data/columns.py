@@ -1,0 +1,170 @@
+"""Finds the source and the target among a file's columns, by their labels or by their content."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Sequence
+
+from t2t_jax.errors import UserError
+from t2t_jax.languages import find_language, naming
+
+log = logging.getLogger(__name__)
+
+Columns = tuple[int, int]  # of the source and the target, from 0
+
+_ROLES = (
+    {"source", "src", "original", "input"},
+    {"target", "tgt", "trg", "translation", "translated", "reference", "ref", "output"},
+)
+_FILLERS = {"text", "texts", "sentence", "sentences", "sent", "segment", "phrase", "column", "col"}
+_KEYS = {"id", "no", "nr", "idx", "index", "key"}  # the first two are also languages
+_LABEL = re.compile(r"[^.!?。！？,;]{1,40}|\w+(\.\w+)+")
+_NUMBER_OR_ID = re.compile(r"[\W\d]*|\S*\d\S*|\w+://\S*", re.ASCII)
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusFile:
+    """A file that holds both sides of a corpus, and what is wanted of it."""
+
+    path: str
+    languages: tuple[str, str]
+    encoding: str = "utf-8"
+    columns: tuple[str, ...] = ()  # labels, or numbers from 1
+    _warned: set[str] = dataclasses.field(default_factory=set, compare=False)
+
+    def warn(self, message: str) -> None:
+        """Once, although a corpus is read many times."""
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s%s", self.path, message)
+
+    def unclear(self, cause: str) -> UserError:
+        return UserError(
+            f"{self.path}: {cause}.\nCheck the source and target languages, or name the two "
+            f"columns by label or by number, as in {self.path}#SOURCE,TARGET."
+        )
+
+
+def by_labels(file: CorpusFile, labels: Sequence[str]) -> Columns:
+    """The columns that were chosen, or else those that the labels give to the two languages."""
+    found = _chosen(file, labels) if file.columns else _named(file.languages, labels)
+    if len(found[0]) == len(found[1]) == 1 and found[0] != found[1]:
+        return found[0][0], found[1][0]
+    source, target = file.columns or file.languages
+    shown = ", ".join(f"{label!r:.40}" for label in labels[:20])
+    raise file.unclear(f"it is not clear which of {shown} are {source} and {target}")
+
+
+def _chosen(file: CorpusFile, labels: Sequence[str]) -> list[list[int]]:
+    return [
+        _spelled(name, labels) or [i for i in range(len(labels)) if name == str(i + 1)]
+        for name in file.columns
+    ]
+
+
+def _spelled(name: str, labels: Sequence[str]) -> list[int]:
+    return [i for i, label in enumerate(labels) if label.strip().lower() == name.lower()]
+
+
+def _named(languages: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
+    words = [_words(label) for label in labels]
+    # The column "en_id" holds neither English sentences nor the English of Indonesia.
+    codes = ["" if "id" in each[1:] and each[0] != "id" else _less_role(each) for each in words]
+    # A role decides only where the label says no more: "Source (French)" is not English.
+    roles = [[i for i, each in enumerate(words) if each and role >= set(each)] for role in _ROLES]
+    return [
+        _spelled(language, labels) or (any(codes) and naming(language, codes)) or role
+        for language, role in zip(languages, roles, strict=True)
+    ]
+
+
+def _words(label: str) -> list[str]:
+    """Those that say something: "sentence_deu" and "GermanText1" each have one."""
+    if not _LABEL.fullmatch(label.strip()):
+        return []
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])\d$", " ", label.strip())
+    return [
+        word for word in re.findall(r"[^-\s_.:/()\[\]]+", spaced.lower()) if word not in _FILLERS
+    ]
+
+
+def _less_role(words: list[str]) -> str:
+    return " ".join(word for word in words if not any(word in role for role in _ROLES))
+
+
+def names_both(file: CorpusFile, cells: Sequence[str]) -> bool:
+    """Whether a row labels the two columns that are wanted."""
+    chosen = [name for name in file.columns if not name.isdigit()]
+    if all(_spelled(name, cells) for name in chosen or file.languages):
+        return True
+    if chosen:
+        return False
+    if sum(map(_is_label, cells)) < 2:
+        return False
+    source, target = _named(file.languages, cells)
+    return bool(source and target and source != target)
+
+
+def is_header(file: CorpusFile, cells: Sequence[str]) -> bool:
+    """Whether a first row holds labels, even if they are not the wanted ones."""
+    if sum(map(_is_label, cells)) < 2:
+        return False
+    meanings = {_meaning(cell) for cell in cells if _is_label(cell)}
+    names = [_less_role(_words(cell)) for cell in cells]
+    # "German" beside "deutsch" is a dictionary's entry, and "German" beside "Mine" is not.
+    return len(meanings - {None}) > 1 or (
+        None in meanings and any(_spelled(x, cells) or naming(x, names) for x in file.languages)
+    )
+
+
+def _is_label(cell: str) -> bool:
+    return bool(_LABEL.fullmatch(cell.strip())) and len(_words(cell)) <= 3
+
+
+def _meaning(label: str) -> str | None:
+    name = _less_role(_words(label))
+    if not name or name in _KEYS:
+        return label.strip().lower()
+    # Most short words are the code or the name of one of seven thousand small languages.
+    language = find_language(name)
+    return language.language if language and len(str(language.language)) == 2 else None
+
+
+def by_content(file: CorpusFile, rows: Sequence[Sequence[str]]) -> Columns:
+    """Without a header: the chosen columns, or the two that hold sentences."""
+    width = max(map(len, rows), default=0)
+    if file.columns:
+        return by_labels(file, max(rows, key=len) if rows else file.columns)
+    filled = {
+        i: cells
+        for i in range(width)
+        if (cells := [row[i].strip() for row in rows if i < len(row) and row[i].strip()])
+        and (i < 2 or 2 * len(cells) > len(rows))
+    }
+    if len(filled) <= 2:
+        first, second = filled if len(filled) == 2 else (0, 1)
+        return first, second
+    texts = [i for i, cells in filled.items() if _holds_text(cells[1:] or cells)]
+    if texts[:2] == [0, 1]:
+        if len(texts) > 2:
+            file.warn(
+                f" has no header, so the first two of its {len(texts)} columns of text are read. "
+                f"To choose, name them as in {file.path}#1,2."
+            )
+        return 0, 1
+    numbered = [i for i, cells in filled.items() if all(map(_is_id, cells[1:] or cells))]
+    if len(texts) != 2 or not all(_is_id(filled[i][0]) for i in numbered):
+        raise file.unclear(f"it has {width} columns, and no header that names the languages")
+    return texts[0], texts[1]
+
+
+def _is_id(cell: str) -> bool:
+    return cell.isascii() and bool(_NUMBER_OR_ID.fullmatch(cell))
+
+
+def _holds_text(cells: Sequence[str]) -> bool:
+    """Numbers, ids and addresses do not, and nor do a few tags that keep coming back."""
+    tags = 2 * len(set(cells)) <= len(cells) and all(
+        re.fullmatch(r"[\w-]+", x, re.A) for x in cells
+    )
+    return not tags and not all(map(_is_id, cells))

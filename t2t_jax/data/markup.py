@@ -1,0 +1,101 @@
+"""Test sets in XML: IWSLT's and NIST's with one side in a file, and WMT's with every side."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from t2t_jax.data.columns import CorpusFile, by_labels
+from t2t_jax.data.compression import reading
+from t2t_jax.errors import UserError, require
+
+XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_SIDES = ("src", "ref", "hyp", "srcset", "refset", "tstset")
+_LINE_BREAK = re.compile(r"\s*\n\s*")
+
+
+def elements(path: str, tag: str) -> Iterator[Any]:
+    """Each element of one kind, which is forgotten when the next one is asked for."""
+    from lxml import etree
+
+    try:
+        with reading(path) as stream:
+            options = {"resolve_entities": "internal", "remove_comments": True}
+            for _, element in etree.iterparse(stream, tag=f"{{*}}{tag}", **options):
+                yield element
+                element.clear(keep_tail=True)
+                while element.getprevious() is not None:
+                    del element.getparent()[0]
+    except etree.XMLSyntaxError as error:
+        raise UserError(
+            f"{path} is not well-formed XML ({error.msg}). Mend it; or, if it is one side of a "
+            "test set with bare ampersands, give it a name that ends in .sgm."
+        ) from error
+
+
+def text_of(element: Any) -> str:
+    return _LINE_BREAK.sub(" ", "".join(element.itertext()).strip())
+
+
+def read_segments(path: str) -> Iterator[str]:
+    """The sentences of a file that holds one side."""
+    first = None
+    for segment in elements(path, "seg"):
+        side = _side_of(segment)
+        first = first or side
+        require(
+            side == first,
+            f"{path} is XML with more than one text: {first} and {side}. "
+            "Give WMT's file as --data, or put each text in a file of its own.",
+        )
+        yield text_of(segment)
+    require(first, f"{path} is XML without <seg> elements. Save it with one sentence on each line.")
+
+
+def _side_of(segment: Any) -> str:
+    for side in segment.iterancestors(*_SIDES, "tuv"):
+        language = side.get(XML_LANG)
+        names = [side.get(key) for key in ("lang", "translator", "system", "refid", "sysid")]
+        return f"<{' '.join(filter(None, [side.tag, language, *names]))}>"
+    return "<seg>"
+
+
+def read_test_set(file: CorpusFile) -> Iterator[tuple[str, ...]]:
+    """WMT's sources with all their references. What sacreBLEU leaves out is left out here."""
+    require(not file.columns, f"{file.path} has no columns to choose. Leave out the part from #.")
+    translators = _translators(file)
+    for document in _documents(file):
+        references = {ref.get("translator", ""): _by_id(ref) for ref in document.iter("ref")}
+        for number, source in _by_id(document.find("src")).items():
+            texts = [references.get(name, {}).get(number, "") for name in translators]
+            if any(texts):
+                yield source, *texts
+
+
+def _documents(file: CorpusFile) -> Iterator[Any]:
+    documents = elements(file.path, "doc")
+    return (x for x in documents if "testsuite" not in x.attrib and x.find("src") is not None)
+
+
+def _translators(file: CorpusFile) -> list[str]:
+    """It also checks that the file runs in the wanted direction."""
+    translators, directions = set(), set()
+    for document in _documents(file):
+        for reference in document.iter("ref"):
+            translators.add(reference.get("translator", ""))
+            directions.add((document.find("src").get("lang", ""), reference.get("lang", "")))
+    require(
+        translators,
+        f"{file.path} is XML without both <src> and <ref>. Name two files as SOURCE,TARGET; "
+        "a translation memory's name must end in .tmx.",
+    )
+    for direction in directions:
+        require(
+            by_labels(file, direction) == (0, 1),
+            f"{file.path} runs from {direction[0]} to {direction[1]}. "
+            "Check the source and target languages.",
+        )
+    return sorted(translators)
+
+
+def _by_id(side: Any) -> dict[str | int, str]:
+    return {x.get("id", place): text_of(x) for place, x in enumerate(side.iter("seg"))}

@@ -1,0 +1,63 @@
+"""Sentence pairs from records with named fields: JSON lines and Parquet."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from t2t_jax.data.columns import CorpusFile, by_labels
+from t2t_jax.data.compression import reading
+from t2t_jax.data.formats import Pair, unbroken
+from t2t_jax.data.text import read_lines
+from t2t_jax.errors import UserError
+
+_BATCH_ROWS = 4096
+
+
+def read_json_lines(file: CorpusFile) -> Iterator[Pair]:
+    return _pairs(file, "line", _json_records(file))
+
+
+def _json_records(file: CorpusFile) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(read_lines(file.path, file.encoding), 1):
+        try:
+            if line.strip():
+                yield number, json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise UserError(
+                f"{file.path}, line {number}: expected a whole JSON object, found {line[:80]!r}. "
+                "Put one record on each line."
+            ) from error
+
+
+def read_parquet(file: CorpusFile) -> Iterator[Pair]:
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise UserError(f"{file.path} needs PyArrow: pip install 't2t-jax[parquet]'.") from error
+    try:
+        with reading(file.path) as stream:
+            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(_BATCH_ROWS)
+            records = (record for batch in batches for record in batch.to_pylist())
+            yield from _pairs(file, "row", enumerate(records, 1))
+    except pyarrow.ArrowException as error:
+        raise UserError(
+            f"{file.path} is not a whole Parquet file ({error}). Fetch it again."
+        ) from error
+
+
+def _pairs(file: CorpusFile, unit: str, records: Iterator[tuple[int, Any]]) -> Iterator[Pair]:
+    """The first record decides which fields are read. A null is an empty sentence."""
+    keys: list[str] = []
+    for number, record in records:
+        try:
+            nested = record.get("translation")  # as Hugging Face keeps them
+            fields = nested if isinstance(nested, dict) else record
+            keys = keys or [list(fields)[column] for column in by_labels(file, list(fields))]
+            source, target = (unbroken(fields[key]) for key in keys)
+        except (AttributeError, KeyError, TypeError, UnicodeError) as error:
+            shape = json.dumps(dict.fromkeys(keys or file.languages, "..."))
+            raise UserError(
+                f"{file.path}, {unit} {number}: expected text in {shape}, found {record!r:.80}. "
+                f"Each {unit} must be one such record."
+            ) from error
+        yield source, target

@@ -1,0 +1,155 @@
+"""Sentence pairs from tables whose cells are parted by tabs, commas or semicolons."""
+
+import collections
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from t2t_jax.data.columns import CorpusFile, by_content, by_labels, is_header, names_both
+from t2t_jax.data.formats import Pair, unbroken
+from t2t_jax.data.text import read_lines
+from t2t_jax.errors import UserError, require
+
+_MOST_TITLE_ROWS = 10
+_SAMPLE_ROWS = 100
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+
+def read_tsv(file: CorpusFile) -> Iterator[Pair]:
+    """A row is always one line, since the quotes of real corpora need not match."""
+    lines = enumerate(read_lines(file.path, file.encoding), 1)
+    rows = (_Row(number, line.split("\t")) for number, line in lines if line.strip())
+    top = list(itertools.islice(rows, _SAMPLE_ROWS))
+    labels = [_Row(line, [_unquoted(cell, True) for cell in cells]) for line, cells in top]
+    start, (source, target) = _layout(file, labels)
+    header = top[start - 1].cells if start else None
+    width = len(header) if header else _usual_width(top)[0]
+    sample = [header] if header else [cells for _, cells in top]
+    all_quoted = bool(header or len(top) > 1) and all(
+        _QUOTED.fullmatch(cell.strip())
+        for cells in sample
+        for column, cell in enumerate(cells)
+        if column in (source, target)
+    )
+    warned = False
+    for line, cells in itertools.chain(top[start:], rows):
+        broken = len(cells) < width and cells[-1].startswith('"') and cells[-1].count('"') == 1
+        if broken or len(cells) <= max(source, target):
+            raise UserError(
+                f"{file.path}, line {line}: found {len(cells)} of {width} columns. Put a tab "
+                "between source and target, and each pair on one line. "
+                "Commas, semicolons and cells with line breaks need a .csv."
+            )
+        if len(cells) > width and not warned and "".join(cells[width:]).strip():
+            warned = True
+            file.warn(f", line {line}: over {width} columns. A tab in a sentence misplaces text.")
+        if cells != header:  # which files that were joined have more than once
+            yield _unquoted(cells[source], all_quoted), _unquoted(cells[target], all_quoted)
+
+
+def _unquoted(cell: str, all_quoted: bool) -> str:
+    """Quotes are text, unless they must be a spreadsheet's: around doubled ones, or on all."""
+    quoted = _QUOTED.fullmatch(cell.strip())
+    spreadsheets = quoted and (all_quoted or '"' in quoted[1])
+    return (quoted[1].replace('""', '"') if quoted and spreadsheets else cell).strip()
+
+
+def read_csv(file: CorpusFile) -> Iterator[Pair]:
+    delimiter = _delimiter(file)
+    rows = _csv_rows(file, delimiter)
+    top = list(itertools.islice(rows, _SAMPLE_ROWS))
+    start, (source, target) = _layout(file, top)
+    header = top[start - 1].cells if start else None
+    width = max(len(header) if header else _usual_width(top)[0], source + 1, target + 1)
+    for line, cells in itertools.chain(top[start:], rows):
+        if len(cells) <= max(source, target) or "".join(cells[width:]).strip():
+            raise UserError(
+                f"{file.path}, line {line}: found {len(cells)} columns where {width} are expected. "
+                f"Put {delimiter!r} between the cells, and quotes around a cell that holds one."
+            )
+        if cells != header:
+            yield unbroken(cells[source]), unbroken(cells[target])
+
+
+def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:
+    lines = (f"{line.rstrip(' ')}\n" for line in read_lines(file.path, file.encoding))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip() and (line, cells[0]) != (1, "sep="):  # Excel's hint
+                yield _Row(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{file.path}, line {line}: not CSV ({error}). "
+            "Put quotes around a cell that holds one, and double those inside it."
+        ) from error
+
+
+def _delimiter(file: CorpusFile) -> str:
+    """The one that gives the most rows of one width. Sentences are full of the others."""
+    fits = {}
+    for delimiter in ",;\t":
+        top: list[_Row] = []
+        with contextlib.suppress(UserError):  # reading the table will raise it again
+            top.extend(itertools.islice(_csv_rows(file, delimiter), _SAMPLE_ROWS))
+        headed = any(names_both(file, row.cells) for row in top[: _MOST_TITLE_ROWS + 1])
+        fits[delimiter] = headed, _usual_width(top)[1]
+    first, second, _ = sorted(fits, key=fits.__getitem__, reverse=True)
+    require(
+        fits[first] > fits[second] or not fits[first][1],
+        f"{file.path}: either {first!r} or {second!r} may part its cells. "
+        f"Add a header such as {file.languages[0]}{second}{file.languages[1]}.",
+    )
+    return first
+
+
+def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many rows have it."""
+    widths = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return widths.most_common(1)[0] if widths else (2, 0)
+
+
+def _layout(file: CorpusFile, top: list[_Row]) -> tuple[int, tuple[int, int]]:
+    """How many rows stand above the pairs, and the columns of the source and the target."""
+    try:
+        start = _rows_to_header(file, top[: _MOST_TITLE_ROWS + 1])
+    except ModuleNotFoundError as error:  # a host with only what training needs
+        file.warn(f" is taken to have no header, since {error.name} is not installed.")
+        start = 0
+    if start:
+        return start, by_labels(file, top[start - 1].cells)
+    if top and top[0].filled == 1 < len(top[0].cells):
+        file.warn(f", line {top[0].line}: read as a pair with an empty side. Is it a title?")
+    return 0, by_content(file, [row.cells for row in top])
+
+
+def _rows_to_header(file: CorpusFile, top: list[_Row]) -> int:
+    for index, row in enumerate(top):
+        above = top[:index]
+        if names_both(file, row.cells):
+            # A title has fewer cells than the header, or an empty row below it.
+            require(
+                all(title.filled < row.filled for title in above) or above[-1].line < row.line - 1,
+                f"{file.path}, line {row.line}: a header stands below what may be pairs. "
+                "Put it first, or leave an empty row between a title and the header.",
+            )
+            return index + 1
+        if all(title.filled < 2 for title in above) and is_header(file, row.cells):
+            if file.columns:
+                file.warn(f", line {row.line}: taken for a header, and left out.")
+            return index + 1
+    return 0

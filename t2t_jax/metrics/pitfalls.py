@@ -1,0 +1,69 @@
+"""Finds what makes a score misleading, although sacreBLEU computes it without complaint."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
+# Thai, Lao, Tibetan, Burmese and Khmer.
+_OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff]")
+_PIECE = re.compile(r"\S@@( |$)|(^| )▁\w")
+
+
+def unspaced_script(references: Sequence[str]) -> str | None:
+    """What to tell someone who scores a script without spaces by its spaces."""
+    sample = "".join(references[:100])
+    if len(_HAN_OR_KANA.findall(sample)) > len(sample) / 2:
+        return (
+            "The references look Chinese or Japanese, and BLEU will not split their words. "
+            "Name the language: --target-lang, or data.target_lang in a config."
+        )
+    if len(_OTHER_UNSPACED.findall(sample)) > len(sample) / 2:
+        return (
+            "The references are in a script without spaces, and BLEU will not split their words. "
+            "Go by chrF, or score characters: --tokenize char, or score.tokenize in a config."
+        )
+    return None
+
+
+def in_references(references: Sequence[Sequence[str]]) -> Iterator[str]:
+    for number, lines in enumerate(references, 1):
+        blank = [place for place, line in enumerate(lines, 1) if not line.strip()]
+        if blank and len(references) > 1:
+            yield (
+                f"Reference {number} is blank in {len(blank):,} of {len(lines):,} lines, first in "
+                f"line {blank[0]}. sacreBLEU takes a blank for a reference of no words, so short "
+                "translations escape the brevity penalty. Fill those lines from another reference."
+            )
+    yield from _pieces("references", [line for lines in references for line in lines])
+
+
+def in_translations(
+    hypotheses: Sequence[str], references: Sequence[Sequence[str]], tokenised: bool
+) -> Iterator[str]:
+    yield from _pieces("translations", hypotheses)
+    if not tokenised and sum(line.endswith(" .") for line in hypotheses) >= 100:
+        yield (
+            "The translations look tokenised, since many end in a space and a full stop. "
+            "Detokenise them, or pass --tokenize none if the references are tokenised too."
+        )
+    sides = {"translations": hypotheses, "references": [x for lines in references for x in lines]}
+    decomposed = [name for name, lines in sides.items() if not _all_in("NFC", lines)]
+    if decomposed and not all(_all_in("NFD", lines) for lines in sides.values()):
+        yield (
+            f"Unicode normal forms are mixed: not all of the {' and '.join(decomposed)} are NFC. "
+            "Letters that look alike then count as different, as in sacreBLEU. "
+            "Convert the files to NFC, for instance with `uconv -x nfc`."
+        )
+
+
+def _all_in(form: str, lines: Sequence[str]) -> bool:
+    return all(unicodedata.is_normalized(form, line) for line in lines)  # type: ignore[arg-type]
+
+
+def _pieces(name: str, lines: Sequence[str]) -> Iterator[str]:
+    if any(map(_PIECE.search, lines)):
+        yield (
+            f"The {name} hold subword marks (@@ or ▁), so pieces are scored as if they were words. "
+            "Join the pieces first, for instance with `sed 's/@@ //g'`."
+        )

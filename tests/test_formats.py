@@ -1,0 +1,238 @@
+"""Each kind of corpus file, and how the source and the target are found in it."""
+
+import bz2
+import csv
+import hashlib
+import io
+import json
+import logging
+import lzma
+import subprocess
+import sys
+
+import pytest
+from fsspec.compression import compr
+
+from t2t_jax import UserError
+from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data.text import read_sentences
+
+PAIRS = [
+    ("The house is small.", "Das Haus ist klein."),
+    ("Yes, please; thanks.", "Ja, bitte; danke."),
+    ('He said "R&D" twice.', "Er sagte zweimal „F&E“."),
+]
+BACKWARDS = [pair[::-1] for pair in PAIRS]
+NUMBERED = [(str(101 + i), en, str(5001 + i), de) for i, (en, de) in enumerate(PAIRS)]
+
+
+@pytest.fixture
+def read(tmp_path, caplog):
+    def read(name, content, languages=("en", "de")):
+        file = tmp_path / name.partition("#")[0]
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        caplog.clear()
+        return list(open_corpus(str(tmp_path / name), languages).read())
+
+    return read
+
+
+@pytest.fixture(autouse=True)
+def _warnings_reach_caplog(monkeypatch):
+    """The command, which other tests run in this process, keeps its log to itself."""
+    monkeypatch.setattr(logging.getLogger("t2t_jax"), "propagate", True)
+
+
+def tsv(*rows):
+    return "".join("\t".join(row) + "\n" for row in rows)
+
+
+def spreadsheet(*rows, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def tmx(*units):
+    variant = '<tuv xml:lang="{}"><seg>{}</seg></tuv>'.format
+    body = "".join(f"<tu>{''.join(variant(*x) for x in unit.items())}</tu>\n" for unit in units)
+    return f'<tmx version="1.4"><header/><body>{body}</body></tmx>'
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("top", [[], [("en", "de")], [("Mine, all mine", ""), (), ("en", "de")]])
+def test_csv_as_spreadsheets_save_it(read, delimiter, top):
+    text = spreadsheet(
+        *top, *PAIRS, ("Two\nlines", "Zwei\r\nZeilen"), ("", ""), delimiter=delimiter
+    )
+    assert read("c.csv", text.encode("utf-8-sig")) == [*PAIRS, ("Two lines", "Zwei Zeilen")]
+
+
+@pytest.mark.parametrize("ending", ["xz", "bz2", "zst"])
+def test_compressed_files_whole_and_cut_short(read, tmp_path, ending):
+    def compress(text):
+        with compr["zstd"](buffer := io.BytesIO(), mode="wb") as file:
+            file.write(text.encode())
+        others = {"xz": lzma.compress(text.encode()), "bz2": bz2.compress(text.encode())}
+        return others.get(ending, buffer.getvalue())
+
+    assert read(f"c.tsv.{ending}", compress(tsv(*PAIRS)) * 2) == PAIRS * 2
+    for damaged in (compress(tsv(*PAIRS))[:-9], tsv(*PAIRS)):
+        with pytest.raises(UserError, match="not a whole"):
+            read(f"c.tsv.{ending}", damaged)
+    for language, side in zip(("en", "de"), zip(*PAIRS, strict=True), strict=True):
+        (tmp_path / f"c.{language}.{ending}").write_bytes(compress("\n".join(side)))
+    assert list(open_corpus(str(tmp_path / "c"), ("en", "de")).read()) == PAIRS
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        ("deu", "eng"),
+        ("ger", "EN"),
+        ("Deutsch", "Englisch"),
+        ("de_text", "en_text"),
+        ("sentence_deu_Latn", "sentence_eng_Latn"),
+        ("German (Germany)", "English text"),
+        ("translation.de", "translation.en"),
+        ("Source (de-DE)", "Target (en-US)"),
+        ("Translation", "English"),
+        ("targetText", "sourceText"),
+    ],
+)
+def test_a_header_gives_the_direction(read, header):
+    assert read("c.tsv", tsv(header, *BACKWARDS)) == PAIRS
+    assert read("c.tsv", tsv(["A title"], header, *BACKWARDS, header, *BACKWARDS)) == PAIRS * 2
+    assert read("c.tsv", tsv(("Saved", "today"), (), header, *BACKWARDS)) == PAIRS
+    assert read("c.csv", spreadsheet(("id", *header), *(("7", *x) for x in BACKWARDS))) == PAIRS
+    records = (json.dumps({"id": 7} | dict(zip(header, x, strict=True))) for x in BACKWARDS)
+    assert read("c.jsonl", "\n".join(records)) == PAIRS
+
+
+def test_scripts_regions_and_ids_in_a_header(read):
+    text = tsv(("en_id", "zh-Hant", "zh-Hans", "en_text"), ("1", "馬", "马", "horse"))
+    assert read("c.tsv", text, ("en", "zh-CN")) == [("horse", "马")]
+    assert read("c.tsv", text, ("en", "zho_Hant")) == [("horse", "馬")]
+    with pytest.raises(UserError, match="not clear"):
+        read("c.tsv", text, ("en", "zh"))
+
+
+@pytest.mark.parametrize(
+    "first", [("one", "eins"), ("German", "deutsch"), ("no", "nein"), ("English cars", "Autos")]
+)
+def test_short_words_are_no_header(read, first):
+    assert read("c.tsv", tsv(first, *PAIRS)) == [first, *PAIRS]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        NUMBERED,
+        [(f"doc-{i}", *pair) for i, pair in enumerate(PAIRS)],
+        [("news", *pair, "0.93") for pair in PAIRS],
+        [("", *pair) for pair in PAIRS],
+    ],
+)
+def test_without_a_header_ids_and_tags_are_passed_over(read, rows):
+    assert read("c.tsv", tsv(*rows)) == read("c.csv", spreadsheet(*rows)) == PAIRS
+
+
+def test_more_text_than_two_columns_is_warned_of(read, caplog):
+    assert read("c.txt", tsv(*((*pair, "Own sentence #1") for pair in PAIRS))) == PAIRS
+    assert "first two of its 3 columns" in caplog.text
+    read("c.tsv", tsv(*PAIRS, ("A tab", "in it", "Ein Tab")))
+    assert "line 4: over 2 columns" in caplog.text
+
+
+def test_a_spreadsheets_marks_without_a_header(read, caplog):
+    assert read("c.tsv", spreadsheet(*PAIRS, delimiter="\t", quoting=csv.QUOTE_ALL)) == PAIRS
+    assert read("c.csv", "sep=;\n" + spreadsheet(*PAIRS, delimiter=";")) == PAIRS
+    assert read("c.csv", spreadsheet(("Mine", ""), *PAIRS)) == [("Mine", ""), *PAIRS]
+    assert "Is it a title?" in caplog.text
+
+
+def test_columns_are_named_by_number_or_by_label(read, tmp_path):
+    assert read("c.tsv#4,2", tsv(*NUMBERED)) == BACKWARDS
+    assert read("c.tsv#2,1", tsv(("en", "de"), *PAIRS)) == BACKWARDS
+    assert read("c.csv#Answer,question", spreadsheet(("question", "answer"), *PAIRS)) == BACKWARDS
+    assert read("c.jsonl#b,a", '{"a": "x", "b": "y"}') == [("y", "x")]
+    plain, first, second = (
+        open_corpus(f"{tmp_path}/c.tsv{columns}", ("en", "de")).fingerprint()
+        for columns in ("", "#1,2", "#2,1")
+    )
+    assert plain == hashlib.sha256((tmp_path / "c.tsv").read_bytes() + b"\0").hexdigest()
+    assert len({plain, first, second}) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("c.tsv", tsv(("fra", "spa"), *PAIRS), r"'fra', 'spa' are en and de\.\n.*c\.tsv#SOURCE"),
+        ("c.tsv", tsv(("English", "French"), *PAIRS), "not clear"),
+        ("c.tsv", tsv(("English", "Mine"), *PAIRS), "not clear"),
+        ("c.tsv", tsv(("Source (fr)", "Target (de)"), *PAIRS), "not clear"),
+        ("c.tsv", tsv(("sentence1", "sentence2"), *PAIRS), "not clear"),
+        ("c.tsv", tsv(*(("1", *pair, "Une phrase.") for pair in PAIRS)), "4 columns"),
+        ("c.tsv", tsv(("Number", "this", "Number", "that"), *NUMBERED), "4 columns"),
+        ("c.tsv", tsv(("Saved", "today"), ("deu", "eng"), *PAIRS), "line 2: a header stands below"),
+        ("c.tsv", tsv(*NUMBERED, ("4", '"Two\nlines"', "5", "Zwei")), "line 4: found 2 of 4"),
+        ("c.tsv#1,3", tsv(*PAIRS), "are 1 and 3"),
+        ("c.tsv#1", tsv(*PAIRS), "must name two columns"),
+        ("c.csv", "en,de\nYes, please.,Ja\n", "line 2: found 3 columns where 2"),
+        ("c.csv", 'en,de\na,b\n"Yes,Ja\nNo,Nein\n', "line 3: not CSV"),
+        ("c.csv", "Yes, please.;Ja, bitte.\n", "either ',' or ';'"),
+        ("c.json", '[\n{"en": "a", "de": "b"}\n]', "one record on each line"),
+        ("c.jsonl", '{"en": "a", "de": "b"}\n{"en": "a"}', "line 2: expected"),
+        ("c.parquet", tsv(*PAIRS), "not a whole Parquet"),
+        ("c.tmx", tmx({"en": "a", "fr": "b"}), "it holds en, fr"),
+        ("c.tmx", tmx({"en-US": "a", "en-GB": "a", "de": "b"}), "not clear"),
+        ("c.tmx", tmx({"en": "a", "de": "b"})[:-9], "not well-formed"),
+        ("c.xml", tmx({"en": "a", "de": "b"}), r"must end in \.tmx"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_refused(read, name, content, message):
+    with pytest.raises(UserError, match=message):
+        read(name, content)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_parquet(read, nested):
+    import pyarrow.parquet
+
+    records = [{"de": de, "en": en} for en, de in [*PAIRS, ("Alone", None)]]
+    table = pyarrow.Table.from_pylist([{"translation": x} for x in records] if nested else records)
+    pyarrow.parquet.write_table(table, file := io.BytesIO(), row_group_size=2)
+    assert read("c.parquet", file.getvalue()) == [*PAIRS, ("Alone", "")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_tmx_without_its_formatting_codes(read, caplog, encoding):
+    text = tmx(
+        {"DE-de": "F&amp;E\n  hilft", "EN-US": "<bpt>&lt;b></bpt>R&amp;D<ept/> <hi>helps</hi>"},
+        {"en-US": "Yes", "fr": "Oui"},
+        {"en": "No", "fr": "Non", "de": "Nein"},
+    )
+    assert read("c.tmx", text.encode(encoding)) == [("R&D helps", "F&E hilft"), ("No", "Nein")]
+    assert "left out 1 of 3" in caplog.text
+
+
+def test_xml_is_never_read_as_lines(tmp_path):
+    text = '<?xml version="1.0"?>\n<mteval><refset refid="a"><seg> R&amp;D </seg><seg/></refset>'
+    for name, rest in (("a.xml", ""), ("a.txt", ""), ("b.xml", "<tstset><seg/></tstset>")):
+        (tmp_path / name).write_text(f"{text}{rest}</mteval>")
+    assert list(read_sentences(str(tmp_path / "a.xml"))) == ["R&D", ""]
+    for name in ("a.txt", "b.xml"):
+        with pytest.raises(UserError, match="is XML"):
+            list(read_sentences(str(tmp_path / name)))
+
+
+def test_plain_tables_and_bleu_need_no_further_library(tmp_path):
+    (tmp_path / "c.tsv").write_text(tsv(("Hi.", "Hallo!"), *PAIRS))
+    program = f"""
+import sys
+from t2t_jax.data.corpus import open_corpus
+from t2t_jax.metrics import ScoreConfig, Scorer
+_, targets = open_corpus({str(tmp_path / "c.tsv")!r}, ("en", "de")).sides()
+Scorer([targets], "de", ScoreConfig())(targets)
+assert not {{"langcodes", "pyarrow"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
