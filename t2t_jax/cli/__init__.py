@@ -39,6 +39,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(130)
     except (UserError, OSError) as error:
         _fail(printable(f"Error: {error}"))
+    except ModuleNotFoundError as error:  # on a host with only what training needs
+        _fail(f"Error: this needs {error.name}, which is not installed. Install it with pip.")
     except Exception:
         _fail(printable(traceback.format_exc().rstrip()))
 

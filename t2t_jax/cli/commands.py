@@ -26,7 +26,7 @@ def train(options: Namespace) -> None:
 
     config = load_config(options.config, options.overrides)
     leader = _join(options)
-    report = run(config, Workdir(options.workdir), options.profile)
+    report = run(config, Workdir(options.workdir), options.profile, options.overrides)
     if report and leader:
         print(report)
 
@@ -39,7 +39,7 @@ def prepare(options: Namespace) -> None:
 
     config, workdir = load_config(options.config, options.overrides), Workdir(options.workdir)
     with workdir.locked():
-        preparation.prepare(find_start(config, workdir), workdir)
+        preparation.prepare(find_start(config, workdir, options.overrides), workdir)
 
 
 def plan(options: Namespace) -> None:
@@ -50,7 +50,7 @@ def plan(options: Namespace) -> None:
     from t2t_jax.experiment.start import find_start
     from t2t_jax.experiment.target_plan import plan_for_target
 
-    start = find_start(load_config(options.config, options.overrides))
+    start = find_start(load_config(options.config, options.overrides), flags=options.overrides)
     if options.target:
         hlo = options.hlo and epath.Path(options.hlo)
         if hlo:

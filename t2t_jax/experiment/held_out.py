@@ -4,6 +4,7 @@ import hashlib
 import itertools
 
 from t2t_jax.data.corpus import open_configured
+from t2t_jax.data.text import clean
 from t2t_jax.experiment.config import Config
 from t2t_jax.inference import Translator
 from t2t_jax.metrics import Scorer, Scores
@@ -14,24 +15,26 @@ _EXAMPLES = 3
 class HeldOut:
     def __init__(self, config: Config, name: str) -> None:
         self.name = name
-        self.sources, self.references = open_configured(name, config.data).sides()
-        self.scorer = Scorer([self.references], config.data.target_lang, config.score)
+        self.sources, *written = open_configured(name, config.data).test_set()
+        self.references = list(map(clean, written[0]))  # as the model and its corpus have them
+        self.scorer = Scorer(written, config.data.target_lang, config.score)
         self.fingerprint = hashlib.sha256(
-            repr((self.sources, self.references, config.score)).encode()
+            repr((self.sources, *written, config.score)).encode()
         ).hexdigest()
 
     def validate(self, translator: Translator) -> dict[str, float]:
         """Greedy search ranks checkpoints much as a beam does, in a fraction of the time."""
+        greedy = translator.translate(
+            self.sources, method="beam", beam_size=1, split_sentences=False
+        )
         return {
-            "valid_bleu": self.scorer(
-                translator.translate(self.sources, method="beam", beam_size=1)
-            ).bleu,
+            "valid_bleu": self.scorer(greedy).bleu,
             "valid_perplexity": translator.perplexity(self.sources, self.references),
         }
 
     def report(self, translator: Translator) -> tuple[Scores, str]:
         """The scores, and a text that shows them after a few translations."""
-        translations = translator.translate(self.sources)
+        translations = translator.translate(self.sources, split_sentences=False)  # as `evaluate`
         rows = zip(self.sources, translations, self.references, strict=True)
         shown = "".join(
             f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n\n"

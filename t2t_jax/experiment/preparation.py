@@ -72,17 +72,18 @@ def read_prepared(start: Start, workdir: Workdir) -> Prepared:
     vocabulary, layout = Vocabulary.load(workdir.prepared), prepared_layout(workdir.prepared)
     config = start.config
     require_rows_fit(config, layout.longest)
-    longest = layout.source_length
+    longest, split = layout.source_length, config.decode.split_sentences
     if start.description:  # it has seen longer sentences than this corpus may have
         known = start.description.settings.decode.max_source_length or DEFAULT_SOURCE_LENGTH
         longest = max(longest, known)
+        split = start.description.settings.decode.split_sentences if split is None else split
     settings = ModelSettings(
         source_lang=config.data.source_lang,
         target_lang=config.data.target_lang,
         prefix=config.data.prefix,
         model=start.model(vocabulary),
         decode=config.decode.overridden(
-            max_source_length=config.decode.max_source_length or longest
+            max_source_length=config.decode.max_source_length or longest, split_sentences=split
         ),
         score=config.score,
     )
