@@ -11,7 +11,7 @@ from t2t_jax.errors import require
 from t2t_jax.files import is_remote
 
 
-class _LiteralPath(PosixGPath):
+class _LiteralPath(PosixGPath):  # type: ignore[misc]
     def glob(self, pattern: str) -> Iterator[Self]:
         return (self / name for name in glob.glob(pattern, root_dir=self))
 

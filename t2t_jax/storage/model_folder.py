@@ -125,7 +125,7 @@ def _header(content: bytes) -> tuple[dict[str, Any], int]:
     return json.loads(content[8:end]), end
 
 
-def _checksum(weights: Weights) -> str:
+def _checksum(weights: dict[str, Any]) -> str:
     crc = 0
     for _, weight in sorted(weights.items()):
         crc = zlib.crc32(weight.tobytes(), zlib.crc32(weight.dtype.name.encode(), crc))
