@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Runs t2t-jax on a Cloud TPU slice, from your own machine.
+# Runs t2t-jax on a Cloud TPU slice, from your own machine. docs/tpu.md is the manual.
+# The newest chips are offered only through GKE and Compute Engine: see docs/gke.md.
 #
-#   launch/tpu.sh --name NAME --zone ZONE [--type v5litepod-16] [--project ID] [--on-demand]
-#                 [--evaluate CORPUS] [--dry-run] ACTION [arguments of t2t-jax]
+#   launch/tpu.sh --name NAME --zone ZONE [OPTIONS] ACTION [arguments of t2t-jax]
 #
 #   run ARGS...    all of the below until the job is done, through any number of preemptions
+#   check ARGS...  find what would stop t2t-jax ARGS, without renting anything
 #   create         queue for a spot slice
 #   install        copy this checkout to every worker, and install it
 #   start ARGS...  start t2t-jax ARGS on every worker, unless a job is running
@@ -13,34 +14,63 @@
 #   stop           ask the job to save and exit; end `run` first, or it starts the job again
 #   delete         give the slice back
 #
-# With --evaluate, the first worker's CPU scores each checkpoint on that corpus.
+#   --type TYPE              the slice, such as v5litepod-16; for run, check and create
+#   --project ID             instead of gcloud's default
+#   --on-demand              instead of spot
+#   --reserved               instead of spot, from the project's reservation
+#   --reservation NAME       instead of spot, from that reservation
+#   --network NAME           the workers' network
+#   --subnetwork NAME        the workers' subnetwork
+#   --internal-ips           no public addresses; SSH goes through IAP, so give it to every action
+#   --no-tunnel              with --internal-ips, from a machine in the same network: no IAP
+#   --service-account EMAIL  what the workers act as
+#   --scopes SCOPE,...       limits what they may do as that account
+#   --evaluate CORPUS        the first worker's CPU scores each checkpoint on that corpus
+#   --no-check               run without the check
+#   --dry-run                print the commands
 set -euo pipefail
 
 usage() { sed -n '2,/^set/s/^# \{0,1\}//p' "$0"; }
 fail() { echo "Error: $*" >&2 && exit 1; }
 
-name='' zone='' project='' type='' evaluate='' spot=--spot dry_run=''
+checkout=$(CDPATH='' cd "$(dirname "$0")/.." && pwd)
+name='' zone='' project='' type='' evaluate='' tier=--spot reservation='' dry_run='' no_check=''
+network='' subnetwork='' internal_ips='' no_tunnel='' service_account='' scopes=''
+with_value='^--(name|zone|project|type|evaluate|reservation|network|subnetwork|service-account|scopes)$'
 while [[ ${1-} == -* ]]; do
-  case $1 in
-    --name=* | --zone=* | --project=* | --type=* | --evaluate=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
-    --name | --zone | --project | --type | --evaluate) printf -v "${1#--}" %s "${2?$1 needs a value}" && shift ;;
-    --on-demand) spot='' ;;
-    --dry-run) dry_run=yes ;;
-    -h | --help) usage && exit ;;
-    *) fail "There is no option $1. See $0 --help." ;;
-  esac
+  variable=$(tr - _ <<<"${1#--}")
+  if [[ $1 =~ $with_value ]]; then
+    printf -v "$variable" %s "${2?$1 needs a value}" && shift
+  elif [[ ${1%%=*} =~ $with_value ]]; then
+    set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue
+  else
+    case $1 in
+      --internal-ips | --no-tunnel | --no-check | --dry-run) printf -v "$variable" yes ;;
+      --on-demand) tier='' ;;
+      --reserved) tier=--reserved ;;
+      -h | --help) usage && exit ;;
+      *) fail "There is no option $1. See $0 --help." ;;
+    esac
+  fi
   shift
 done
 [[ $name && $zone && $# -gt 0 ]] || fail "Give --name, --zone and an action. See $0 --help."
+[[ ! $reservation ]] || tier=--reserved
+tunnel=$internal_ips
+[[ ! $no_tunnel ]] || tunnel=''
 
 # Quotes words for a worker's shell.
 quoted() { for word; do printf "'%s' " "$(printf %s "$word" | sed "s/'/'\\\\''/g")"; done; }
 
-tpus() {
-  set -- gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"} --quiet
+cloud() {
+  set -- gcloud "$@" ${project:+"--project=$project"} --quiet
   if [[ $dry_run ]]; then printf '%q ' "$@" && echo; else "$@"; fi
 }
-on_workers() { tpus tpu-vm ssh "$name" "--worker=${only:-all}" "--command=$1"; }
+# Only gcloud alpha has --tunnel-through-iap and --reservation. All else keeps to the stable commands.
+alpha=''
+tpus() { cloud ${alpha:+alpha} compute tpus "$@" "--zone=$zone"; }
+connect() { alpha=$tunnel tpus tpu-vm "$@" ${tunnel:+--tunnel-through-iap}; }
+on_workers() { connect ssh "$name" "--worker=${only:-all}" "--command=$1"; }
 worker() { on_workers "bash t2t-jax/launch/tpu_worker.sh $(quoted "$@")"; }
 
 workdir() {
@@ -64,18 +94,26 @@ runtime() {
 
 create() {
   version=$(runtime)
-  tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
-    "--runtime-version=$version" ${spot:+"$spot"}
+  alpha=$reservation tpus queued-resources create "$name" "--node-id=$name" \
+    "--accelerator-type=$type" "--runtime-version=$version" \
+    ${tier:+"$tier"} ${reservation:+"--reservation=$reservation"} \
+    ${network:+"--network=$network"} ${subnetwork:+"--subnetwork=$subnetwork"} \
+    ${internal_ips:+--internal-ips} \
+    ${service_account:+"--service-account=$service_account"} ${scopes:+"--scopes=$scopes"}
 }
 
+# The names of the files that the workers get, each ended by a zero byte.
+uploaded() (
+  cd "$checkout" && git ls-files -z --cached --others --exclude-standard |
+    while IFS= read -r -d '' file; do [[ ! -e $file ]] || printf '%s\0' "$file"; done
+)
+pack() (cd "$checkout" && uploaded | tar --null -czf "$1" -T -)
+
 install() (
-  cd "$(dirname "$0")/.."
   archive=$(mktemp)
   trap 'rm -f "$archive"' EXIT
-  git ls-files -z --cached --others --exclude-standard |
-    while IFS= read -r -d '' file; do [[ ! -e $file ]] || printf '%s\0' "$file"; done |
-    tar --null -czf "$archive" -T - &&
-    tpus tpu-vm scp "$archive" "$name:t2t-jax.tgz" --worker=all &&
+  pack "$archive" &&
+    connect scp "$archive" "$name:t2t-jax.tgz" --worker=all &&
     on_workers 'mkdir -p t2t-jax && tar -xzf t2t-jax.tgz -C t2t-jax' &&
     worker install
 )
@@ -104,73 +142,25 @@ slice_state() {
   esac
 }
 
+why_failed() { tpus queued-resources describe "$name" '--format=value(state.failedData.error.message)'; }
+
 status() {
   if [[ $dry_run ]]; then tpus queued-resources describe "$name" && worker status && return; fi
   state=$(slice_state)
   echo "slice: $state"
-  [[ $state != READY ]] || worker status
-}
-
-run() {
-  runtime >/dev/null
-  if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
-  slice_state >/dev/null # without access, fail now; later errors may be a passing network fault
-  [[ $1 != train ]] || in_bucket "$@" ||
-    echo "Warning: the work folder must be on a disk that all workers share, and outlive them." >&2
-  local started='' caught_up='' failures=0 silences=0 shown='' slice failed
-  count_failure() { failed=$1 failures=$((failures + 1)); }
-  while ((failures < 3)); do
-    slice=$(slice_state) || slice=UNREACHABLE
-    [[ $slice == "$shown" ]] || echo "slice: $slice" >&2
-    shown=$slice
-    case $slice in
-      MISSING) started='' && { create || count_failure creating; } ;;
-      FAILED) count_failure creating && { delete || true; } ;;
-      LOST) started='' failures=0 && { delete || true; } ;;
-      READY)
-        if [[ ! $started ]]; then
-          silences=0
-          if install && start "$@"; then started=yes; else count_failure starting; fi
-        elif ! workers=$(worker status 2>/dev/null); then
-          ((++silences < 20)) || started='' # starting again shows the error, and counts it
-        elif silences=0 && [[ $workers == *running* ]]; then
-          :
-        elif grep -qv 'exit 0$' <<<"$workers"; then
-          started=''
-          # 75 is a job that was told to stop. Another failure may be a preemption's first sign.
-          [[ $workers == *'exit 75'* ]] || count_failure running
-        elif [[ $evaluate && ! $caught_up ]]; then
-          caught_up=yes # a watcher ends at once if it starts beside a finished run that is continued
-          start_watcher "$@" || true
-        else
-          logs || true
-          finish "$@"
-          return
-        fi
-        ;;
-    esac
-    sleep "${T2T_JAX_POLL_SECONDS:-30}"
-  done
-  case $failed in
-    creating) fail "Creating the slice has failed three times." ;;
-    starting) fail "Starting has failed three times. A job may be running, so the slice stays." ;;
+  case $state in
+    READY) worker status ;;
+    FAILED) why_failed ;;
   esac
-  logs || true
-  finish "$@" || true
-  fail "The job has failed three times. Its logs are above."
 }
 
-# A slice costs money while it exists, but its disks may hold the only copy of the work.
-finish() {
-  if in_bucket "$@"; then
-    delete
-  else
-    echo "With no work folder in a bucket, the slice stays. Remember the delete action." >&2
-  fi
-}
+# shellcheck source=launch/tpu_check.sh
+source "$checkout/launch/tpu_check.sh"
+# shellcheck source=launch/tpu_run.sh
+source "$checkout/launch/tpu_run.sh"
 
 case $1 in
-  run | start)
+  run | check | start)
     [[ ${2-} =~ ^(train|translate|score|evaluate)$ && ! " $* " =~ " --"(watch|hypothesis) ]] ||
       fail "$1 needs a command that all workers share, such as: train --config ..."
     [[ ! $evaluate || $2 == train ]] || fail "--evaluate goes with train."

@@ -1,0 +1,103 @@
+# shellcheck shell=bash disable=SC2154
+# The run action of tpu.sh, which sources this file and sets the options.
+
+run() {
+  runtime >/dev/null
+  if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
+  [[ $no_check ]] || check "$@"
+  slice_state >/dev/null # without access, fail now; later errors may be a passing network fault
+  [[ $1 != train ]] || in_bucket "$@" ||
+    echo "Warning: the work folder must be on a disk that all workers share, and outlive them." >&2
+  trap 'remind "The slice, or the request for it, stays." && exit 130' INT
+  # `ours` says that this run asked for the slice, and `tried` that it has sent it a start.
+  local started='' ours='' tried='' caught_up='' failures=0 silences=0 shown='' slice failed reason
+  while ((failures < 3)); do
+    slice=$(slice_state) || slice=UNREACHABLE
+    [[ $slice == "$shown" ]] || echo "slice: $slice" >&2
+    shown=$slice
+    case $slice in
+      MISSING) started='' ours=yes tried='' && { reason=$(create 2>&1) || refused "$reason"; } ;;
+      FAILED) reason=$(why_failed) && refused "$reason" && { delete || true; } ;;
+      LOST) started='' failures=0 && { delete || true; } ;;
+      READY)
+        if [[ ! $started ]]; then
+          silences=0
+          if install && tried=yes && start "$@"; then started=yes; else count_failure starting; fi
+        elif ! workers=$(worker status 2>/dev/null); then
+          ((++silences < 20)) || started='' # starting again shows the error, and counts it
+        elif silences=0 && [[ $workers == *running* ]]; then
+          :
+        elif grep -qv 'exit 0$' <<<"$workers"; then
+          started=''
+          # 75 is a job that was told to stop. Another failure may be a preemption's first sign.
+          [[ $workers == *'exit 75'* ]] || count_failure running
+        elif [[ $evaluate && ! $caught_up ]]; then
+          caught_up=yes # a watcher ends at once if it starts beside a finished run that is continued
+          start_watcher "$@" || true
+        else
+          logs || true
+          finish "$@"
+          return
+        fi
+        ;;
+    esac
+    ((failures == 3)) || sleep "${T2T_JAX_POLL_SECONDS:-30}"
+  done
+  give_up "$@"
+}
+
+count_failure() { failed=$1 failures=$((failures + 1)); }
+
+# A lack of quota has the same error code as a lack of capacity, so only the words tell them apart.
+refused() {
+  echo "The request for the slice failed: $1" >&2
+  if grep -qiE '(no more|insufficient( reserved)?) capacity|stockout|resource_pool_exhausted' <<<"$1"; then
+    echo "Waiting for capacity. Another zone or type may have some sooner." >&2
+  else
+    count_failure creating
+  fi
+}
+
+give_up() {
+  case $failed in
+    creating)
+      # A request whose answer was lost may be in the queue all the same.
+      [[ $(slice_state) == MISSING ]] || give_back || true
+      fail "Creating the slice has failed three times. The reason is above."
+      ;;
+    starting)
+      if [[ $tried || ! $ours ]] && ! never_had_a_job; then
+        remind "A job may be running, so the slice stays."
+      elif [[ $ours ]]; then
+        give_back || true
+      else
+        finish "$@" || true # its maker may have put files on it
+      fi
+      fail "Starting has failed three times. The reason is above."
+      ;;
+    running)
+      logs || true
+      finish "$@" || true
+      fail "The job has failed three times. Its logs are above."
+      ;;
+  esac
+}
+
+# The token is what tpu_worker.sh writes before it starts a job. That script may not have arrived.
+never_had_a_job() { on_workers 'test ! -e t2t-jax-job/main.token' 2>/dev/null; }
+
+# A slice costs money while it exists, but its disks may hold the only copy of the work.
+finish() {
+  if in_bucket "$@"; then give_back; else remind "With no work folder in a bucket, the slice stays."; fi
+}
+
+give_back() {
+  delete || { remind "The slice could not be deleted." && return 1; }
+  [[ $dry_run ]] || echo "slice: deleted" >&2
+}
+
+remind() {
+  echo "$1 It is billed whenever it is ready, until you run:" >&2
+  printf ' %q' "$0" "--name=$name" "--zone=$zone" ${project:+"--project=$project"} delete >&2
+  echo >&2
+}
