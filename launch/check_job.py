@@ -66,8 +66,8 @@ def _of_training(config: Config, watched: str, checkout: str) -> Iterator[Check]
     data = config.data
     require(data.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
     languages = data.source_lang, data.target_lang
-    yield from _of_corpora([*data.corpora, data.valid, data.test], data.tfds_dir, languages)
-    yield from _of_corpora([watched], "", languages)  # the watcher is given no --tfds-dir
+    corpora = [*data.corpora, data.valid, data.test, watched]
+    yield from _of_corpora(corpora, data.tfds_dir, languages)
     yield from _of_paths(data.vocab, data.source_vocab)
     yield from _of_models([config.train.init_from], checkout)
 

@@ -17,8 +17,9 @@
 #   --type TYPE              the slice, such as v5litepod-16; for run, check and create
 #   --project ID             instead of gcloud's default
 #   --on-demand              instead of spot
-#   --reserved               instead of spot, from the project's reservation
+#   --reserved               instead of spot, from any reservation that fits
 #   --reservation NAME       instead of spot, from that reservation
+#   --calendar               with --reservation, for one that was made in calendar mode
 #   --network NAME           the workers' network
 #   --subnetwork NAME        the workers' subnetwork
 #   --internal-ips           no public addresses; SSH goes through IAP, so give it to every action
@@ -34,7 +35,8 @@ usage() { sed -n '2,/^set/s/^# \{0,1\}//p' "$0"; }
 fail() { echo "Error: $*" >&2 && exit 1; }
 
 checkout=$(CDPATH='' cd "$(dirname "$0")/.." && pwd)
-name='' zone='' project='' type='' evaluate='' tier=--spot reservation='' dry_run='' no_check=''
+name='' zone='' project='' type='' evaluate='' dry_run='' no_check=''
+tier=--spot reservation='' calendar=''
 network='' subnetwork='' internal_ips='' no_tunnel='' service_account='' scopes=''
 with_value='^--(name|zone|project|type|evaluate|reservation|network|subnetwork|service-account|scopes)$'
 while [[ ${1-} == -* ]]; do
@@ -45,7 +47,7 @@ while [[ ${1-} == -* ]]; do
     set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue
   else
     case $1 in
-      --internal-ips | --no-tunnel | --no-check | --dry-run) printf -v "$variable" yes ;;
+      --internal-ips | --no-tunnel | --calendar | --no-check | --dry-run) printf -v "$variable" yes ;;
       --on-demand) tier='' ;;
       --reserved) tier=--reserved ;;
       -h | --help) usage && exit ;;
@@ -55,7 +57,8 @@ while [[ ${1-} == -* ]]; do
   shift
 done
 [[ $name && $zone && $# -gt 0 ]] || fail "Give --name, --zone and an action. See $0 --help."
-[[ ! $reservation ]] || tier=--reserved
+[[ $reservation || ! $calendar ]] || fail "--calendar goes with --reservation."
+[[ ! $reservation ]] || tier=--reservation=$reservation
 tunnel=$internal_ips
 [[ ! $no_tunnel ]] || tunnel=''
 
@@ -96,7 +99,7 @@ create() {
   version=$(runtime)
   alpha=$reservation tpus queued-resources create "$name" "--node-id=$name" \
     "--accelerator-type=$type" "--runtime-version=$version" \
-    ${tier:+"$tier"} ${reservation:+"--reservation=$reservation"} \
+    ${tier:+"$tier"} ${calendar:+--provisioning-model=reservation-bound} \
     ${network:+"--network=$network"} ${subnetwork:+"--subnetwork=$subnetwork"} \
     ${internal_ips:+--internal-ips} \
     ${service_account:+"--service-account=$service_account"} ${scopes:+"--scopes=$scopes"}

@@ -90,11 +90,8 @@ class User:
     def set(self, name, *lines):
         write(self.cloud.folder / name, lines)
 
-    def launch(self, *arguments):
-        return self.cloud.launch(self.checkout / "launch/tpu.sh", *SLICE, *arguments)
-
     def tpu(self, *arguments, status=0):
-        launcher = self.launch(*arguments)
+        launcher = self.cloud.launch(self.checkout / "launch/tpu.sh", *SLICE, *arguments)
         text = "".join(launcher.communicate(timeout=120))
         assert launcher.returncode == status, text
         return text
@@ -360,6 +357,18 @@ def test_a_request_whose_answer_was_lost_is_withdrawn(user):
 
 
 @pytest.mark.pods
+def test_an_interrupted_run_says_how_to_stop_the_bill(user):
+    user.cloud.environment["T2T_JAX_POLL_SECONDS"] = "1"
+    user.tpu("create")
+    user.set("slice/state", "CREATING")
+    launcher = user.cloud.launch("env", "--default-signal", *TPU, "run", *JOB)
+    assert launcher.stderr.readline() == "slice: CREATING\n"
+    launcher.send_signal(signal.SIGINT)
+    assert "--name=n --zone=z delete" in launcher.communicate(timeout=120)[1]
+    assert launcher.returncode == 130
+
+
+@pytest.mark.pods
 def test_status_gives_the_reason_for_a_failed_request(user):
     user.set("refusals", f"later {NO_QUOTA}")
     user.tpu("create")
@@ -373,12 +382,16 @@ def test_status_gives_the_reason_for_a_failed_request(user):
         ("--project=p", ["--spot", "--project=p"]),
         ("--on-demand", []),
         ("--reserved", ["--reserved"]),
-        ("--reservation=r", ["--reserved", "--reservation=r"]),
+        ("--reservation=r", ["--reservation=r"]),
+        (
+            "--calendar --reservation=r",
+            ["--reservation=r", "--provisioning-model=reservation-bound"],
+        ),
     ],
 )
 def test_a_request_carries_the_projects_network_account_and_reservation(user, option, tier):
     passed = ["--network=v", f"--subnetwork={AWKWARD}", "--scopes=a,b", "--internal-ips"]
-    user.tpu(*passed, "--service-account", "me@p", option, "create")
+    user.tpu(*passed, "--service-account", "me@p", *option.split(), "create")
     always = ["--node-id=n", "--accelerator-type=v5litepod-16", "--zone=z", "--quiet"]
     always += ["--runtime-version=v2-alpha-tpuv5-lite", "--service-account=me@p"]
     assert sorted(user.cloud.read("request")) == sorted(always + passed + tier)
