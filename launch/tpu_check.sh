@@ -27,7 +27,7 @@ problem() {
 # expect MESSAGE COMMAND...: if the command fails, that is a problem, and its errors are shown too.
 expect() {
   local errors
-  errors=$("${@:2}" 2>&1 >/dev/null </dev/null) || problem "$1"$'\n'"  ${errors//$'\n'/$'\n'  }"
+  errors=$("${@:2}" 2>&1 >/dev/null </dev/null) || problem "$1"$'\n'"$errors"
 }
 
 check_key() {
@@ -66,13 +66,18 @@ check_bucket() {
     expect "You cannot delete $probe. $mend, and delete it." cloud storage rm "$probe"
 }
 
+# Prints the upload's size in MB, and its largest file or folder at the top of the checkout.
+measure_upload() (
+  cd "$checkout" && uploaded | xargs -0 du -sk -- | awk -F '[\t/]' '
+    { total += $1; size[$2] += $1; if (size[$2] > most) { most = size[$2]; largest = $2 } }
+    END { print int(total / 1024), largest }'
+)
+
 check_upload() {
   expect "$checkout is no git checkout, and git chooses the files to upload. Run git init there." \
     git -C "$checkout" rev-parse || return
   local total largest
-  read -r total largest < <(cd "$checkout" && uploaded | xargs -0 du -sk -- | awk -F '[\t/]' '
-    { total += $1; if ((size[$2] += $1) > most) { most = size[$2]; largest = $2 } }
-    END { print int(total / 1024), largest }')
+  read -r total largest <<<"$(measure_upload)"
   ((total <= max_upload_mb)) ||
     problem "Every worker would be sent $total MB, and the limit is $max_upload_mb. The largest part" \
       "is $largest. Add it to .gitignore, and copy what the job needs of it to the bucket."
