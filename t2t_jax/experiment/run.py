@@ -24,6 +24,7 @@ from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.processes import is_leader, on_leader, stop_requests
 from t2t_jax.parallel.sharding import filled_rows, own_rows, put_rows, require_even_split
+from t2t_jax.parallel.shared_folder import write_for_all
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import CheckpointWriter, saved_steps
 from t2t_jax.storage.model_folder import Description, load_model, save_model
@@ -48,13 +49,13 @@ def run(
     _require_trainable(config, mesh)
     with contextlib.ExitStack() as stack:
         on_leader(lambda: stack.enter_context(workdir.locked()))
-        on_leader(lambda: prepare(start, workdir))
+        write_for_all(workdir.prepared, lambda: prepare(start, workdir))
         description, layout = read_prepared(start, workdir)
         valid = HeldOut(config, config.data.valid) if config.data.valid else None
         test = HeldOut(config, config.data.test) if config.data.test else None
 
         best = _train(start, workdir, description, layout, mesh, valid, profiled)
-        on_leader(lambda: _write_model(config.train, workdir, description, best))
+        write_for_all(workdir.model, lambda: _write_model(config.train, workdir, description, best))
 
         scores, report = None, ""
         if final := test or valid:
@@ -100,7 +101,7 @@ def _train(
         not profiled or steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {steps_done + 1} to {config.train.steps}.",
     )
-    on_leader(lambda: workdir.begin_training(config, description))
+    write_for_all(workdir.checkpoints, lambda: workdir.begin_training(config, description))
     _announce(trainer, steps_done)
     batches = _batches(config, workdir, layout, mesh, steps_done)
 
