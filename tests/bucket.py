@@ -21,12 +21,12 @@ import google_crc32c
 class Bucket(http.server.ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, host="127.0.0.1"):
+        super().__init__((host, 0), _Handler)
         self.objects, self.generations, self.uploads = {}, {}, {}
         self.forbidden = set()  # names whose content may not be read
         self.counter, self.lock = itertools.count(1), threading.Lock()
-        self.address = f"127.0.0.1:{self.server_port}"
+        self.address = f"{host}:{self.server_port}"
 
     def handle_error(self, request, address):
         if not isinstance(sys.exception(), ConnectionError):  # clients hang up when they exit
@@ -61,9 +61,9 @@ class Bucket(http.server.ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def serve(home):
+def serve(home, host="127.0.0.1"):
     """Gives the bucket, and variables that turn every Google client to it and to nothing else."""
-    with Bucket() as bucket:
+    with Bucket(host) as bucket:
         threading.Thread(target=bucket.serve_forever, args=(0.01,), daemon=True).start()
         yield (
             bucket,
@@ -77,7 +77,7 @@ def serve(home):
             | {
                 "GOOGLE_APPLICATION_CREDENTIALS": "",
                 "NO_GCE_CHECK": "true",
-                "no_proxy": "127.0.0.1",
+                "no_proxy": host,
             }
             | {"FSSPEC_GCS_TOKEN": "anon", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"},
         )
