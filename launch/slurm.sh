@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Runs t2t-jax on a Slurm allocation, one task to a GPU, and requeues until the job is done.
+# Runs t2t-jax on a Slurm allocation, and requeues until the job is done.
 #
 #   sbatch --nodes=4 launch/slurm.sh train --config CONFIG --workdir SHARED_FOLDER
 #   launch/slurm.sh --dry-run train ...
 #
 # Submit it where t2t-jax is on the PATH. Options given to sbatch override those below.
+# The tasks of a node share its GPUs equally.
 #SBATCH --job-name=t2t-jax
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
@@ -20,10 +21,19 @@ case ${1-} in
   -h | --help) sed -n '2,/^#SBATCH/s/^#\( \|$\)//p' "$0" && exit ;;
   --dry-run) dry_run=yes && shift ;;
 esac
-command=(srun t2t-jax "$@")
+# A site's KillOnBadExit or WaitTime would kill the tasks that are last to exit, and srun would
+# then report 137 instead of 75. JAX ends the others by itself when one task dies.
+command=(srun --kill-on-bad-exit=0 --wait=120)
 if [[ ! ${1-} =~ ^(train|translate|score|evaluate)$ || " $* " =~ " --"(watch|hypothesis) ]]; then
-  command=(srun --nodes=1 --ntasks=1 t2t-jax "$@") # work that tasks cannot share
+  command+=(--nodes=1 --ntasks=1) # work that tasks cannot share
+else
+  # NCCL needs every task to see all GPUs of its node, so the step must not bind them to tasks.
+  # With --gpu-bind=none, Slurm 22.05 would stop saying which of a node's GPUs are this job's.
+  [[ ${SLURM_GPUS_PER_NODE-0} == 0 ]] || unset SLURM_{GPUS,TRES}_PER_TASK SLURM_{GPU,TRES}_BIND
+  # In Slurm 22.05, srun stopped inheriting this from sbatch.
+  [[ ! ${SLURM_CPUS_PER_TASK-} ]] || command+=(--cpus-per-task="$SLURM_CPUS_PER_TASK")
 fi
+command+=(t2t-jax "$@")
 if [[ $dry_run ]]; then printf '%q ' "${command[@]}" && echo && exit; fi
 [[ ${SLURM_JOB_ID-} ]] || { echo "Error: Submit this with sbatch, or give --dry-run." >&2 && exit 1; }
 

@@ -5,6 +5,7 @@ import os
 import jax
 
 from t2t_jax.errors import require
+from t2t_jax.parallel import slurm
 
 # A process that has been silent for this long is dead, and the others exit.
 _HEARTBEAT_SECONDS = 30
@@ -34,8 +35,9 @@ def join_processes(coordinator: str | None, count: int | None, process_id: int |
         }
         if host in ("localhost", "127.0.0.1"):  # JAX would listen on every interface
             options["coordinator_bind_address"] = coordinator
-    elif _in_slurm_step():
-        options = {"cluster_detection_method": "slurm", "local_device_ids": _own_gpus()}
+    elif slurm.in_step(os.environ):
+        gpus = slurm.own_gpus(os.environ)
+        options = {"cluster_detection_method": "slurm", "local_device_ids": gpus}
     elif not _on_tpu_vm():
         return False
     jax.distributed.initialize(
@@ -44,18 +46,6 @@ def join_processes(coordinator: str | None, count: int | None, process_id: int |
         **options,  # type: ignore[arg-type]
     )
     return True
-
-
-def _in_slurm_step() -> bool:
-    """Whether srun has started several tasks. The allocation around a step may be larger."""
-    tasks = os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1")
-    return "SLURM_STEP_NODELIST" in os.environ and int(tasks) > 1
-
-
-def _own_gpus() -> list[int] | None:
-    """JAX gives each Slurm task one GPU. A task that is alone on its node should have them all."""
-    alone = os.environ.get("SLURM_STEP_NUM_NODES") == os.environ.get("SLURM_NTASKS")
-    return list(range(int(os.environ.get("SLURM_GPUS_ON_NODE", 0)) * alone)) or None
 
 
 def _on_tpu_vm() -> bool:
