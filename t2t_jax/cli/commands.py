@@ -63,6 +63,25 @@ def plan(options: Namespace) -> None:
     print(json.dumps(figures) if options.json else plan_text(figures))
 
 
+def jobset(options: Namespace) -> None:
+    from t2t_jax.cli.jobset import as_yaml, jobset
+    from t2t_jax.cli.jobset_checks import check_training
+    from t2t_jax.parallel.gke_nodes import nodes_for
+
+    nodes = nodes_for(options.target)
+    check_training(options.train, nodes.devices)
+    fields = jobset(
+        options.arguments,
+        nodes,
+        name=options.name,
+        image=options.image,
+        service_account=options.service_account,
+        spot=options.spot,
+        selectors=dict(options.selectors),
+    )
+    print(as_yaml(fields), end="")
+
+
 def translate(options: Namespace) -> None:
     from t2t_jax.inference.streaming import translate_file
 

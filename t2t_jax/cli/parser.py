@@ -22,6 +22,8 @@ class _Parser(argparse.ArgumentParser):
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     """The options, with every --config.KEY=VALUE gathered in `overrides`."""
     parser = _parser()
+    if arguments and arguments[0] == "jobset":
+        return _parse_jobset(parser, arguments)
     overrides, rest, words = {}, [], iter(arguments)
     for word in words:
         if word.startswith(_OVERRIDE):
@@ -38,6 +40,15 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         overrides["variant"] = options.variant
     if options.command == "evaluate" and (conflict := _evaluate_conflict(options)):
         parser.exit(2, f"Error: {conflict}.\n")
+    return options
+
+
+def _parse_jobset(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
+    """The pods' command stays word for word in `arguments`, and is parsed into `train`."""
+    options = parser.parse_args(arguments)
+    if options.arguments[:1] != ["train"]:
+        parser.exit(2, "Error: after its own options, jobset takes train and train's options.\n")
+    options.train = parse(options.arguments)
     return options
 
 
@@ -81,6 +92,8 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument("--slices", type=int, default=1, metavar="N", help="how many TPU slices")
     plan.add_argument("--search", action="store_true", help="compile beam search for it too")
     plan.add_argument("--hlo", metavar="FILE", help="write the compiled step there, as text")
+
+    _add_jobset(command("jobset", "Print a JobSet that runs a train command on GKE."))
 
     translate = command("translate", "Translate text, one sentence to a line.")
     _add_model(translate)
@@ -134,6 +147,32 @@ def _steps(text: str) -> range:
     if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last)):
         raise argparse.ArgumentTypeError(f"{text} is not two steps in order, such as 10:12")
     return range(int(first), int(last) + 1)
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    if not (key and value):
+        raise argparse.ArgumentTypeError(f"{text} is not KEY=VALUE")
+    return key, value
+
+
+def _add_jobset(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", required=True, metavar="NAME", help="such as v6e-16, tpu7x-16 or h100-16")
+    add("--image", required=True, help="built from launch/Dockerfile")
+    add("--service-account", required=True, metavar="NAME", help="of Kubernetes, for the bucket")
+    add("--name", default="t2t-jax", help="of the JobSet; default: t2t-jax")
+    add("--spot", action="store_true", help="run on spot nodes")
+    add(
+        "--node-selector",
+        dest="selectors",
+        action="append",
+        default=[],
+        type=_label,
+        metavar="KEY=VALUE",
+        help="add or replace a label that the nodes must have",
+    )
+    add("arguments", nargs=argparse.REMAINDER, metavar="train ...", help="what the pods run")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:

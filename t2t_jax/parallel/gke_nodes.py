@@ -1,0 +1,67 @@
+"""The nodes of Google Kubernetes Engine that a target's name stands for."""
+
+import math
+from typing import NamedTuple
+
+from t2t_jax.errors import require
+from t2t_jax.parallel.gpu_targets import nodes_of
+
+LABEL = "cloud.google.com/"
+
+_FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
+_SOLID = ("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8", "8x8x8", "8x8x16")
+
+
+class _Tpu(NamedTuple):
+    label: str
+    topologies: tuple[str, ...]
+    counted_per_chip: int = 1  # some families' names count cores
+    devices_per_chip: int = 1
+
+
+_TPUS = {
+    "v4": _Tpu("tpu-v4-podslice", _SOLID, 2),
+    "v5litepod": _Tpu("tpu-v5-lite-podslice", _FLAT),
+    "v5p": _Tpu("tpu-v5p-slice", _SOLID, 2),
+    "v6e": _Tpu("tpu-v6e-slice", _FLAT),
+    "tpu7x": _Tpu("tpu7x", _SOLID, 2, 2),
+}
+_GPUS = {"a100": "nvidia-a100-80gb", "h100": "nvidia-h100-80gb", "h200": "nvidia-h200-141gb"}
+
+
+class Nodes(NamedTuple):
+    platform: str  # as JAX names it
+    hosts: int
+    chips_per_host: int
+    devices: int  # that JAX sees, on all hosts together
+    labels: dict[str, str]
+
+
+def nodes_for(target: str) -> Nodes:
+    family = target.partition("-")[0]
+    require(
+        family in _TPUS | _GPUS,
+        f"--target is {target}; name a TPU slice such as v4-8, v5litepod-16, v5p-8, v6e-16 or "
+        "tpu7x-16, or GPUs such as a100-4, h100-16 or h200-8.",
+    )
+    if family in _TPUS:
+        return _slice(target, family)
+    hosts, cards = nodes_of(target)
+    return Nodes("cuda", hosts, cards, hosts * cards, {f"{LABEL}gke-accelerator": _GPUS[family]})
+
+
+def _slice(target: str, family: str) -> Nodes:
+    tpu = _TPUS[family]
+    known = {f"{family}-{_chips(shape) * tpu.counted_per_chip}": shape for shape in tpu.topologies}
+    require(target in known, f"--target is {target}; choose from {', '.join(known)}.")
+    topology = known[target]
+    chips = _chips(topology)
+    hosts = 1 if topology in ("1x1", "2x4") else chips // 4  # 2x4 has a machine of eight chips
+    labels = {f"{LABEL}gke-tpu-accelerator": tpu.label, f"{LABEL}gke-tpu-topology": topology}
+    if family == "tpu7x" and hosts > 1:  # Google's own tools name the policy in this way
+        labels[f"{LABEL}placement-policy-name"] = f"{target}-{topology}-placement-policy"
+    return Nodes("tpu", hosts, chips // hosts, chips * tpu.devices_per_chip, labels)
+
+
+def _chips(topology: str) -> int:
+    return math.prod(map(int, topology.split("x")))
