@@ -1,6 +1,7 @@
 """TFDS, the WMT presets and Table 3."""
 
 import dataclasses
+import re
 
 import pytest
 
@@ -13,7 +14,7 @@ from t2t_jax.experiment.start import Start
 from t2t_jax.experiment.variants import VARIANTS
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.weights import count_parameters
-from tests.wmt_archives import build_wmt14, sgml
+from tests.wmt_archives import FRENCH_ONLY, TRAINING, build_wmt14, sgml
 
 pytest.importorskip("ml_collections")
 
@@ -64,15 +65,51 @@ def test_mistakes_are_named(tfds_dir, name, languages, message):
         read(name, tfds_dir, languages)
 
 
-def test_a_failed_download_says_which_file_and_where_to_put_it(tfds_dir, tmp_path, monkeypatch):
+@pytest.fixture
+def asked_for(tmp_path, monkeypatch):
+    """Builds a dataset while every request fails, and gives the message's URLs by file name."""
+    pytest.importorskip("tensorflow_datasets")
     import requests
 
     def unreachable(session, request, **options):
         raise requests.ConnectionError("no route", request=request)
 
+    def build(dataset, language):
+        with pytest.raises(UserError) as refusal:
+            read(f"tfds:{dataset}:train", str(tmp_path), ("en", language))
+        entry = rf"  (\S+)\n    to {re.escape(str(tmp_path))}/downloads/manual/(\S+)"
+        return {file: url for url, file in re.findall(entry, str(refusal.value))}
+
     monkeypatch.setattr(requests.Session, "send", unreachable)
-    with pytest.raises(UserError, match=r"(?s)download http\S+/(\S+\.tgz) .*downloads/manual/\1"):
-        read(f"{WMT}:train", str(tmp_path))
+    return build
+
+
+@pytest.mark.parametrize(("language", "more"), [("de", {}), ("fr", FRENCH_ONLY)])
+def test_a_failed_download_names_every_archive_of_the_pair(asked_for, language, more):
+    urls = asked_for(f"wmt14_translate/{language}-en", language)
+    assert set(urls) == {*TRAINING, *more, "dev.tgz"}
+    assert all(re.fullmatch(rf"http://\S+/{file}", url) for file, url in urls.items())
+
+
+def test_archives_that_are_here_are_not_asked_for_unless_damaged(asked_for, tmp_path):
+    from tensorflow_datasets.core.download import checksums, resource
+
+    urls = asked_for("wmt14_translate/de-en", "de")
+    europarl, crawl, news = TRAINING
+    cached = resource.get_dl_fname(urls[crawl], checksums.get_all_url_infos()[urls[crawl]].checksum)
+    # TFDS gets no further than Europarl, whose checksum is wrong.
+    for name in (f"manual/{europarl}", f"wmt14_translate/{cached}", "manual/dev.tgz"):
+        (tmp_path / "downloads" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "downloads" / name).write_text("cut short")
+    assert set(asked_for("wmt14_translate/de-en", "de")) == {europarl, news}
+
+
+def test_archives_that_only_a_person_can_fetch_are_named_too(asked_for):
+    assert "czeng" in asked_for("wmt14_translate/cs-en", "cs")["data-plaintext-format.9.tar"]
+
+
+def test_another_dataset_names_the_archive_that_failed(asked_for):
+    assert list(asked_for("ted_multi_translate", "de")) == ["ted_talks.tar.gz"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Translation datasets from TensorFlow Datasets."""
 
 import contextlib
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -75,21 +76,54 @@ def _pair(source: bytes, target: bytes) -> Pair:
 
 
 def _build(builder: Any) -> None:
-    manual = epath.Path(builder.data_dir_root) / "downloads" / "manual"
+    downloads = epath.Path(builder.data_dir_root) / "downloads"
+    manual = downloads / "manual"
     config = tfds.download.DownloadConfig(manual_dir=manual, try_download_gcs=False)
     tfds.display_progress_bar(sys.stderr.isatty())
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
             builder.download_and_prepare(download_config=config)
     except Exception as error:  # of requests, of TFDS's downloader, of its checksums, of a builder
-        text = f"{getattr(getattr(error, 'request', None), 'url', '')} {error}"
-        urls = [url for url in builder.url_infos or () if url in text]
-        if not urls:
-            cause = " ".join(str(error).split())[:400]
-            raise UserError(f"TFDS could not build {builder.name}: {cause}") from error
-        url = max(urls, key=len)
-        file = builder.url_infos[url].filename or url.rpartition("/")[2]
-        raise UserError(
-            f"Could not download {url} ({type(error).__name__}).\n"
-            f"Try again, or fetch it by hand and put it at {manual / file}."
-        ) from error
+        lines = [f"TFDS could not build {builder.name}: {' '.join(str(error).split())[:400]}"]
+        if missing := _missing_archives(builder, downloads, error):
+            lines.append("These are missing or damaged. Try again, or fetch each of them by hand:")
+            lines += [f"  {url}\n    to {manual / file}" for file, url in missing.items()]
+        raise UserError("\n".join(lines)) from error
+
+
+def _missing_archives(builder: Any, downloads: epath.Path, error: Exception) -> dict[str, str]:
+    """Gives the URLs by file name. TFDS stops at the first failure, and names only that one."""
+    from tensorflow_datasets.core.download import checksums, resource
+
+    # A builder's own list lacks the archives that it shares with other datasets.
+    known = checksums.get_all_url_infos() | (builder.url_infos or {})
+
+    def file_of(url: str) -> str:
+        return (url in known and known[url].filename) or url.rpartition("/")[2]
+
+    def is_here(file: str, url: str) -> bool:
+        cached = resource.get_dl_fname(url, known[url].checksum if url in known else None)
+        places = downloads / "manual" / file, downloads / builder.name / cached, downloads / cached
+        return any(place.exists() for place in places)
+
+    needed = {file or file_of(url): url for file, url in _wmt_archives(builder)}
+    missing = {file: url for file, url in needed.items() if not is_here(file, url)}
+    text = f"{getattr(getattr(error, 'request', None), 'url', '')} {error}"
+    if failed := max((url for url in known if url in text), key=len, default=None):
+        missing[file_of(failed)] = failed
+    return missing
+
+
+def _wmt_archives(builder: Any) -> Iterator[tuple[str | None, str]]:
+    """Gives the URLs of one language pair, with a file name where TFDS cannot download it.
+
+    Other builders than WMT's do not say beforehand what they will download.
+    """
+    from tensorflow_datasets.translate import wmt
+
+    if isinstance(builder, wmt.WmtTranslate):
+        language = builder.builder_config.language_pair[0]
+        for name in itertools.chain(*builder.subsets.values()):
+            part = wmt.DATASET_MAP[name]
+            urls, files = part.get_url(language), part.get_manual_dl_files(language)
+            yield from itertools.product(files, urls[:1]) if files else ((None, u) for u in urls)
