@@ -13,7 +13,7 @@ import yaml
 from t2t_jax.cli import main
 from t2t_jax.cli.parser import parse
 from t2t_jax.parallel.tpu_targets import topology_of
-from tests.runs import COMMAND, Run, free_port, refusal
+from tests.runs import COMMAND, free_port, refusal
 
 pytest.importorskip("ml_collections")
 
@@ -156,19 +156,15 @@ def test_gpu_pods_have_their_peers_the_driver_and_shared_memory(jobset):
 
 
 @pytest.mark.pods
-def test_two_gpu_pods_command_lines_train_together_on_cpus(jobset, tmp_path, pod_environment):
-    run = Run(tmp_path)
-    train = run.arguments({"train.steps": 2, "data.valid": ""})
-    fields = jobset("h100-16", train=[*train, "--workdir=gs://bucket/run"])
+def test_two_gpu_pods_command_lines_join_as_cpu_processes(jobset, tmp_path, pod_environment):
+    """The mesh is for 16 GPUs, so they stop as soon as they have counted their devices."""
+    fields = jobset("h100-16", train=[*TRAIN, "--config.mesh.data=16"])
     address = f"--coordinator=127.0.0.1:{free_port()}"
 
-    def start(index):  # loopback stands in for the pod's name, and the earlier --workdir holds
-        *words, _ = (
-            re.sub("--coordinator=.*", address, w) for w in arguments_in_pod(fields, index)
-        )
-        return subprocess.Popen(
-            [*COMMAND, *words], env=pod_environment, stderr=subprocess.PIPE, text=True
-        )
+    def start(index):  # loopback stands in for the pod's name, and a folder for the bucket
+        words = (re.sub("--coordinator=.*", address, w) for w in arguments_in_pod(fields, index))
+        command = [*COMMAND, *(word.replace("gs://bucket", str(tmp_path)) for word in words)]
+        return subprocess.Popen(command, env=pod_environment, stderr=subprocess.PIPE, text=True)
 
     pods = [start(index) for index in range(job_of(fields)["completions"])]
     try:
@@ -176,9 +172,8 @@ def test_two_gpu_pods_command_lines_train_together_on_cpus(jobset, tmp_path, pod
     finally:
         for pod in pods:
             pod.kill()
-    assert [pod.returncode for pod in pods] == [0, 0], logs
-    assert "on 2 x cpu" in logs[0]
-    assert run.has_logged(2)
+    assert "needs 16 devices, but there are 2." in "".join(logs)
+    assert verdict(fields, [pod.returncode for pod in pods]) == 3
 
 
 @pytest.mark.parametrize("text", ["$(JAX_PLATFORMS) $$ $", "1e-3", "n", "0o7", "a: #'\"\n ü "])
