@@ -29,14 +29,13 @@ def is_remote(path: epath.Path) -> bool:
 @contextlib.contextmanager
 def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
     """Opens a file to write all of it or none: a failure or a kill leaves what was there."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     if is_remote(path):  # a bucket cannot rename, but shows an object only once it is complete
         with tempfile.TemporaryFile() as spool:
             yield spool
             spool.seek(0)
-            with path.open("wb") as upload:
-                shutil.copyfileobj(spool, upload)
+            _upload(spool, path)
         return
+    path.parent.mkdir(parents=True, exist_ok=True)
     if str(path).startswith(_STREAMS) or (path.exists() and not os.path.isfile(path)):
         with open(path, "ab") as file:  # what a shell's >> has kept must stay
             yield file
@@ -56,6 +55,15 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
         raise UserError(
             f"Could not write {path}: {error.strerror}. Make room there, and run the command again."
         ) from error
+
+
+def _upload(content: IO[bytes], path: epath.Path) -> None:
+    try:
+        with path.open("wb") as upload:
+            shutil.copyfileobj(content, upload)
+    except FileNotFoundError as error:
+        bucket = "/".join(str(path).split("/")[:3])
+        raise UserError(f"There is no bucket {bucket}. Check its name, or create it.") from error
 
 
 @contextlib.contextmanager

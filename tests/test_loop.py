@@ -4,6 +4,7 @@ import itertools
 import json
 import types
 
+import jax
 import jax.numpy as jnp
 import pytest
 from etils import epath
@@ -16,7 +17,7 @@ from t2t_jax.training.loss import LossSums
 from t2t_jax.training.metrics_log import MetricsLog, read_metrics
 from t2t_jax.training.step import Tally, TrainState
 
-START = TrainState(0, {}, (), 0, Tally.empty())
+START = TrainState(jnp.array(0), {}, (), 0, Tally.empty())
 
 
 class Recorded:
@@ -91,11 +92,12 @@ def test_skips_are_logged_and_several_in_a_row_stop_the_run(caplog):
 
 
 def test_the_log_drops_a_torn_line_and_those_after_the_checkpoint(tmp_path):
-    pytest.importorskip("tensorboardX")
     path = tmp_path / "metrics.jsonl"
     path.write_text('{"step": 2}\n{"step": 4}\n{"step": 6}\n{"st')
     with MetricsLog(epath.Path(tmp_path), steps_done=4, steps=9, peak_tokens_per_second=4) as log:
-        log.write(6, {"loss": float("nan"), "tokens_per_second": 1.0, "seconds": 1.0})
+        log.write(
+            6, {"loss": float("nan"), "tokens_per_second": 1.0, "seconds": 1.0, "outside_steps": 0}
+        )
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     assert [line["step"] for line in lines] == [2, 4, 6]
     assert lines[-1]["mfu"] == 0.25
@@ -110,3 +112,33 @@ def test_the_log_is_read_as_an_editor_leaves_it_and_a_broken_line_is_named(tmp_p
         path.write_bytes(b'{"step": 2}\n%b\n' % broken)
         with pytest.raises(UserError, match=r"Line 2 of .* Mend or delete"):
             read_metrics(path)
+
+
+def test_speed_leaves_out_only_validation_and_all_waiting_is_outside_the_steps(monkeypatch):
+    clock, lines = types.SimpleNamespace(now=0.0), {}
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+
+    def lasting(seconds, function):
+        def slow(*arguments):
+            clock.now += seconds
+            return jax.block_until_ready(function(*arguments))
+
+        return slow
+
+    def step(state, _):
+        tally = state.tally._replace(sums=LossSums(0, 0, state.tally.sums.tokens + 100))
+        return state._replace(step=state.step + 1, tally=tally)
+
+    config = TrainConfig(steps=20, log_every=10, eval_every=10, checkpoint_every=10)
+    trainer = types.SimpleNamespace(
+        config=config, step=lasting(2, step), empty_tally=Tally.empty, schedule=lambda _: 0.1
+    )
+    hooks = loop.Hooks(
+        save=lasting(7, lambda *_: None),
+        report=lasting(3, lines.__setitem__),
+        validate=lasting(50, lambda _: {"valid_bleu": 1, "valid_perplexity": 1}),
+        should_stop=lambda _: False,
+    )
+    loop.train(trainer, START, Best(), map(lasting(1, int), itertools.count()), hooks)
+    assert [line["tokens_per_second"] for line in lines.values()] == [1000 / 30, 1000 / 40]
+    assert [line["outside_steps"] for line in lines.values()] == [60 / 80, 130 / 170]

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from t2t_jax.cli.parser import parse
 from t2t_jax.data.printable import printable
 from t2t_jax.errors import Interrupted, UserError
+from t2t_jax.storage.access import refusal
 
 EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: a launcher should run the same command again
 EXIT_BROKEN_PIPE = 141  # as after SIGPIPE
@@ -37,12 +38,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(EXIT_BROKEN_PIPE if handler.reader_left else EXIT_INTERRUPTED)
     except KeyboardInterrupt:
         _fail(130)
-    except (UserError, OSError) as error:
-        _fail(printable(f"Error: {error}"))
-    except ModuleNotFoundError as error:  # on a host with only what training needs
-        _fail(f"Error: this needs {error.name}, which is not installed. Install it with pip.")
-    except Exception:
-        _fail(printable(traceback.format_exc().rstrip()))
+    except Exception as error:
+        _fail(printable(_message(error)))
+
+
+def _message(error: Exception) -> str:
+    """Names the cause and the mend. Only a bug gets a traceback."""
+    if refused := refusal(error):
+        return f"Error: {refused}"
+    if isinstance(error, UserError | OSError):
+        return f"Error: {error}"
+    if isinstance(error, ModuleNotFoundError):  # on a host with only what training needs
+        return f"Error: This needs {error.name}, which is not installed. Install it with pip."
+    return "".join(traceback.format_exception(error)).rstrip()
 
 
 def _set_environment(options: Namespace) -> None:

@@ -48,7 +48,7 @@ def set_up_streams() -> LogHandler:
     ours, handler = logging.getLogger("t2t_jax"), LogHandler()
     ours.handlers, ours.propagate = [handler], False
     ours.setLevel(logging.INFO)
-    for name in ("absl", "asyncio"):  # Orbax and its tasks log what it then raises
+    for name in ("absl", "asyncio", "gcsfs"):  # Orbax, its tasks and gcsfs log what they then raise
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _hide_late_callbacks
     return handler

@@ -14,7 +14,6 @@ from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.model_folder import RESULTS_FILE
-from t2t_jax.training.metrics_log import read_metrics
 
 _COLUMNS = {
     "run": ("Run", "{}"),
@@ -29,11 +28,13 @@ _COLUMNS = {
 
 
 def write_results(
-    workdir: Workdir, config: Config, model: TransformerConfig, test: Scores | None
+    workdir: Workdir,
+    config: Config,
+    model: TransformerConfig,
+    last: dict[str, Any],
+    test: Scores | None,
 ) -> None:
-    """The last thing that a run writes, and so the sign that it has finished."""
-    lines = read_metrics(workdir.metrics)
-    last = lines[-1] if lines else {}
+    """Writes the sign that a run has finished, from the `last` line that it logged."""
     results = {
         "variant": config.variant,
         "parameters": count_parameters(model),

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from jax.sharding import Mesh
 
@@ -53,14 +54,14 @@ def run(
         valid = HeldOut(config, config.data.valid) if config.data.valid else None
         test = HeldOut(config, config.data.test) if config.data.test else None
 
-        best = _train(start, workdir, description, layout, mesh, valid, profiled)
+        best, last = _train(start, workdir, description, layout, mesh, valid, profiled)
         on_leader(lambda: _write_model(config.train, workdir, description, best))
 
         scores, report = None, ""
         if final := test or valid:
             scores, report = final.report(Translator(*load_model(workdir.model), mesh))
         model = description.settings.model
-        on_leader(lambda: write_results(workdir, config, model, scores if test else None))
+        on_leader(lambda: write_results(workdir, config, model, last, scores if test else None))
     return printable(report)
 
 
@@ -83,7 +84,8 @@ def _train(
     mesh: Mesh,
     valid: HeldOut | None,
     profiled: range | None,
-) -> Best:
+) -> tuple[Best, dict[str, Any]]:
+    """Returns the best validation and, in process 0, the last line of the log."""
     config = start.config
     model = description.settings.model
     trainer = Trainer(model, config.train, mesh, config.seed, layout.longest, description)
@@ -127,7 +129,7 @@ def _train(
         log.info("Stopped early at step %d: no validation has beaten step %d.", step, best.step)
     elif step < config.train.steps:
         raise Interrupted(f"Stopped and saved at step {step}. The same command goes on from there.")
-    return best
+    return best, metrics.last_line if is_leader() else {}
 
 
 def _announce(trainer: Trainer, steps_done: int) -> None:

@@ -49,7 +49,7 @@ def watch(
         translator = Translator(Description.load(workdir.checkpoints), weights)
         figures = evaluation.of_model(translator, str(folder / f"step-{step}.txt"))
         events = workdir.path / "tensorboard" / f"evaluation-{name}"
-        with event_writer(events, filename_suffix=f".{step}") as write:
+        with event_writer(events, suffix=f".{step}") as write:
             write(step, {f"evaluation/{k}": x for k, x in figures.items() if isinstance(x, float)})
         # Last, so that a step counts as scored only once all of it is written.
         lines.append(json.dumps({"step": step} | figures))

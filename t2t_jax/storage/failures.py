@@ -22,13 +22,13 @@ def may_pass(error: BaseException) -> bool:
     return any(
         (isinstance(cause, OSError | MemoryError) and not isinstance(cause, _SIGNS_OF_DAMAGE))
         or re.search(_OUTSIDE_THE_FILES, str(cause))
-        for cause in _chain(error)
+        for cause in causes(error)
     )
 
 
 def mend_for_saving(error: BaseException) -> str:
     """What to do before saving again."""
-    text = " ".join(map(str, _chain(error)))
+    text = " ".join(map(str, causes(error)))
     if re.search(_NO_ROOM, text):
         return "Make room there"
     if re.search(_NO_ACCESS, text):
@@ -43,7 +43,8 @@ def brief(error: BaseException) -> str:
     return text if len(text) < 200 else f"{text[:60]} ... {text[-130:]}"
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yields an error, the one that it was raised from, and so on."""
     while error:
         yield error
         error = error.__cause__

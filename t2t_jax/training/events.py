@@ -1,12 +1,20 @@
-"""TensorBoard's event files, which a host without tensorboardX does without."""
+"""TensorBoard's event files, which a host without tensorboardX does without.
+
+Its own writer is not used: that blocks on a bucket, and hangs once a write has failed.
+"""
 
 import contextlib
 import importlib.util
 import logging
+import socket
+import struct
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from etils import epath
+
+from t2t_jax.training.log_file import open_log
 
 log = logging.getLogger(__name__)
 
@@ -14,19 +22,35 @@ WriteScalars = Callable[[int, Mapping[str, float]], None]
 
 
 @contextlib.contextmanager
-def event_writer(folder: epath.Path, **options: Any) -> Iterator[WriteScalars]:
-    """Gives a function that writes a step's figures. The options are `SummaryWriter`'s."""
+def event_writer(
+    folder: epath.Path, suffix: str = "", purge_step: int | None = None
+) -> Iterator[WriteScalars]:
+    """Gives a function that writes a step's figures.
+
+    TensorBoard hides what earlier files hold from `purge_step` on.
+    """
     if not importlib.util.find_spec("tensorboardX"):
         log.warning("tensorboardX is not installed, so TensorBoard will show no curves.")
         yield lambda step, scalars: None
         return
 
-    from tensorboardX import SummaryWriter
-
     def write(step: int, scalars: Mapping[str, float]) -> None:
-        for name, value in scalars.items():
-            events.add_scalar(name, value, step)
-        events.flush()
+        values = [{"tag": name, "simple_value": value} for name, value in scalars.items()]
+        file.append(_record(step=step, summary={"value": values}))
 
-    with SummaryWriter(str(folder), **options) as events:
+    start = _record(file_version="brain.Event:2")
+    if purge_step is not None:
+        start += _record(step=purge_step, session_log={"status": "START"})
+    name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}{suffix}"
+    with open_log(folder / name, start) as file:
         yield write
+
+
+def _record(**fields: Any) -> bytes:
+    """Frames an event as a TFRecord: its length and its content, each with a checksum."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    event = Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = struct.pack("<Q", len(event)), event
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

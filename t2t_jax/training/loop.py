@@ -1,5 +1,6 @@
 """The training loop. Between logged steps it only dispatches work, and never waits for a result."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -41,7 +42,10 @@ def train(
     meter = _Meter(float(state.tally.sums.tokens))
     stopping = False
     while step < config.steps and not stopping and not best.out_of_patience(step, config):
-        state = trainer.step(state, next(batches))
+        asked, batch = time.monotonic(), next(batches)
+        if state.step.is_ready():  # the devices have nothing to do until this batch comes
+            meter.outside += time.monotonic() - asked
+        state = trainer.step(state, batch)
         step += 1
         for hook in hooks.after_step:
             hook(step, state)
@@ -61,15 +65,17 @@ def train(
             if tally.skipped:
                 log.warning("Step %d: skipped %d non-finite gradient(s).", step, tally.skipped)
             if hooks.validate and (validation_due or last):
-                metrics |= hooks.validate(state.weights)
+                with meter.outside_steps(counts_for_speed=False):
+                    metrics |= hooks.validate(state.weights)
                 best = best.updated(step, metrics["valid_bleu"], metrics["valid_perplexity"])
-            hooks.report(step, metrics)
-            meter.restart()
+            with meter.outside_steps():
+                hooks.report(step, metrics | {"outside_steps": meter.share_outside()})
         # An extra line at the last step keeps its tally, so that training on logs the same means.
         if line_due:
             state = state._replace(tally=trainer.empty_tally())
         if checkpoint_due or best.step == step or best.out_of_patience(step, config):
-            hooks.save(step, state, best)
+            with meter.outside_steps():
+                hooks.save(step, state, best)
     return step, best
 
 
@@ -83,22 +89,34 @@ def _require_few_skips(tally: Tally, step: int) -> None:
 
 
 class _Meter:
-    """Turns a tally into means per token, and into speed since the last line."""
+    """Turns a tally into means per token and speed since the last line, and times all else."""
 
     def __init__(self, earlier_tokens: float) -> None:
         self._earlier_tokens = earlier_tokens  # those that a resumed tally already holds
         self._first_start = self._start = time.monotonic()
+        self.outside = 0.0  # seconds for which the devices had no step to run
 
-    def restart(self) -> None:
-        self._earlier_tokens, self._start = 0.0, time.monotonic()
+    @contextlib.contextmanager
+    def outside_steps(self, counts_for_speed: bool = True) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        seconds = time.monotonic() - start
+        self.outside += seconds
+        if not counts_for_speed:
+            self._start += seconds
+
+    def share_outside(self) -> float:
+        return self.outside / (time.monotonic() - self._first_start)
 
     def read(self, tally: Tally) -> Metrics:
         loss, nll, tokens = map(float, tally.sums)
         now = time.monotonic()
+        speed = (tokens - self._earlier_tokens) / (now - self._start)
+        self._earlier_tokens, self._start = 0.0, now
         return {
             "loss": loss / tokens if tokens else math.nan,
             "perplexity": math.exp(min(nll / tokens, 700)) if tokens else math.nan,
-            "tokens_per_second": (tokens - self._earlier_tokens) / (now - self._start),
+            "tokens_per_second": speed,
             "gradient_norm": float(tally.gradient_norm),
             "skipped": int(tally.skipped),
             "seconds": now - self._first_start,

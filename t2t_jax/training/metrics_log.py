@@ -10,8 +10,8 @@ from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.errors import require
-from t2t_jax.files import is_remote, write_whole
 from t2t_jax.training.events import event_writer
+from t2t_jax.training.log_file import open_log
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,10 @@ def read_metrics(path: epath.Path) -> list[dict[str, Any]]:
     return records
 
 
+def _line(record: dict[str, Any]) -> bytes:
+    return f"{json.dumps(record)}\n".encode()
+
+
 class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
     """Continues the log after `steps_done`. Later lines are dropped: those steps run again."""
 
@@ -46,12 +50,12 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         peak_tokens_per_second: float | None = None,
     ) -> None:
         self._peak = peak_tokens_per_second
-        self._path = workdir / "metrics.jsonl"
-        kept = [record for record in read_metrics(self._path) if record["step"] <= steps_done]
-        self._lines = [f"{json.dumps(record)}\n" for record in kept]
-        self._earlier_seconds = kept[-1].get("seconds", 0) if kept else 0
-        write_whole(self._path, "".join(self._lines).encode())
+        path = workdir / "metrics.jsonl"
+        kept = [record for record in read_metrics(path) if record["step"] <= steps_done]
+        self.last_line = kept[-1] if kept else {}
+        self._earlier_seconds = self.last_line.get("seconds", 0)
         self._open = contextlib.ExitStack()
+        self._file = self._open.enter_context(open_log(path, b"".join(map(_line, kept))))
         self._write_events = self._open.enter_context(
             event_writer(workdir / "tensorboard", purge_step=steps_done + 1)
         )
@@ -68,12 +72,8 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         if self._peak:
             metrics["mfu"] = metrics["tokens_per_second"] / self._peak
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        self._lines.append(json.dumps({"step": step} | dict.fromkeys(metrics) | finite) + "\n")
-        if is_remote(self._path):  # a bucket cannot append
-            write_whole(self._path, "".join(self._lines).encode())
-        else:
-            with self._path.open("a") as file:
-                file.write(self._lines[-1])
+        self.last_line = {"step": step} | dict.fromkeys(metrics) | finite
+        self._file.append(_line(self.last_line))
         self._write_events(step, finite)
         self._show(step, metrics)
 
@@ -97,4 +97,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
+        if self.last_line.get("step", 0) > self._first_step:
+            share = 100 * self.last_line["outside_steps"]
+            log.info("%.1f%% of the loop's time went to validating, saving and waiting.", share)
         self._open.close()

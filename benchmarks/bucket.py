@@ -1,0 +1,65 @@
+"""Times the steps of a run in a slow and failing bucket, beside those of a local run.
+
+python -m benchmarks.bucket
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.bucket import serve
+
+WARM_UP = 100  # steps
+
+
+def train(workdir: str, steps: int, environment: dict[str, str]) -> float:
+    """Returns the seconds of the whole command, which saves once on the way and at the end."""
+    settings = {"steps": steps, "decay_steps": steps, "checkpoint_every": steps // 2}
+    flags = [f"--config.train.{key}={x}" for key, x in (settings | {"log_every": 10}).items()]
+    command = [sys.executable, "-m", "t2t_jax", "train", "--config", "demo", "--workdir", workdir]
+    start = time.perf_counter()
+    subprocess.run(
+        [*command, *flags, "--config.data.valid=", "--config.data.test="],
+        env=os.environ | environment,
+        stderr=subprocess.DEVNULL,
+        check=True,
+    )
+    return time.perf_counter() - start
+
+
+def step_seconds(metrics: bytes) -> float:
+    """Counts all that happens between the steps too."""
+    seconds = {line["step"]: line["seconds"] for line in map(json.loads, metrics.splitlines())}
+    return (seconds[max(seconds)] - seconds[WARM_UP]) / (max(seconds) - WARM_UP)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    ratios = []
+    for _ in range(options.rounds):
+        with tempfile.TemporaryDirectory() as folder, serve(folder) as (bucket, environment):
+            bucket.delay, bucket.failure_rate = 0.2, 0.05
+            environment["XDG_CACHE_HOME"] = os.path.expanduser("~/.cache")
+            whole = [train(f"{x}/run", options.steps, environment) for x in (folder, "gs://bucket")]
+            local = step_seconds(Path(folder, "run/metrics.jsonl").read_bytes())
+            remote = step_seconds(bucket.objects["run/metrics.jsonl"])
+        ratios.append(remote / local)
+        print(
+            f"A step: {1e3 * local:.2f} ms local, {1e3 * remote:.2f} ms in the bucket. "
+            f"The command: {whole[0]:.0f} s and {whole[1]:.0f} s. {bucket.failures} requests failed.",
+            flush=True,
+        )
+    print(f"Steps in the bucket take {statistics.median(ratios):.3f} times as long.")
+
+
+if __name__ == "__main__":
+    main()
