@@ -55,7 +55,8 @@ def main() -> None:
         ratios.append(remote / local)
         print(
             f"A step: {1e3 * local:.2f} ms local, {1e3 * remote:.2f} ms in the bucket. "
-            f"The command: {whole[0]:.0f} s and {whole[1]:.0f} s. {bucket.failures} requests failed.",
+            f"The command: {whole[0]:.0f} s and {whole[1]:.0f} s. "
+            f"{bucket.failures} requests failed.",
             flush=True,
         )
     print(f"Steps in the bucket take {statistics.median(ratios):.3f} times as long.")

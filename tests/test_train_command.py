@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from etils import epath
 from t2t_jax import Translator
 from t2t_jax.cli import main
 from t2t_jax.experiment.config import load_config
+from t2t_jax.experiment.preparation import read_prepared
 from t2t_jax.experiment.start import find_start
+from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.storage.checkpoints import read_weights, saved_steps
 from tests.runs import Run, refusal, wait_for, write_numbers
@@ -142,6 +145,20 @@ def test_what_a_start_from_a_model_ignores_is_named(random_model, caplog):
     text = warnings({"model.d_model": "64", "model.d_ff": "2048", "data.vocab_size": "999"})
     for ignored in ("model.d_model=64 (it has", "model.d_ff=2048 (it has 24)", "vocab_size=999"):
         assert ignored in text
+
+
+def test_a_fine_tuned_model_splits_sentences_if_its_start_does(copied):
+    file = copied.workdir / "model" / "config.json"
+    file.write_text(file.read_text().replace('"split_sentences": false', '"split_sentences": true'))
+    config = load_config("finetune", {"train.init_from": str(copied.workdir)})
+    prepared = read_prepared(find_start(config), Workdir(copied.workdir))
+    assert prepared.description.settings.decode.split_sentences is True
+
+
+def test_a_missing_library_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lxml", None)
+    (file := tmp_path / "test.xml").write_text("<seg>one</seg>")
+    assert "This needs lxml" in refusal("evaluate", "--hypothesis", file, "--reference", file)
 
 
 def test_glob_characters_in_a_path_stand_for_themselves(unbroken, tmp_path, capsys):
