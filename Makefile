@@ -42,6 +42,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy launch/check_job.py
 	$(BIN)/lint-imports
 	shellcheck launch/*.sh tests/stand_ins/* .ci/run
 

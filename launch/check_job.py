@@ -22,7 +22,7 @@ from t2t_jax.data.formats import Languages
 from t2t_jax.data.printable import printable
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config, load_config
-from t2t_jax.interop.loading import _is_hub_name
+from t2t_jax.interop.loading import is_hub_name
 
 Check = Callable[[], None]
 
@@ -86,7 +86,7 @@ def _of_paths(*paths: str | None) -> list[Check]:
 
 def _of_models(names: list[str], checkout: str) -> list[Check]:
     with contextlib.chdir(checkout):  # in the copy, an ignored runs/base looks like a Hub's name
-        return _of_paths(*(name for name in names if not _is_hub_name(name)))
+        return _of_paths(*(name for name in names if not is_hub_name(name)))
 
 
 def _of_corpora(names: list[str], tfds_dir: str, languages: Languages | None) -> Iterator[Check]:

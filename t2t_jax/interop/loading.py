@@ -24,7 +24,7 @@ _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+|t5-\w+")
 
 def open_model(model: Model) -> tuple[Description, Weights]:
     folder = epath.Path(model).expanduser()
-    if _is_hub_name(model):
+    if is_hub_name(model):
         log.info("Taking %s from the Hugging Face Hub, or its cache", model)
         _reader(model, hub.read_settings(hub.download(str(model), CONFIG_FILE) / CONFIG_FILE))
         folder = hub.download_model(str(model))
@@ -36,7 +36,7 @@ def open_model(model: Model) -> tuple[Description, Weights]:
     return _read_theirs(model, folder, theirs) if "model_type" in theirs else load_model(folder)
 
 
-def _is_hub_name(model: Model) -> bool:
+def is_hub_name(model: Model) -> bool:
     """Where runs/ exists, runs/typo is a mistake, and no reason to ask the Hub."""
     match = isinstance(model, str) and _HUB_NAME.fullmatch(model)
     return bool(match and not os.path.exists(match["owner"] or model))
