@@ -4,7 +4,10 @@
 run() {
   runtime >/dev/null
   if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
-  [[ $no_check ]] || check "$@"
+  if [[ ! $no_check ]] && ! (check "$@"); then
+    [[ $(slice_state 2>/dev/null) == READY ]] || exit 1
+    echo "Warning: going on, since the slice is rented already and may have what is missing here." >&2
+  fi
   slice_state >/dev/null # without access, fail now; later errors may be a passing network fault
   [[ $1 != train ]] || in_bucket "$@" ||
     echo "Warning: the work folder must be on a disk that all workers share, and outlive them." >&2

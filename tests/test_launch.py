@@ -215,6 +215,14 @@ def test_a_large_upload_is_refused_and_a_tfds_folder_is_no_part_of_it(user):
     shutil.rmtree(user.checkout / "tfds")
 
 
+def test_a_failed_check_does_not_keep_a_job_from_a_slice_that_is_rented_already(user):
+    user.tpu("create")
+    user.set("broken", "storage cp", "tpu-vm scp")
+    text = user.tpu("run", *JOB, status=1)
+    assert "cannot write to gs://bucket/run" in text
+    assert "Starting has failed three times" in text
+
+
 def test_a_check_needs_a_git_checkout(user):
     shutil.rmtree(user.checkout / ".git")
     user.cloud.environment["GIT_CEILING_DIRECTORIES"] = str(user.cloud.folder)

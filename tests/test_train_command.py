@@ -17,7 +17,6 @@ from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.preparation import read_prepared
 from t2t_jax.experiment.start import find_start
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.storage.checkpoints import read_weights, saved_steps
 from tests.runs import Run, refusal, wait_for, write_numbers
 
