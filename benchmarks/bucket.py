@@ -33,15 +33,18 @@ def train(workdir: str, steps: int, environment: dict[str, str]) -> float:
     return time.perf_counter() - start
 
 
-def step_seconds(metrics: bytes) -> float:
-    """Counts all that happens between the steps too."""
-    seconds = {line["step"]: line["seconds"] for line in map(json.loads, metrics.splitlines())}
-    return (seconds[max(seconds)] - seconds[WARM_UP]) / (max(seconds) - WARM_UP)
+def step_seconds(metrics: bytes) -> tuple[float, float]:
+    """Returns the seconds from step to step, and the share of them in which no step ran."""
+    lines = [line for line in map(json.loads, metrics.splitlines()) if line["step"] >= WARM_UP]
+    first, last = lines[0], lines[-1]
+    seconds = last["seconds"] - first["seconds"]
+    outside = last["seconds"] * last["outside_steps"] - first["seconds"] * first["outside_steps"]
+    return seconds / (last["step"] - first["step"]), outside / seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     ratios = []
@@ -52,9 +55,10 @@ def main() -> None:
             whole = [train(f"{x}/run", options.steps, environment) for x in (folder, "gs://bucket")]
             local = step_seconds(Path(folder, "run/metrics.jsonl").read_bytes())
             remote = step_seconds(bucket.objects["run/metrics.jsonl"])
-        ratios.append(remote / local)
+        ratios.append(remote[0] / local[0])
         print(
-            f"A step: {1e3 * local:.2f} ms local, {1e3 * remote:.2f} ms in the bucket. "
+            f"A step: {1e3 * local[0]:.1f} ms local, {1e3 * remote[0]:.1f} ms in the bucket. "
+            f"Outside the steps: {local[1]:.1%} and {remote[1]:.1%}. "
             f"The command: {whole[0]:.0f} s and {whole[1]:.0f} s. "
             f"{bucket.failures} requests failed.",
             flush=True,
