@@ -97,6 +97,9 @@ def test_compressed_files_whole_and_cut_short(read, tmp_path, ending):
         ("Source (de-DE)", "Target (en-US)"),
         ("Translation", "English"),
         ("targetText", "sourceText"),
+        ("de_clean", "en_clean"),
+        ("German words", "English words"),
+        ("Target language", "Source language"),
     ],
 )
 def test_a_header_gives_the_direction(read, header):
@@ -134,6 +137,35 @@ def test_short_words_are_no_header(read, first):
 )
 def test_without_a_header_ids_and_tags_are_passed_over(read, rows):
     assert read("c.tsv", tsv(*rows)) == read("c.csv", spreadsheet(*rows)) == PAIRS
+
+
+def test_ids_and_tags_are_not_taken_for_sentences(read, caplog):
+    assert read("c.csv", "1,A house.,Ein Haus.\n2,Yes.,\n") == [
+        ("A house.", "Ein Haus."),
+        ("Yes.", ""),
+    ]
+    assert read("c.csv", spreadsheet(("", 0, 1), *((i, *x) for i, x in enumerate(PAIRS)))) == PAIRS
+    assert read("c.tsv#4,3", tsv(*(("German", "English", *x) for x in BACKWARDS))) == PAIRS
+    assert read("c.csv", "en,id\nHouse,Rumah\n", ("en", "id")) == [("House", "Rumah")]
+    for name, content in (("c.csv", "id,en,de\n0,a,b\n"), ("c.jsonl", '{"id": "0", "en": "a"}')):
+        with pytest.raises(UserError, match="'id' holds ids"):
+            read(name, content, ("en", "id"))
+    read("c.tsv", tsv(*((str(i), pair[0]) for i, pair in enumerate(PAIRS))))
+    assert "seems to count the lines" in caplog.text
+
+
+def test_a_direction_that_is_stated_and_not_followed_is_warned_of(read, tmp_path, caplog):
+    assert read("c.csv", "source_lang,target_lang,source,target\nde,en,Ja,Yes\n") == [("Ja", "Yes")]
+    assert "'source_lang' is not read" in caplog.text
+    for language in ("de", "en"):
+        (tmp_path / f"k.{language}").touch()
+    open_corpus(f"{tmp_path}/k.de,{tmp_path}/k.en", ("en", "de"))
+    assert "against its endings" in caplog.text
+
+
+def test_a_placeholder_in_a_translation_memory_does_not_join_words(read):
+    text = tmx({"en": "One<ph>&lt;br/></ph>two", "de": "<ph/>Eins <ph/>zwei<ph/>."})
+    assert read("c.tmx", text) == [("One two", "Eins zwei.")]
 
 
 def test_more_text_than_two_columns_is_warned_of(read, caplog):
@@ -175,6 +207,10 @@ def test_columns_are_named_by_number_or_by_label(read, tmp_path):
         ("c.tsv", tsv(("Number", "this", "Number", "that"), *NUMBERED), "4 columns"),
         ("c.tsv", tsv(("Saved", "today"), ("deu", "eng"), *PAIRS), "line 2: a header stands below"),
         ("c.tsv", tsv(*NUMBERED, ("4", '"Two\nlines"', "5", "Zwei")), "line 4: found 2 of 4"),
+        ("c.tsv", tsv(("French words", "English words"), *PAIRS), "not clear"),
+        ("c.tsv", tsv(("German (formal)", "English (US)"), *PAIRS), "not clear"),
+        ("c.csv", "fr,de,source\nOui.,Ja.,europarl\n", "not clear"),
+        ("c.tsv", tsv(*(("German", "English", *x) for x in BACKWARDS)), "its own languages"),
         ("c.tsv#1,3", tsv(*PAIRS), "are 1 and 3"),
         ("c.tsv#1", tsv(*PAIRS), "must name two columns"),
         ("c.csv", "en,de\nYes, please.,Ja\n", "line 2: found 3 columns where 2"),

@@ -73,7 +73,9 @@ def copier(random_model, latin, seen):
         ("en", ["“Go home.", "It is late,” he said.", "“Why?” she asked."]),
         ("en", ["1. Press <b>Go.</b> now or visit www.example.com today."]),
         ("de-AT", ["Am 3. Oktober kam z. B. Prof. Müller.", "„Er ging.“", "Gut."]),
-        ("ja", ["「はい。」", "そうです。"]),
+        ("en", ["‘We won.", "It’s done.’", "'Good.", "The dogs' bowls are full,' she said."]),
+        ("deu_Latn", ["Im 19. Jahrhundert kam die 2. Auflage.", "Das war 1850.", "Gut."]),
+        ("ja", ["「はい。」", "そうです。", "「行く。", "帰る。」"]),
         ("zh", ["他说：“我走了。”", "然后他走了！", "“好。”"]),
     ],
 )
@@ -128,6 +130,16 @@ def test_sentences_that_seem_lost_are_warned_of(copier, latin, monkeypatch, capl
     assert not caplog.text
     copier().translate(lines)
     assert "Sentences seem to be lost in line 3." in caplog.text
+
+
+def test_exponents_that_are_read_as_digits_are_warned_of(copier, caplog):
+    assert copier().translate(["10 cells", "10⁶ cells"]) == ["10 cells", "106 cells"]
+    assert "reads '⁶' as '6', which may change a number in line 2." in caplog.text
+
+
+def test_a_target_prefix_that_cannot_be_spelled_is_refused(copier):
+    with pytest.raises(UserError, match="cannot spell the start of the target prefix"):
+        copier().translate(["a"], target_prefix="Łódź")
 
 
 def test_characters_outside_the_vocabulary_come_through(copier, caplog):

@@ -9,6 +9,7 @@ import pytest
 from t2t_jax import UserError
 from t2t_jax.cli import main
 from t2t_jax.data.outputs import require_harmless, writing
+from t2t_jax.data.text import read_lines
 from tests.runs import refusal, write
 
 
@@ -33,6 +34,7 @@ def test_an_input_is_recognised_behind_a_redirection(random_model, tmp_path):
             assert "Standard output is an input" in refusal(*translate)
     with redirected(1, source, "a"):
         assert "Standard output is an input" in refusal(*translate, "--input", source)
+        assert "is an input" in refusal("evaluate", "--hypothesis", source, "--reference", source)
     assert (tmp_path / "in").read_text() == "one\n"
 
 
@@ -52,7 +54,16 @@ def test_a_models_files_are_no_output(random_model, tmp_path, name):
         files = "--source", source, "--reference", source
         assert "belongs to a model" in refusal("evaluate", *files, *arguments)
     assert (model / name).read_bytes() == (random_model / name).read_bytes()
-    require_harmless(write(model / "earlier.txt", ["translations"]), [source])
+    require_harmless(write(model / "earlier.json", ["translations"]), [source])
+    with pytest.raises(UserError, match="belongs to a model"):
+        require_harmless(str(model / "source_vocab.model"), [source])
+
+
+@pytest.mark.parametrize("ending", ["gz", "xz", "bz2", "zst"])
+def test_an_output_is_compressed_as_its_name_says(tmp_path, ending):
+    with writing(path := f"{tmp_path}/out.de.{ending}") as file:
+        file.write(b"eins\n")
+    assert list(read_lines(path)) == ["eins"]
 
 
 @pytest.mark.parametrize("name", ["-", "/dev/stdout"])

@@ -1,5 +1,6 @@
 """Finds the source and the target among a file's columns, by their labels or by their content."""
 
+import collections
 import dataclasses
 import logging
 import re
@@ -49,10 +50,24 @@ def by_labels(file: CorpusFile, labels: Sequence[str]) -> Columns:
     """The columns that were chosen, or else those that the labels give to the two languages."""
     found = _chosen(file, labels) if file.columns else _named(file.languages, labels)
     if len(found[0]) == len(found[1]) == 1 and found[0] != found[1]:
+        if not file.columns and (tags := _language_tags(labels, found[0] + found[1])):
+            file.warn(f": {tags[0]!r} is not read. All pairs count as {'-'.join(file.languages)}.")
         return found[0][0], found[1][0]
     source, target = file.columns or file.languages
     shown = ", ".join(f"{label!r:.40}" for label in labels[:20])
     raise file.unclear(f"it is not clear which of {shown} are {source} and {target}")
+
+
+def _language_tags(labels: Sequence[str], used: list[int]) -> list[str]:
+    """The labels of other columns that may give each pair a direction of its own."""
+    others = (label for i, label in enumerate(labels) if i not in used)
+    return [label for label in others if {"lang", "language"} & set(_words(label))]
+
+
+def require_sentences(file: CorpusFile, label: str, cells: Sequence[str]) -> None:
+    """Refuses a column of ids that was taken for Indonesian or Norwegian."""
+    if label.strip().lower() in _KEYS and not file.columns and cells and all(map(_is_id, cells)):
+        raise file.unclear(f"its column {label!r} holds ids, and no sentences")
 
 
 def _chosen(file: CorpusFile, labels: Sequence[str]) -> list[list[int]]:
@@ -67,15 +82,26 @@ def _spelled(name: str, labels: Sequence[str]) -> list[int]:
 
 
 def _named(languages: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
-    words = [_words(label) for label in labels]
+    words = _telling_words(labels)
     # The column "en_id" holds neither English sentences nor the English of Indonesia.
     codes = ["" if "id" in each[1:] and each[0] != "id" else _less_role(each) for each in words]
     # A role decides only where the label says no more: "Source (French)" is not English.
     roles = [[i for i, each in enumerate(words) if each and role >= set(each)] for role in _ROLES]
-    return [
-        _spelled(language, labels) or (any(codes) and naming(language, codes)) or role
-        for language, role in zip(languages, roles, strict=True)
-    ]
+    named = [_spelled(x, labels) or (naming(x, codes) if any(codes) else []) for x in languages]
+    # Beside two languages, "source" says where a pair was found.
+    if any(named) and not all(named) and sum(bool(_large_language(x)) for x in codes) > 1:
+        return named
+    return [columns or role for columns, role in zip(named, roles, strict=True)]
+
+
+def _telling_words(labels: Sequence[str]) -> list[list[str]]:
+    """Each label's words, less those that only tie labels together, as in "de_raw" and "en_raw"."""
+    words = [_words(label) for label in labels]
+    counts = collections.Counter(word for each in words if len(each) > 1 for word in set(each))
+    shared = {word for word, count in counts.items() if count > 1 and _meaning(word) is None}
+    told = [[word for word in each if word not in shared] for each in words]
+    # "source_lang" beside "source" is another column, and must not become its double.
+    return [each if short in words else short for each, short in zip(words, told, strict=True)]
 
 
 def _words(label: str) -> list[str]:
@@ -109,7 +135,10 @@ def is_header(file: CorpusFile, cells: Sequence[str]) -> bool:
     """Whether a first row holds labels, even if they are not the wanted ones."""
     if sum(map(_is_label, cells)) < 2:
         return False
-    meanings = {_meaning(cell) for cell in cells if _is_label(cell)}
+    told = _telling_words([cell.partition("(")[0] for cell in cells])
+    meanings = {
+        _meaning(" ".join(x) or c) for x, c in zip(told, cells, strict=True) if _is_label(c)
+    }
     names = [_less_role(_words(cell)) for cell in cells]
     # "German" beside "deutsch" is a dictionary's entry, and "German" beside "Mine" is not.
     return len(meanings - {None}) > 1 or (
@@ -125,8 +154,12 @@ def _meaning(label: str) -> str | None:
     name = _less_role(_words(label))
     if not name or name in _KEYS:
         return label.strip().lower()
-    # Most short words are the code or the name of one of seven thousand small languages.
-    language = find_language(name)
+    return _large_language(name)
+
+
+def _large_language(name: str) -> str | None:
+    """Most short words are the code or the name of one of seven thousand small languages."""
+    language = find_language(name) if name and name not in _KEYS else None
     return language.language if language and len(str(language.language)) == 2 else None
 
 
@@ -135,13 +168,17 @@ def by_content(file: CorpusFile, rows: Sequence[Sequence[str]]) -> Columns:
     width = max(map(len, rows), default=0)
     if file.columns:
         return by_labels(file, max(rows, key=len) if rows else file.columns)
+    numbers = [int(row[0]) for row in rows if re.fullmatch("[0-9]{1,18}", row[0].strip())]
+    keyed = len(rows) > 1 and [x - numbers[0] for x in numbers] == list(range(len(rows)))
     filled = {
         i: cells
         for i in range(width)
         if (cells := [row[i].strip() for row in rows if i < len(row) and row[i].strip()])
-        and (i < 2 or 2 * len(cells) > len(rows))
+        and (i < 2 or keyed or 2 * len(cells) > len(rows))
     }
     if len(filled) <= 2:
+        if keyed and len(rows) > 2:
+            file.warn(": its first column is read as the source, but seems to count the lines.")
         first, second = filled if len(filled) == 2 else (0, 1)
         return first, second
     texts = [i for i, cells in filled.items() if _holds_text(cells[1:] or cells)]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,6 +16,8 @@ from t2t_jax.data.config import DataConfig
 from t2t_jax.data.formats import Languages, Pair
 from t2t_jax.data.text import clean
 from t2t_jax.errors import UserError, require
+
+log = logging.getLogger(__name__)
 
 Entries = Iterator[Sequence[str]]  # each is a source and its references, as they are written
 
@@ -110,6 +113,8 @@ def _open_files(name: str, languages: Languages, encoding: str) -> Corpus:
                 f"{name} is no file, and not SOURCE,TARGET with one sentence on each line.\n"
                 """Several corpora are a list: --config.data.train='["a.tsv", "b.tsv"]'""",
             )
+            if tuple(suffix(file)[1:] for file in files[::-1]) == languages != languages[::-1]:
+                log.warning("%s is read from %s to %s, against its endings.", name, *languages)
             return _aligned(name, files, encoding)
     if read := _READERS.get(suffix(path)):
         entries = functools.partial(read, CorpusFile(path, languages, encoding, columns))

@@ -26,10 +26,8 @@ def elements(path: str, tag: str) -> Iterator[Any]:
                 while element.getprevious() is not None:
                     del element.getparent()[0]
     except etree.XMLSyntaxError as error:
-        raise UserError(
-            f"{path} is not well-formed XML ({error.msg}). Mend it; or, if it is one side of a "
-            "test set with bare ampersands, give it a name that ends in .sgm."
-        ) from error
+        sgml = " A test set with bare ampersands needs a name that ends in .sgm." * (tag == "seg")
+        raise UserError(f"{path} is not well-formed XML ({error.msg}). Mend it.{sgml}") from error
 
 
 def text_of(element: Any) -> str:

@@ -2,7 +2,9 @@
 
 import contextlib
 import gzip
+import importlib
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -10,17 +12,22 @@ from typing import IO, Any
 
 from etils import epath
 
+from t2t_jax.data.compression import COMPRESSIONS
 from t2t_jax.errors import require
 from t2t_jax.files import is_remote, replacing
 
 STANDARD = (None, "-", "/dev/stdout", "/dev/fd/1")
 
-_MODEL_ENDINGS = (".safetensors", ".model", ".spm", ".bin", ".json")
+# What our models and runs, and Hugging Face's, keep beside their config.json.
+_MODEL_FILE = re.compile(
+    r".*\.(safetensors|model|spm|bin)|metrics\.jsonl|results\.json"
+    r"|.*(config|vocab|token|index).*\.json"
+)
 
 
 @contextlib.contextmanager
 def writing(path: str | None) -> Iterator[IO[bytes]]:
-    """Opens standard output, or a file that appears once it is complete, gzipped if so named."""
+    """Opens standard output, or a file that appears once it is complete, compressed if so named."""
     if path is None or path in STANDARD:
         sys.stdout.flush()
         yield sys.stdout.buffer
@@ -28,8 +35,12 @@ def writing(path: str | None) -> Iterator[IO[bytes]]:
         return
     with contextlib.ExitStack() as stack:
         stream: Any = stack.enter_context(replacing(epath.Path(path).expanduser()))
-        if path.lower().endswith(".gz"):
+        ending = os.path.splitext(path)[1].lower()
+        if ending == ".gz":  # which would otherwise record the name of the partial file
             stream = stack.enter_context(gzip.GzipFile("", "wb", fileobj=stream))
+        elif ending in COMPRESSIONS:
+            library = importlib.import_module(COMPRESSIONS[ending][1])
+            stream = stack.enter_context(library.open(stream, "wb"))
         yield stream
 
 
@@ -60,10 +71,12 @@ def _identity(file: str | int) -> object:
 
 def _belongs_to_a_model(path: epath.Path) -> bool:
     def is_part(path: epath.Path) -> bool:
-        named = path.suffix in _MODEL_ENDINGS or path.name == "metrics.jsonl"
+        named = bool(_MODEL_FILE.fullmatch(path.name))
         folders = [x.parent for x in path.parents if x.name in ("checkpoints", "prepared")]
         return any((x / "config.json").exists() for x in [*folders, *[path.parent] * named])
 
     # Both ends of a link count: the Hub's cache is made of links, and so may an output be.
     ends = [path] if is_remote(path) else [os.path.abspath(path), os.path.realpath(path)]
-    return path.exists() and any(is_part(epath.Path(end)) for end in ends)
+    return (path.exists() or "vocab." in path.name) and any(  # a new vocabulary would be read
+        is_part(epath.Path(end)) for end in ends
+    )

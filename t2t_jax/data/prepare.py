@@ -24,7 +24,7 @@ from t2t_jax.data.corpus import Corpus
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.packing import Lengths, fit_row_lengths, pack
 from t2t_jax.data.rows import BLOCK_ROWS, TOKEN, RowLayout, block_path, write_blocks
-from t2t_jax.data.spelling import Unknown
+from t2t_jax.data.spelling import UnknownShares
 from t2t_jax.data.tokenising import tokenise
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.errors import UserError, require
@@ -122,7 +122,7 @@ class Preparation:
             manifest = {"inputs": inputs} | self._write_rows(vocabulary)
             write_json(self.folder / "rows.json", manifest)
         for side, figures in manifest.get("unknown", {}).items():
-            unknown = Unknown(**figures)
+            unknown = UnknownShares(**figures)
             if not resuming:
                 unknown.require_mostly_spelt(side)
             unknown.report(side)

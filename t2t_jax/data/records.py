@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from t2t_jax.data.columns import CorpusFile, by_labels
+from t2t_jax.data.columns import CorpusFile, by_labels, require_sentences
 from t2t_jax.data.compression import reading
 from t2t_jax.data.formats import Pair, unbroken
 from t2t_jax.data.text import read_lines
@@ -52,7 +52,10 @@ def _pairs(file: CorpusFile, unit: str, records: Iterator[tuple[int, Any]]) -> I
         try:
             nested = record.get("translation")  # as Hugging Face keeps them
             fields = nested if isinstance(nested, dict) else record
-            keys = keys or [list(fields)[column] for column in by_labels(file, list(fields))]
+            if not keys:
+                keys = [list(fields)[column] for column in by_labels(file, list(fields))]
+                for key in keys:
+                    require_sentences(file, key, [str(fields[key]) or "blank"])
             source, target = (unbroken(fields[key]) for key in keys)
         except (AttributeError, KeyError, TypeError, UnicodeError) as error:
             shape = json.dumps(dict.fromkeys(keys or file.languages, "..."))

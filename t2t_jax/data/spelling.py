@@ -17,7 +17,7 @@ REFUSED_ABOVE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
-class Unknown:
+class UnknownShares:
     """The shares of one side that are unknown, and its commonest unknown characters."""
 
     tokens: float
@@ -62,11 +62,11 @@ class UnknownCounter:
         # An accent that is unknown alone may be known with its letter.
         self._suspects.update(unicodedata.normalize("NFC", suspects))
 
-    def result(self) -> Unknown:
+    def result(self) -> UnknownShares:
         suspects = [character for character, _ in self._suspects.most_common()]
         alone = zip(suspects, self._tokenizer.encode(suspects), strict=True)
         lost = [character for character, ids in alone if self._tokenizer.unk_id in ids]
-        return Unknown(
+        return UnknownShares(
             tokens=self._unknown_tokens / max(self._tokens, 1),
             characters=sum(self._suspects[c] for c in lost) / max(self._characters, 1),
             commonest="".join(lost[:10]),

@@ -8,7 +8,14 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from t2t_jax.data.columns import CorpusFile, by_content, by_labels, is_header, names_both
+from t2t_jax.data.columns import (
+    CorpusFile,
+    by_content,
+    by_labels,
+    is_header,
+    names_both,
+    require_sentences,
+)
 from t2t_jax.data.formats import Pair, unbroken
 from t2t_jax.data.text import read_lines
 from t2t_jax.errors import UserError, require
@@ -125,21 +132,38 @@ def _usual_width(rows: list[_Row]) -> tuple[int, int]:
 
 def _layout(file: CorpusFile, top: list[_Row]) -> tuple[int, tuple[int, int]]:
     """How many rows stand above the pairs, and the columns of the source and the target."""
+    if top and top[0].cells in (["0", "1"], ["", "0", "1"]):  # as pandas labels them
+        file.warn(f", line {top[0].line}: taken for a header, and left out.")
+        return 1, by_content(file, [row.cells for row in top[1:]])
     try:
         start = _rows_to_header(file, top[: _MOST_TITLE_ROWS + 1])
     except ModuleNotFoundError as error:  # a host with only what training needs
         file.warn(f" is taken to have no header, since {error.name} is not installed.")
         start = 0
     if start:
-        return start, by_labels(file, top[start - 1].cells)
+        labels, pairs = top[start - 1].cells, [row.cells for row in top[start:]]
+        columns = by_labels(file, labels)
+        for i in columns:
+            require_sentences(file, labels[i], [cells[i] for cells in pairs if i < len(cells)])
+        return start, columns
     if top and top[0].filled == 1 < len(top[0].cells):
         file.warn(f", line {top[0].line}: read as a pair with an empty side. Is it a title?")
     return 0, by_content(file, [row.cells for row in top])
 
 
+def _starts_with_languages(file: CorpusFile, rows: list[_Row]) -> bool:
+    """Whether what looks like a header goes on in the next row, beside other sentences."""
+    first, second = rows[0].cells, rows[-1].cells
+    return first != second and first[:2] == second[:2] and is_header(file, first[:2])
+
+
 def _rows_to_header(file: CorpusFile, top: list[_Row]) -> int:
     for index, row in enumerate(top):
         above = top[:index]
+        if _starts_with_languages(file, top[index : index + 2]):
+            if file.columns:
+                return 0
+            raise file.unclear("each row starts with its own languages")
         if names_both(file, row.cells):
             # A title has fewer cells than the header, or an empty row below it.
             require(

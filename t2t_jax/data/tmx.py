@@ -1,6 +1,7 @@
 """Sentence pairs from a translation memory."""
 
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,4 +51,6 @@ def read_tmx(file: CorpusFile) -> Iterator[Pair]:
 def _text(segment: Any) -> str:
     for code in list(segment.iter(*_CODES)):
         code.clear(keep_tail=True)
-    return text_of(segment)
+        if code.tag.endswith(("ph", "ut")):  # it may stand for a line break
+            code.text = "\ufffc"
+    return re.sub(r"(?<=\S)\ufffc+(?=\w)", " ", text_of(segment)).replace("\ufffc", "").strip()

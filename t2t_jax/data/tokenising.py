@@ -11,7 +11,7 @@ from jaxtyping import Int, UInt64
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.rows import TOKEN, Side
 from t2t_jax.data.selection import digests
-from t2t_jax.data.spelling import Unknown, UnknownCounter
+from t2t_jax.data.spelling import UnknownCounter, UnknownShares
 from t2t_jax.data.vocabulary import Vocabulary
 
 _CHUNK = 10_000
@@ -22,7 +22,7 @@ class Tokenised(NamedTuple):
     target: Side
     digests: UInt64[np.ndarray, "pairs 2"]
     corpus: Int[np.ndarray, " pairs"]  # which of the corpora each pair is from
-    unknown: dict[str, Unknown]  # by side
+    unknown: dict[str, UnknownShares]  # by side
 
 
 def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: str) -> Tokenised:

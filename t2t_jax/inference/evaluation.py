@@ -52,6 +52,7 @@ class Evaluation:
 
     def of_file(self, path: str) -> Figures:
         """Scores translations that exist already. "-" stands for standard input."""
+        require_harmless(None, [path, *self.references, self.baseline or ""])
         if self.data:
             require(
                 self.source_lang and self.target_lang,

@@ -1,8 +1,10 @@
 """Warns of text that translation may have lost, by the numbers of its lines."""
 
 import logging
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
+from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.inference.sentences import has_splitter, split_sentences
 from t2t_jax.storage.model_folder import Description
 
@@ -28,6 +30,18 @@ def warn_of_characters(missing: Mapping[int, Sequence[str]]) -> None:
             "The model's vocabulary cannot spell %s, which the translation of %s lacks.",
             _listed([repr(character) for character in characters]), _lines(numbers),
         )  # fmt: skip
+
+
+def warn_of_numbers(tokenizer: Tokenizer, lines: Mapping[int, str]) -> None:
+    """Warns of exponents and fractions that a vocabulary reads as plain digits."""
+    signs = sorted(x for x in set().union(*lines.values()) if unicodedata.category(x) == "No")
+    read = {x: tokenizer.decode(tokenizer.encode([x])[0]) for x in signs}
+    if changed := {sign: text for sign, text in read.items() if text not in (sign, "")}:
+        log.warning(
+            "The model reads %s, which may change a number in %s.",
+            _listed([f"{sign!r} as {text!r}" for sign, text in changed.items()]),
+            _lines([number for number, line in lines.items() if changed.keys() & set(line)]),
+        )
 
 
 def _seems_cut_short(description: Description, line: str, translation: str) -> bool:

@@ -1,6 +1,7 @@
 """Translates a file or standard input of any size, holding only a chunk of it."""
 
 import itertools
+import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -9,12 +10,15 @@ from typing import Any
 import jax
 from tqdm import tqdm
 
-from t2t_jax.data.corpus import Corpus
+from t2t_jax.data.compression import suffix
+from t2t_jax.data.corpus import PAIRED, Corpus
 from t2t_jax.data.outputs import STANDARD, require_harmless, writing
 from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
 from t2t_jax.inference.translator import Translator
 from t2t_jax.parallel.processes import is_leader
+
+log = logging.getLogger(__name__)
 
 # Enough to sort into full batches of like length.
 _CHUNK_BATCHES = 64
@@ -67,6 +71,8 @@ def score_corpus(translator: Translator, corpus: Corpus, prefix: str | None) -> 
 def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
     if name is None:
         return decode_lines(sys.stdin.buffer, "Standard input", encoding), None
+    if suffix(name) in PAIRED:
+        log.warning("Each whole line of %s is translated, with all its columns.", name)
     # Counting the lines finds a bad one before the work starts. A pipe can be read only once.
     count = sum(1 for _ in read_sentences(name, encoding)) if os.path.isfile(name) else None
     return read_sentences(name, encoding), count

@@ -168,6 +168,7 @@ class Translator:
             results.append(self._joined([translations[:n] for translations, _ in pieces]))
             missing[number] = [text for _, texts in pieces for text in texts]
         lost_text.warn_of_characters(missing)
+        lost_text.warn_of_numbers(self.vocabulary.source, dict(enumerate(lines, first_number)))
         if decode.get("split_sentences") is None:
             description = Description(self.settings, self.vocabulary)
             pairs = zip(numbered, lines, results, strict=True)
@@ -293,6 +294,12 @@ class Translator:
         require(
             all(len(ids) <= limit for ids in encoded), f"A target prefix has over {limit} tokens."
         )
+        target = self.vocabulary.target
+        for text, ids in zip(texts, encoded, strict=True):
+            require(
+                ids[1:2] != [target.unk_id] or ids[0] not in target.blank_ids,
+                f"The vocabulary cannot spell the start of the target prefix {text!r:.40}.",
+            )
         return [ids[:-1] for ids in encoded]
 
     def _texts(
