@@ -1,6 +1,6 @@
 """Checks that a job's config loads, and that a TPU slice's workers will find what it reads.
 
-    check_job.py CHECKOUT WATCHED_CORPUS ARGUMENTS...
+    check_job.py CHECKOUT SLICE_TYPE WATCHED_CORPUS ARGUMENTS...
 
 `tpu.sh check` runs this in a copy of what it uploads. Nothing is downloaded but a config.
 """
@@ -23,8 +23,9 @@ from t2t_jax.data.printable import printable
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config, load_config
 from t2t_jax.interop.loading import is_hub_name
+from t2t_jax.parallel.gke_nodes import nodes_for
 
-Check = Callable[[], None]
+Check = Callable[[], object]
 
 # The workers make or download these themselves.
 PUBLIC = ("numbers:", "sacrebleu:", *(f"{edition}:" for edition in multi30k.EDITIONS))
@@ -34,11 +35,17 @@ MEND = (
 )
 
 
-def problems(checkout: str, watched: str, arguments: Sequence[str]) -> Iterator[str]:
+def problems(
+    checkout: str, slice_type: str, watched: str, arguments: Sequence[str]
+) -> Iterator[str]:
     options = parse(arguments)
     try:
         if options.command == "train":
-            checks = list(_of_training(_load(options), watched, checkout))
+            config = _load(options)
+            checks = [
+                *_of_training(config, watched, checkout),
+                *_of_slice(slice_type, config, options.workdir),
+            ]
         else:
             checks = list(_of_inference(options, checkout))
     except UserError as error:
@@ -70,6 +77,16 @@ def _of_training(config: Config, watched: str, checkout: str) -> Iterator[Check]
     yield from _of_corpora(corpora, data.tfds_dir, languages)
     yield from _of_paths(data.vocab, data.source_vocab)
     yield from _of_models([config.train.init_from], checkout)
+
+
+def _of_slice(slice_type: str, config: Config, workdir: str) -> list[Check]:
+    try:
+        nodes = nodes_for(slice_type)
+    except UserError:  # the older chips, and sizes that are no power of two
+        return []
+    shared = nodes.hosts == 1 or workdir.startswith("gs://")
+    message = f"The workers of a new {slice_type} share no disk. Name --workdir gs://BUCKET/RUN."
+    return [partial(config.mesh.shape, nodes.devices), partial(require, shared, message)]
 
 
 def _of_inference(options: Namespace, checkout: str) -> Iterator[Check]:
@@ -141,7 +158,7 @@ def _in_bucket(path: str, *command: str) -> None:
 
 
 if __name__ == "__main__":
-    found = list(problems(sys.argv[1], sys.argv[2], sys.argv[3:]))
+    found = list(problems(sys.argv[1], sys.argv[2], sys.argv[3], sys.argv[4:]))
     for problem in found:
         print(printable(f"Problem: {problem}".replace("\n", "\n  ")), file=sys.stderr)
     sys.exit(bool(found))

@@ -140,7 +140,7 @@ slice_state() {
   state=${state##*$'\n'} # gcloud's notices come first
   [[ $state != ACTIVE ]] || state=$(tpus tpu-vm describe "$name" '--format=value(state)') || return
   case $state in
-    PREEMPTED | TERMINATED | SUSPENDED) echo LOST ;;
+    PREEMPTED | TERMINATED | SUSPENDED | UNKNOWN) echo LOST ;; # the last follows a failed repair
     *) echo "$state" ;;
   esac
 }
@@ -168,7 +168,7 @@ case $1 in
       fail "$1 needs a command that all workers share, such as: train --config ..."
     [[ ! $evaluate || $2 == train ]] || fail "--evaluate goes with train."
     ;;
-  create | install | status | logs | stop | delete) ;;
+  create | install | status | logs | stop | delete) (($# == 1)) || fail "Options go before the action." ;;
   *) fail "There is no action $1. See $0 --help." ;;
 esac
 "$@"

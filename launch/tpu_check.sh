@@ -90,7 +90,7 @@ check_job() (
   pack - | tar -xzf - -C "$copy" && cd "$copy" || exit
   for python in python3 "$checkout/.venv/bin/python"; do
     "$python" -c 'import importlib.metadata as m; m.version("t2t-jax")' 2>/dev/null || continue
-    PYTHONPATH=$copy JAX_PLATFORMS=cpu "$python" launch/check_job.py "$checkout" "$evaluate" "$@"
+    PYTHONPATH=$copy JAX_PLATFORMS=cpu "$python" launch/check_job.py "$checkout" "$type" "$evaluate" "$@"
     exit
   done
   echo "Warning: t2t-jax is not installed here, so the arguments, the config and the corpora were" \

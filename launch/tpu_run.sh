@@ -4,16 +4,18 @@
 run() {
   runtime >/dev/null
   if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
+  local doubted=''
   if [[ ! $no_check ]] && ! (check "$@"); then
     [[ $(slice_state 2>/dev/null) == READY ]] || exit 1
     echo "Warning: going on, since the slice is rented already and may have what is missing here." >&2
+    doubted=yes
   fi
   slice_state >/dev/null # without access, fail now; later errors may be a passing network fault
   [[ $1 != train ]] || in_bucket "$@" ||
     echo "Warning: the work folder must be on a disk that all workers share, and outlive them." >&2
-  trap 'remind "The slice, or the request for it, stays." && exit 130' INT
+  trap 'remind "The slice, or the request for it, stays." && exit 130' INT TERM HUP
   # `ours` says that this run asked for the slice, and `tried` that it has sent it a start.
-  local started='' ours='' tried='' caught_up='' failures=0 silences=0 shown='' slice failed reason
+  local started='' ours='' tried='' caught_up='' failures=0 silences=0 unanswered=0 shown='' slice failed reason
   while ((failures < 3)); do
     slice=$(slice_state) || slice=UNREACHABLE
     [[ $slice == "$shown" ]] || echo "slice: $slice" >&2
@@ -21,6 +23,8 @@ run() {
     case $slice in
       MISSING) started='' ours=yes tried='' && { reason=$(create 2>&1) || refused "$reason"; } ;;
       FAILED) reason=$(why_failed) && refused "$reason" && { delete || true; } ;;
+      UNREACHABLE) ((++unanswered % 20)) || remind "gcloud keeps failing, and may need: gcloud auth login. The slice stays." ;;
+      STOPPED | HIDDEN) remind "The slice stays." && fail "The slice is $slice, and can run no job." ;;
       LOST) started='' failures=0 && { delete || true; } ;;
       READY)
         if [[ ! $started ]]; then
@@ -62,6 +66,11 @@ refused() {
 }
 
 give_up() {
+  if [[ $doubted && ! $ours ]]; then # a typo must not cost a slice that took hours to get
+    logs || true
+    remind "The slice stays."
+    fail "The job has failed three times, as the check foresaw."
+  fi
   case $failed in
     creating)
       # A request whose answer was lost may be in the queue all the same.

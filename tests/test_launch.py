@@ -220,7 +220,20 @@ def test_a_failed_check_does_not_keep_a_job_from_a_slice_that_is_rented_already(
     user.set("broken", "storage cp", "tpu-vm scp")
     text = user.tpu("run", *JOB, status=1)
     assert "cannot write to gs://bucket/run" in text
-    assert "Starting has failed three times" in text
+    assert "has failed three times, as the check foresaw" in text
+    assert user.cloud.changes() == ["create"]
+
+
+@pytest.mark.parametrize("action", ["create", "delete"])
+def test_an_option_after_an_action_is_refused_before_any_call(user, action):
+    assert "Options go before the action" in user.tpu(action, "--dry-run", status=1)
+    assert user.cloud.read("calls") == []
+
+
+def test_a_stopped_slice_is_not_waited_for(user):
+    user.tpu("create")
+    user.set("slice/state", "STOPPED")
+    assert "--name=n --zone=z delete" in user.tpu("--no-check", "run", *JOB, status=1)
 
 
 def test_a_check_needs_a_git_checkout(user):
@@ -265,7 +278,7 @@ def job_problems(cloud, monkeypatch):
 
     def find(line):
         words = line.split() if line[0] != "-" else [*JOB, *line.split()]
-        return list(problems(str(cloud.folder / "checkout"), "", words))
+        return list(problems(str(cloud.folder / "checkout"), "v6e-16", "", words))
 
     return find
 
@@ -295,6 +308,8 @@ def test_a_job_that_the_workers_can_run_passes(job_problems, job, capsys):
         ("--config gs://b/config.json", "seed is -1"),
         ("--config.train.stepz=3", "train.stepz"),
         ("--config tiny", "data.train is empty"),
+        ("--config.mesh.fsdp=3", "16"),
+        ("--workdir runs/mine", "share no disk"),
         ("--config.data.train=a --config.data.target_lang=fr", "a.fr does not exist"),
         ("--config.data.train=gs://b/a.en,gs://b/a.de", "gs://b/a.de is missing"),
         ("--config wmt14_ende_base --config.data.tfds_dir=tfds", "tfds will not be"),
