@@ -43,7 +43,8 @@ def train(
     stopping = False
     while step < config.steps and not stopping and not best.out_of_patience(step, config):
         asked, batch = time.monotonic(), next(batches)
-        if state.step.is_ready():  # the devices have nothing to do until this batch comes
+        # Devices that have finished have had nothing to do until this batch came.
+        if state.step.is_ready():  # type: ignore[attr-defined]
             meter.outside += time.monotonic() - asked
         state = trainer.step(state, batch)
         step += 1
