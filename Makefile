@@ -18,11 +18,11 @@ install: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(PYTEST) --dist worksteal -m "not parity and not pods and not gpu_compiler and not tpu_compiler"
 
-# Against PyTorch, transformers and CTranslate2. It downloads two small T5 models.
+# Against PyTorch, transformers, CTranslate2 and published scores. It downloads two small T5 models.
 test-parity: $(VENV)/.peers
 	$(PYTEST) -m parity
 
-# Several processes, launchers, buckets, and jobs that are killed or run out of disk. Linux only.
+# Several processes, launchers, buckets, and jobs that are resumed, killed or run out of disk. Linux only.
 test-pods: $(VENV)/.dev
 	JAX_PLATFORMS=cpu $(PYTEST) -m pods
 

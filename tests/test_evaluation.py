@@ -21,6 +21,7 @@ from t2t_jax.metrics.compound_split import compound_split_bleu
 from tests.runs import evaluate, refusal, write
 
 
+@pytest.mark.parity
 def test_every_published_score_of_wmt22(public_data, capsys):
     folder = public_data / "wmt22_systems"
     with (folder / "published-scores.tsv").open() as file:

@@ -20,6 +20,7 @@ SWITCHES = {
 }
 
 
+@pytest.mark.pods
 @pytest.mark.parametrize("name", SWITCHES)
 def test_a_resumed_run_ends_in_the_same_model_which_translates(tmp_path, random_model, name):
     changes = SHORT | SWITCHES[name] | {"train.init_from": random_model if name == "risk" else ""}
