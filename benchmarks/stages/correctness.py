@@ -1,6 +1,7 @@
 """Holds the tuned step against the plain one in float32, and search against the CPU's."""
 
 import dataclasses
+import functools
 import operator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,13 +20,17 @@ from t2t_jax.training.step import Trainer
 
 Gradient = dict[str, np.ndarray]
 
+# In a single batch, one token that rounds badly can decide a weight's error.
+COMPARED_BATCHES = 8
+
 
 def run(work: Workload, figures: Figures) -> None:
     workdir, mesh = Workdir(work.scratch / "correctness"), make_mesh(work.config().mesh)
     description, layout = work.prepared(workdir)
-    *batches, batch = work.batches(workdir, mesh, work.size(500, 100))
+    batches = work.batches(workdir, mesh, work.size(500, 100) + COMPARED_BATCHES)
+    batches, compared = batches[:-COMPARED_BATCHES], batches[-COMPARED_BATCHES:]
     # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
-    batch = jax.tree.map(lambda x: jax.device_put(x.at[-1].set(0), x.sharding), batch)
+    compared = jax.tree.map(lambda x: jax.device_put(x.at[-1].set(0), x.sharding), compared)
 
     def compiled(dtype: str, tuned: bool) -> tuple[Trainer, jax.stages.Compiled]:
         model = with_dtype(description, dtype).settings.model
@@ -33,7 +38,7 @@ def run(work: Workload, figures: Figures) -> None:
         train = train if tuned else dataclasses.replace(train, attention="xla")
         trainer = Trainer(model, train, mesh, 0, layout.longest)
         with jax.default_matmul_precision("highest" if dtype == "float32" else None):
-            return trainer, trainer.step.lower(trainer.abstract_state, batch).compile()
+            return trainer, trainer.step.lower(trainer.abstract_state, compared[0]).compile()
 
     with ThreadPoolExecutor() as threads:
         kinds = [("bfloat16", True), ("bfloat16", False), ("float32", False)]
@@ -46,9 +51,10 @@ def run(work: Workload, figures: Figures) -> None:
 
     def loss_and_gradient(step: jax.stages.Compiled) -> tuple[float, Gradient]:
         """After its first step, Adam's first moment is a fixed multiple of the gradient."""
-        state = jax.device_get(step(trainer.initial_state(weights), batch))
-        loss = state.tally.sums.loss / state.tally.sums.tokens
-        return float(loss), optax.tree.get(state.optimizer, "mu")
+        states = (step(trainer.initial_state(weights), batch) for batch in compared)
+        parts = ((state.tally.sums, optax.tree.get(state.optimizer, "mu")) for state in states)
+        sums, gradient = functools.reduce(optax.tree.add, map(jax.device_get, parts))
+        return float(sums.loss / sums.tokens), gradient
 
     with figures.attempt("step"):
         check_step(figures, *(loss_and_gradient(x.result()[1]) for x in compiling))
