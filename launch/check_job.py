@@ -71,7 +71,7 @@ def _load(options: Namespace) -> Config:
 
 def _of_training(config: Config, watched: str, checkout: str) -> Iterator[Check]:
     data = config.data
-    require(data.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
+    data.require_corpora()
     languages = data.source_lang, data.target_lang
     corpora = [*data.corpora, data.valid, data.test, watched]
     yield from _of_corpora(corpora, data.tfds_dir, languages)

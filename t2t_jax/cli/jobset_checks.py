@@ -27,7 +27,7 @@ def check_training(train: Namespace, devices: int) -> None:
     config = load_config(train.config, train.overrides)
     config.mesh.shape(devices)
     data = config.data
-    require(data.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
+    data.require_corpora()
     require(
         data.tfds_dir or not any(name.startswith("tfds:") for name in _corpora(config)),
         "Every pod would download and build TFDS's dataset, at every restart. Copy it to a "

@@ -53,6 +53,10 @@ class DataConfig:
         entries = [self.train] if isinstance(self.train, str) else self.train
         return [entry if isinstance(entry, str) else entry[0] for entry in entries if entry]
 
+    def require_corpora(self) -> None:
+        """Internal: refuses a config that leaves the training corpus to be named."""
+        require(self.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
+
     @property
     def weights(self) -> list[float]:
         """Of the corpora; empty where they are simply joined."""

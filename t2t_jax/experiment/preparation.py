@@ -28,7 +28,7 @@ class Prepared(NamedTuple):
 def prepare(start: Start, workdir: Workdir) -> None:
     """Checks the work folder, then makes what is missing of the vocabulary and the rows."""
     config = start.config
-    require(config.data.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
+    config.data.require_corpora()
     require_rows_fit(config, config.data.row_length)
     workdir.require_usable(config)
     data = config.data

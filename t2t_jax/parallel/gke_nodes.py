@@ -1,20 +1,21 @@
 """The nodes of Google Kubernetes Engine that a target's name stands for."""
 
-import math
 from typing import NamedTuple
 
 from t2t_jax.errors import require
 from t2t_jax.parallel.gpu_targets import nodes_of
+from t2t_jax.parallel.tpu_targets import torus
 
 LABEL = "cloud.google.com/"
 
-_FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
-_SOLID = ("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8", "8x8x8", "8x8x16")
+# The shape of a slice, by its number of chips.
+_FLAT = {chips: torus(chips, 2) for chips in (1, *(2**n for n in range(2, 9)))}
+_SOLID = {2**n: torus(2**n, 3) for n in range(2, 11)}
 
 
 class _Tpu(NamedTuple):
     label: str
-    topologies: tuple[str, ...]
+    topologies: dict[int, tuple[int, ...]]
     counted_per_chip: int = 1  # some families' names count cores
     devices_per_chip: int = 1
 
@@ -52,16 +53,12 @@ def nodes_for(target: str) -> Nodes:
 
 def _slice(target: str, family: str) -> Nodes:
     tpu = _TPUS[family]
-    known = {f"{family}-{_chips(shape) * tpu.counted_per_chip}": shape for shape in tpu.topologies}
+    known = {f"{family}-{chips * tpu.counted_per_chip}": chips for chips in tpu.topologies}
     require(target in known, f"--target is {target}; choose from {', '.join(known)}.")
-    topology = known[target]
-    chips = _chips(topology)
+    chips = known[target]
+    topology = "x".join(map(str, tpu.topologies[chips]))
     hosts = 1 if topology in ("1x1", "2x4") else chips // 4  # 2x4 has a machine of eight chips
     labels = {f"{LABEL}gke-tpu-accelerator": tpu.label, f"{LABEL}gke-tpu-topology": topology}
     if family == "tpu7x" and hosts > 1:  # Google's own tools name the policy in this way
         labels[f"{LABEL}placement-policy-name"] = f"{target}-{topology}-placement-policy"
     return Nodes("tpu", hosts, chips // hosts, chips * tpu.devices_per_chip, labels)
-
-
-def _chips(topology: str) -> int:
-    return math.prod(map(int, topology.split("x")))

@@ -31,10 +31,15 @@ def topology_of(target: str) -> tuple[str, tuple[int, ...]]:
     name, dimensions, sizes = _FAMILIES[match[1]]
     require(int(match[2]) in sizes, f"{match[1]} slices come in {', '.join(map(str, sizes))}.")
     chips = int(match[2]) // (2 if dimensions == 3 else 1)  # v4 and v5p count cores
+    return name, torus(chips, dimensions)
+
+
+def torus(chips: int, dimensions: int) -> tuple[int, ...]:
+    """Returns the shape of a slice whose number of chips is a power of two."""
     shape = [1] * dimensions
     for _ in range(chips.bit_length() - 1):
         shape = sorted([2 * shape[0], *shape[1:]])
-    return name, (2, 2, 1) if shape == [1, 2, 2] else tuple(shape)
+    return (2, 2, 1) if shape == [1, 2, 2] else tuple(shape)
 
 
 def target_devices(target: str, slices: int = 1) -> list[Any]:
