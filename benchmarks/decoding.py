@@ -52,13 +52,13 @@ def ours(job: Job, fast: bool = False) -> Round:
     from t2t_jax import Translator
     from t2t_jax.interop.loading import open_model
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
-    from t2t_jax.storage.model_folder import Description
+    from t2t_jax.storage.model_folder import ModelSpec
 
     jax.config.update("jax_enable_compilation_cache", False)  # so that the warm-up shows it
     (settings, vocabulary), weights = open_model(MODEL)
     model = dataclasses.replace(settings.model, dtype="float32")  # as the peers, on any device
-    description = Description(dataclasses.replace(settings, model=model), vocabulary)
-    translator = Translator(description, weights, make_mesh(MeshConfig(), jax.devices()[:1]))
+    spec = ModelSpec(dataclasses.replace(settings, model=model), vocabulary)
+    translator = Translator(spec, weights, make_mesh(MeshConfig(), jax.devices()[:1]))
     options = {"beam_size": BEAM_SIZE, "length_penalty": LENGTH_PENALTY, "fast": fast}
     translate = functools.partial(
         translator.translate, prefix=PREFIX, batch_size=job.batch_size, **options

@@ -11,8 +11,8 @@ from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.model.weights import weight_shapes, with_weights
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
-from t2t_jax.storage.model_folder import Description, ModelSettings, save_model
-from t2t_jax.training.objectives import Moment
+from t2t_jax.storage.model_folder import ModelSettings, ModelSpec, save_model
+from t2t_jax.training.objectives import StepContext
 
 T5_OPTIONS = {
     "pre_norm": True,
@@ -86,8 +86,8 @@ def save_random_model(folder, **changes):
     config = small_config(vocab_size=tokenizer.size, **changes)
     decode = DecodeConfig(extra_length=5, max_source_length=30, batch_size=8)
     settings = ModelSettings(source_lang="en", target_lang="de", model=config, decode=decode)
-    description = Description(settings, Vocabulary(tokenizer, tokenizer))
-    save_model(epath.Path(folder), description, random_weights(config))
+    spec = ModelSpec(settings, Vocabulary(tokenizer, tokenizer))
+    save_model(epath.Path(folder), spec, random_weights(config))
     return folder
 
 
@@ -100,13 +100,13 @@ def sentences(tokens, segments):
     ]
 
 
-def moment(rows, step=0, seed=0):
+def step_context(rows, step=0, seed=0):
     """Without dropout."""
-    return Moment(step, None, jax.random.split(jax.random.key(seed), rows))
+    return StepContext(step, None, jax.random.split(jax.random.key(seed), rows))
 
 
-def loss_and_gradients(objective, config, weights, batch, now):
+def loss_and_gradients(objective, config, weights, batch, context):
     def loss(weights):
-        return objective(with_weights(config, weights), batch, now).loss
+        return objective(with_weights(config, weights), batch, context).loss
 
     return jax.device_get(jax.jit(jax.value_and_grad(loss))(weights))

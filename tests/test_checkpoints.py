@@ -16,7 +16,7 @@ from t2t_jax.experiment import resuming
 from t2t_jax.storage import checkpoints
 from t2t_jax.storage.checkpoints import CheckpointWriter, DamagedCheckpointError
 from t2t_jax.storage.checksums import checksums
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.best import Best
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import TrainState
@@ -29,9 +29,9 @@ NOISE = np.random.default_rng(0).integers(0, 2**32, 4096, np.uint32)
 def saved(random_model, tmp_path, request):
     """Two checkpoints, and a function that resumes from them and gives the step."""
     folder = epath.Path(tmp_path / getattr(request, "param", "checkpoints"))
-    description, weights = load_model(epath.Path(random_model))
-    description.save(folder)
-    with CheckpointWriter(folder, description) as writer:
+    spec, weights = read_model(epath.Path(random_model))
+    spec.save(folder)
+    with CheckpointWriter(folder, spec) as writer:
         for step in (1, 2):
             state = jax.device_put(TrainState(np.int32(step), weights, NOISE, np.int32(0), ()))
             resuming.save(writer, TrainConfig(), step, state, Best())
@@ -40,7 +40,7 @@ def saved(random_model, tmp_path, request):
     )
     return types.SimpleNamespace(
         folder=folder,
-        description=description,
+        spec=spec,
         state=state,
         resume=lambda: int(resuming.resume(trainer, folder)[0].step),
     )
@@ -131,6 +131,6 @@ def test_a_failed_save_names_its_own_mend(saved, monkeypatch, error, mend):
     monkeypatch.setattr(ocp.CheckpointManager, "save", fail)
     with (
         pytest.raises(UserError, match=mend),
-        CheckpointWriter(saved.folder, saved.description) as writer,
+        CheckpointWriter(saved.folder, saved.spec) as writer,
     ):
         resuming.save(writer, TrainConfig(), 3, saved.state, Best())

@@ -19,7 +19,7 @@ from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.sentences import split_sentences
 from t2t_jax.inference.unknown import restored, unknowns_in
 from t2t_jax.interop import t5
-from t2t_jax.storage.model_folder import Description, load_model
+from t2t_jax.storage.model_folder import ModelSpec, read_model
 from tests.models import one_device
 from tests.runs import write
 
@@ -53,13 +53,13 @@ def seen(monkeypatch):
 
 @pytest.fixture
 def copier(random_model, latin, seen):
-    (settings, _), weights = load_model(epath.Path(random_model))
+    (settings, _), weights = read_model(epath.Path(random_model))
 
     def make(split=False, tokenizer=latin):
         decode = dataclasses.replace(settings.decode, split_sentences=split, max_source_length=99)
         changed = dataclasses.replace(settings, decode=decode)
         return Translator(
-            Description(changed, Vocabulary(tokenizer, tokenizer)), weights, one_device()
+            ModelSpec(changed, Vocabulary(tokenizer, tokenizer)), weights, one_device()
         )
 
     return make

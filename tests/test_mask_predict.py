@@ -3,7 +3,7 @@ import pytest
 from etils import epath
 
 from t2t_jax import Translator, UserError
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import read_model
 from tests.models import cpu_mesh, save_random_model
 from tests.paper import Paper, log_softmax
 
@@ -13,9 +13,9 @@ SENTENCES = ["seven", "twenty-one", "nine hundred five"]
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = save_random_model(tmp_path_factory.mktemp("nat"), autoregressive=False)
-    description, weights = load_model(epath.Path(folder))
+    spec, weights = read_model(epath.Path(folder))
     # Mostly within a few tokens of the source's length, and now and then impossibly short.
-    return description, weights | {"length.difference.bias": -abs(np.arange(-128, 129, dtype="f4"))}
+    return spec, weights | {"length.difference.bias": -abs(np.arange(-128, 129, dtype="f4"))}
 
 
 def by_the_paper(paper, tokenizer, source, length, rounds):

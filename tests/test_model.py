@@ -11,7 +11,7 @@ from t2t_jax.inference.programs import Padded
 from t2t_jax.layers import Execution
 from t2t_jax.model import get_weights, with_weights
 from t2t_jax.model.weights import weight_shapes
-from t2t_jax.training.objectives import Moment
+from t2t_jax.training.objectives import StepContext
 from t2t_jax.training.objectives.likelihood import Likelihood
 from tests.models import (
     T5_OPTIONS,
@@ -43,7 +43,7 @@ VARIANTS = {
 
 def loss_and_logits(config, weights, batch):
     model = with_weights(config, weights)
-    return Likelihood(0.1)(model, batch, Moment(0, None, None)).loss, model(*batch)
+    return Likelihood(0.1)(model, batch, StepContext(0, None, None)).loss, model(*batch)
 
 
 differentiate = jax.jit(jax.value_and_grad(loss_and_logits, 1, has_aux=True), static_argnums=0)

@@ -14,7 +14,7 @@ from etils import epath
 from t2t_jax.layers import Execution
 from t2t_jax.model import with_weights
 from t2t_jax.parallel.sharding import put_rows
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function
 from t2t_jax.training.objectives import make_objective
@@ -24,13 +24,13 @@ from tests.models import (
     T5_OPTIONS,
     cpu_mesh,
     loss_and_gradients,
-    moment,
     packed,
     random_batch,
     random_pairs,
     random_weights,
     sentences,
     small_config,
+    step_context,
 )
 from tests.paper import Paper, log_softmax
 
@@ -39,29 +39,33 @@ BATCH = packed([PAIRS[:2], PAIRS[2:], []])
 
 
 @pytest.fixture(scope="module")
-def description(random_model):
-    return load_model(epath.Path(random_model))[0]
+def spec(random_model):
+    return read_model(epath.Path(random_model))[0]
 
 
-def objective_of(config, description=None, **switches):
+def objective_of(config, spec=None, **switches):
     train = TrainConfig(label_smoothing=0.0, **switches)
-    return make_objective(config, train, cpu_mesh(), description)
+    return make_objective(config, train, cpu_mesh(), spec)
 
 
-def lesson_of(teacher, config, batch, now):
+def lesson_of(teacher, config, batch, context):
     @jax.jit
-    def teach(weights, now):
+    def teach(weights, context):
         model = with_weights(config, weights)
-        return teacher(model, model.run_encoder(batch.source, batch.source_segments), batch, now)
+        return teacher(
+            model, model.run_encoder(batch.source, batch.source_segments), batch, context
+        )
 
-    return jax.device_get(teach(random_weights(config), now))
+    return jax.device_get(teach(random_weights(config), context))
 
 
 def test_scheduled_sampling_trains_on_a_mix_of_gold_and_predicted_tokens():
-    config, now = small_config(), moment(3, step=10)
+    config, context = small_config(), step_context(3, step=10)
     objective = objective_of(config, scheduled_sampling=0.5, scheduled_sampling_steps=10)
     paper = Paper(config, weights := random_weights(config))
-    shown = sentences(lesson_of(objective.teacher, config, BATCH, now).shown, BATCH.target_segments)
+    shown = sentences(
+        lesson_of(objective.teacher, config, BATCH, context).shown, BATCH.target_segments
+    )
     for (source, gold), mixed in zip(PAIRS, shown, strict=True):
         predicted = paper.logits(source, gold).argmax(1)
         assert ((np.array(mixed) == gold) | (mixed == predicted)).all()
@@ -70,14 +74,14 @@ def test_scheduled_sampling_trains_on_a_mix_of_gold_and_predicted_tokens():
     def loss():
         return -sum(paper.token_log_probs(*p, s).sum() for p, s in zip(PAIRS, shown, strict=True))
 
-    paper.check(*loss_and_gradients(objective, config, weights, BATCH, now), loss)
+    paper.check(*loss_and_gradients(objective, config, weights, BATCH, context), loss)
 
 
 @pytest.mark.parametrize(("step", "rate"), [(0, 0), (25, 0.15), (900, 0.6)])
 def test_the_mixing_rate_rises_to_its_highest(step, rate):
     config, batch = small_config(), random_batch(0, rows=300)
     teacher = objective_of(config, scheduled_sampling=0.6, warmup_steps=100).teacher
-    mixed = lesson_of(teacher, config, batch, moment(300, step)).shown
+    mixed = lesson_of(teacher, config, batch, step_context(300, step)).shown
     predicted = jax.jit(lambda w: with_weights(config, w)(*batch))(random_weights(config)).argmax(2)
     telling = (batch.target_segments > 0) & (predicted != batch.target)
     assert (mixed != batch.target)[telling].mean() == pytest.approx(rate, abs=0.03)
@@ -98,13 +102,15 @@ def test_guided_attention_adds_the_mean_heads_distance_from_each_sentences_diago
         return total
 
     objective = objective_of(config, guided_attention=3.0)
-    paper.check(*loss_and_gradients(objective, config, weights, BATCH, moment(3)), loss)
+    paper.check(*loss_and_gradients(objective, config, weights, BATCH, step_context(3)), loss)
 
 
 def test_the_masked_loss_is_of_the_blanks_and_the_length():
-    config, now = small_config(autoregressive=False), moment(3)
+    config, context = small_config(autoregressive=False), step_context(3)
     paper = Paper(config, weights := random_weights(config))
-    shown = sentences(lesson_of(mask_at_random, config, BATCH, now).shown, BATCH.target_segments)
+    shown = sentences(
+        lesson_of(mask_at_random, config, BATCH, context).shown, BATCH.target_segments
+    )
 
     def loss():
         return -sum(
@@ -113,13 +119,13 @@ def test_the_masked_loss_is_of_the_blanks_and_the_length():
             for (source, target), blanked in zip(PAIRS, shown, strict=True)
         )
 
-    paper.check(*loss_and_gradients(objective_of(config), config, weights, BATCH, now), loss)
+    paper.check(*loss_and_gradients(objective_of(config), config, weights, BATCH, context), loss)
 
 
 def test_each_number_of_blanks_is_as_likely_and_so_is_each_choice_of_that_many():
     pairs = [([3, 2], [4, 2]), ([3, 2], [5, 6, 7, 2])]
     batch = packed([pairs] * 4000, length=8)
-    asked = lesson_of(mask_at_random, small_config(), batch, moment(4000)).asked
+    asked = lesson_of(mask_at_random, small_config(), batch, step_context(4000)).asked
     assert asked[:, 0].all()
     assert not asked[:, [1, 5, 6, 7]].any()
     patterns = Counter(map(tuple, asked[:, 2:5].tolist()))
@@ -128,14 +134,14 @@ def test_each_number_of_blanks_is_as_likely_and_so_is_each_choice_of_that_many()
         assert count / 4000 == pytest.approx(1 / 3 / math.comb(3, sum(pattern)), abs=0.02)
 
 
-def draw(objective, config, weights, batch, now):
+def draw(objective, config, weights, batch, context):
     """For each pair, its samples."""
 
     @jax.jit
     def samples(weights):
         model = with_weights(config, weights)
         source = model.run_encoder(batch.source, batch.source_segments)
-        return objective.draw(model, source, batch, now)
+        return objective.draw(model, source, batch, context)
 
     tokens, segments = (x.swapaxes(0, 1) for x in samples(weights))
     return list(zip(*map(sentences, tokens, segments), strict=True))
@@ -144,13 +150,11 @@ def draw(objective, config, weights, batch, now):
 @pytest.mark.parametrize(
     "changes", [{"copy": True, "attention_window": 2}, T5_OPTIONS | {"start_id": 0}]
 )
-def test_a_packed_rows_cold_samples_are_each_sentences_greedy_translation(description, changes):
-    config = small_config(vocab_size=description.vocabulary.target.size, **changes)
+def test_a_packed_rows_cold_samples_are_each_sentences_greedy_translation(spec, changes):
+    config = small_config(vocab_size=spec.vocabulary.target.size, **changes)
     weights = random_weights(config)
-    objective = objective_of(
-        config, description, objective="risk", risk_samples=2, risk_temperature=1e-5
-    )
-    drawn = draw(objective, config, weights, BATCH, moment(3))
+    objective = objective_of(config, spec, objective="risk", risk_samples=2, risk_temperature=1e-5)
+    drawn = draw(objective, config, weights, BATCH, step_context(3))
     for (source, reference), samples in zip(PAIRS, drawn, strict=True):
         greedy = []
         while 2 not in greedy and len(greedy) < int(1.5 * len(reference)) - 1:
@@ -159,18 +163,18 @@ def test_a_packed_rows_cold_samples_are_each_sentences_greedy_translation(descri
 
 
 @pytest.mark.parametrize("metric", ["bleu", "chrf"])
-def test_risk_is_the_expected_error_of_the_distinct_samples(description, metric):
-    tokenizer = description.vocabulary.target
+def test_risk_is_the_expected_error_of_the_distinct_samples(spec, metric):
+    tokenizer = spec.vocabulary.target
     config = small_config(vocab_size=tokenizer.size, output_bias=True)
     words = [token for piece, token in tokenizer.ids.items() if re.fullmatch(r"▁\w+", piece)][:3]
     weights = random_weights(config)
     weights["embedding.table"] *= 0.3
     weights["output_bias"][[*words, 2]] += 8  # so that samples overlap with references, and repeat
     pairs = [([5, 6, 2], [*words, 2]), ([7, 2], [words[1], 2]), ([8, 9, 9, 2], [*words * 2, 2])]
-    batch, now = packed([pairs[:2], pairs[2:], []]), moment(3)
+    batch, context = packed([pairs[:2], pairs[2:], []]), step_context(3)
     switches = {"risk_metric": metric, "risk_sharpness": 0.3}
-    objective = objective_of(config, description, objective="risk", **switches)
-    drawn = [set(map(tuple, x)) for x in draw(objective, config, weights, batch, now)]
+    objective = objective_of(config, spec, objective="risk", **switches)
+    drawn = [set(map(tuple, x)) for x in draw(objective, config, weights, batch, context)]
     assert 1 < min(map(len, drawn)) < 8
     paper, score = Paper(config, weights), getattr(sacrebleu, f"sentence_{metric}")
     errors = [
@@ -186,7 +190,7 @@ def test_risk_is_the_expected_error_of_the_distinct_samples(description, metric)
             total += len(reference) * np.exp(log_softmax(0.3 * log_probs)) @ error
         return total
 
-    paper.check(*loss_and_gradients(objective, config, weights, batch, now), loss)
+    paper.check(*loss_and_gradients(objective, config, weights, batch, context), loss)
 
 
 @pytest.mark.parametrize(
@@ -198,12 +202,12 @@ def test_risk_is_the_expected_error_of_the_distinct_samples(description, metric)
     ],
     ids=["copy, window, scheduled sampling, guided attention", "non-autoregressive", "risk"],
 )
-def test_a_mesh_micro_batches_and_empty_rows_leave_the_losses_alone(description, model, switches):
-    model = small_config(vocab_size=description.vocabulary.target.size, **model)
+def test_a_mesh_micro_batches_and_empty_rows_leave_the_losses_alone(spec, model, switches):
+    model = small_config(vocab_size=spec.vocabulary.target.size, **model)
     plain = TrainConfig(warmup_steps=2, learning_rate=0.01, **switches)
 
     def losses(mesh, config, empty_rows):
-        trainer = Trainer(model, config, mesh, 0, 16, description)
+        trainer = Trainer(model, config, mesh, 0, 16, spec)
         state = trainer.initial_state(random_weights(model))
         for step in range(4):
             batch = put_rows(random_batch(step, empty_rows=empty_rows), mesh, 6 + empty_rows)
@@ -224,9 +228,9 @@ def test_a_mesh_micro_batches_and_empty_rows_leave_the_losses_alone(description,
         ({"autoregressive": False, "copy": True, "attention_window": 3}, {"guided_attention": 1}),
     ],
 )
-def test_each_objective_traces_in_bfloat16_with_a_fused_kernel(description, model, switches):
-    config = small_config(vocab_size=description.vocabulary.target.size, dtype="bfloat16", **model)
-    trainer = Trainer(config, TrainConfig(**switches), cpu_mesh(), 0, 16, description)
+def test_each_objective_traces_in_bfloat16_with_a_fused_kernel(spec, model, switches):
+    config = small_config(vocab_size=spec.vocabulary.target.size, dtype="bfloat16", **model)
+    trainer = Trainer(config, TrainConfig(**switches), cpu_mesh(), 0, 16, spec)
     trainer.execution = Execution(attend=attention_function("splash", trainer.mesh))
     after = jax.eval_shape(trainer.step, trainer.abstract_state, BATCH)
     assert {x.dtype.name for x in (*after.weights.values(), *after.tally.sums)} == {"float32"}

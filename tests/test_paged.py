@@ -8,7 +8,7 @@ from etils import epath
 from t2t_jax import Translator
 from t2t_jax.data import numbers
 from t2t_jax.inference.paged import pool, programs
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import read_model
 from tests.models import T5_OPTIONS, cpu_mesh, save_random_model
 
 # From one page to several, and more than fit the rows at once.
@@ -20,7 +20,7 @@ SETTINGS = {"batch_size": 3, "max_source_length": 64, "extra_length": 40}
 @pytest.fixture(scope="module", params=MODELS)
 def both(request, tmp_path_factory):
     folder = save_random_model(tmp_path_factory.mktemp("model"), **MODELS[request.param])
-    return [Translator(*load_model(epath.Path(folder)), cpu_mesh(n)) for n in (1, 2)]
+    return [Translator(*read_model(epath.Path(folder)), cpu_mesh(n)) for n in (1, 2)]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from t2t_jax.cli import main
 from t2t_jax.data import numbers
 from t2t_jax.interop.loading import open_model
 from t2t_jax.model import with_weights
-from t2t_jax.storage.model_folder import load_model, save_model
+from t2t_jax.storage.model_folder import read_model, save_model
 from tests.models import T5_OPTIONS, one_device, save_random_model
 from tests.runs import command, write_numbers
 
@@ -212,9 +212,9 @@ def test_marian_export_with_two_vocabularies(tmp_path):
     from tests.models import number_tokenizer
 
     source, folder = number_tokenizer(300), epath.Path(tmp_path / "model")
-    description, weights = load_model(save_random_model(folder, source_vocab_size=source.size))
-    vocabulary = type(description.vocabulary)(source, description.vocabulary.target)
-    save_model(folder, description._replace(vocabulary=vocabulary), weights)
+    spec, weights = read_model(save_random_model(folder, source_vocab_size=source.size))
+    vocabulary = type(spec.vocabulary)(source, spec.vocabulary.target)
+    save_model(folder, spec._replace(vocabulary=vocabulary), weights)
     out = tmp_path / "out"
     main(["export", "--model", str(folder), "--format", "marian", "--output", str(out)])
     assert_same_tokens_and_logits(folder, out)

@@ -12,7 +12,7 @@ from etils import epath
 
 from t2t_jax import Translator
 from t2t_jax.parallel.sharding import put_rows
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import Trainer
 from tests.models import T5_OPTIONS, one_device, random_batch, save_random_model
@@ -35,7 +35,7 @@ KINDS = {
 
 def behaviour(kind, folder):
     changes, switches = KINDS[kind]
-    spec, weights = load_model(epath.Path(save_random_model(folder, **changes)))
+    spec, weights = read_model(epath.Path(save_random_model(folder, **changes)))
     mesh, config = one_device(), TrainConfig(warmup_steps=2, learning_rate=0.01, **switches)
     trainer = Trainer(spec.settings.model, config, mesh, 0, 16, spec)
     state, losses = trainer.initial_state(), []

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t_jax.decoding import beam_search, greedy_search, sample
-from t2t_jax.decoding.stepwise import StepwiseSearch
+from t2t_jax.decoding.host_beam import HostBeamSearch
 from tests.paper import log_softmax
 
 VOCAB, EOS, START, CAPACITY = 4, 1, 2, 5
@@ -101,7 +101,7 @@ def test_the_stepwise_search_finds_what_the_compiled_one_does(
 ):
     table, stepwise = (
         toy_model(seed),
-        StepwiseSearch(5, EOS, beam_size or 1, alpha, num_best, margin),
+        HostBeamSearch(5, EOS, beam_size or 1, alpha, num_best, margin),
     )
     while stepwise.alive:
         rows = [table[(START, START, *beam.tokens)[-2:]] for beam in stepwise.alive]

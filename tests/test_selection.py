@@ -12,7 +12,7 @@ from t2t_jax.data import numbers
 from t2t_jax.data.rows import TOKEN
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.preparation import prepare, read_prepared
-from t2t_jax.experiment.start import Start
+from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.workdir import Workdir
 from tests.runs import write_numbers
 
@@ -22,12 +22,12 @@ pytest.importorskip("ml_collections")
 def prepared_sources(folder, **data):
     config = load_config("tiny", {f"data.{key}": str(value) for key, value in data.items()})
     workdir = Workdir(folder / "run")
-    prepare(Start(config), workdir)
-    description, layout = read_prepared(Start(config), workdir)
+    prepare(RunSetup(config), workdir)
+    spec, layout = read_prepared(RunSetup(config), workdir)
     rows = np.fromfile(workdir.prepared / "rows-00000.bin", TOKEN).reshape(layout.block_rows, -1)
     tokens = rows[:, : layout.source_length].ravel()
     sentences = np.split(tokens, np.flatnonzero(tokens == layout.source_eos_id) + 1)[:-1]
-    return collections.Counter(description.vocabulary.source.decode(s.tolist()) for s in sentences)
+    return collections.Counter(spec.vocabulary.source.decode(s.tolist()) for s in sentences)
 
 
 def test_filters_and_overlap_are_reported(tmp_path, caplog):

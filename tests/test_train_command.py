@@ -15,7 +15,7 @@ from t2t_jax import Translator
 from t2t_jax.cli import main
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.preparation import read_prepared
-from t2t_jax.experiment.start import find_start
+from t2t_jax.experiment.setup import set_up_run
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.storage.checkpoints import read_weights, saved_steps
 from tests.runs import Run, refusal, wait_for, write_numbers
@@ -137,7 +137,7 @@ def test_what_a_start_from_a_model_ignores_is_named(random_model, caplog):
     def warnings(flags):
         caplog.clear()
         flags = flags | {"train.init_from": str(random_model)}
-        find_start(load_config("finetune", flags), flags=flags)
+        set_up_run(load_config("finetune", flags), flags=flags)
         return caplog.text
 
     assert "ignored" not in warnings({"model.dropout": "0.3", "model.d_ff": "24"})
@@ -150,8 +150,8 @@ def test_a_fine_tuned_model_splits_sentences_if_its_start_does(copied):
     file = copied.workdir / "model" / "config.json"
     file.write_text(file.read_text().replace('"split_sentences": false', '"split_sentences": true'))
     config = load_config("finetune", {"train.init_from": str(copied.workdir)})
-    prepared = read_prepared(find_start(config), Workdir(copied.workdir))
-    assert prepared.description.settings.decode.split_sentences is True
+    prepared = read_prepared(set_up_run(config), Workdir(copied.workdir))
+    assert prepared.spec.settings.decode.split_sentences is True
 
 
 def test_a_missing_library_is_named(tmp_path, monkeypatch):

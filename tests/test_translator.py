@@ -15,10 +15,10 @@ from t2t_jax.data import numbers
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.inference import batch_size, programs
 from t2t_jax.inference.engine import Engine
+from t2t_jax.inference.line_splitting import bisected
 from t2t_jax.inference.paged import programs as paged
-from t2t_jax.inference.pieces import halves
 from t2t_jax.parallel.chips import Chip
-from t2t_jax.storage.model_folder import Description, load_model
+from t2t_jax.storage.model_folder import ModelSpec, read_model
 from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
 from tests.paper import Paper, log_softmax
 
@@ -27,7 +27,7 @@ SENTENCES = [numbers.english(n) for n in (7, 21, 777_777, 100, 13, 450, 999_999,
 
 @pytest.fixture(scope="module")
 def stored(random_model):
-    return load_model(epath.Path(random_model))
+    return read_model(epath.Path(random_model))
 
 
 @pytest.fixture(scope="module")
@@ -80,8 +80,8 @@ def test_a_model_of_long_rows_scores_pairs_as_long(stored, translator, monkeypat
     with pytest.raises(UserError, match="over 2048 tokens"):
         translator.score(long, ["one"])
     decode = settings.decode.overridden(max_source_length=8192)
-    description = Description(dataclasses.replace(settings, decode=decode), vocabulary)
-    assert Translator(description, stored[1], one_device()).score(long, ["one"])[0] > 2048
+    spec = ModelSpec(dataclasses.replace(settings, decode=decode), vocabulary)
+    assert Translator(spec, stored[1], one_device()).score(long, ["one"])[0] > 2048
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -123,9 +123,9 @@ def test_a_batch_fills_each_device_unless_its_size_is_given(
     monkeypatch.setattr(batch_size, "chip_of", lambda mesh: Chip(platform, 80e9))
     (settings, vocabulary), weights = stored
     decode = settings.decode.overridden(batch_size=stored_size)
-    description = Description(dataclasses.replace(settings, decode=decode), vocabulary)
+    spec = ModelSpec(dataclasses.replace(settings, decode=decode), vocabulary)
     with pytest.raises(StopIteration) as seen:
-        Translator(description, weights, cpu_mesh(2)).translate(["one"] * 600, batch_size=given)
+        Translator(spec, weights, cpu_mesh(2)).translate(["one"] * 600, batch_size=given)
     assert seen.value.value == rows
 
 
@@ -150,19 +150,19 @@ def test_blank_lines_stay_blank_and_long_ones_go_in_pieces(translator, caplog):
 
 @given(st.text("ab ,.。", max_size=80), st.integers(1, 20))
 def test_pieces_fit_and_lose_nothing(line, limit):
-    pieces = list(halves(line.strip(), lambda text: len(text) <= limit))
+    pieces = list(bisected(line.strip(), lambda text: len(text) <= limit))
     assert all(0 < len(piece) <= limit for piece in pieces)
     assert "".join(pieces).replace(" ", "") == line.replace(" ", "")
 
 
 @pytest.mark.parametrize("beam_size", [1, 4])
 def test_a_model_that_wants_to_say_nothing_still_says_something(stored, beam_size):
-    description, weights = stored
+    spec, weights = stored
     table = weights["embedding.table"].copy()
-    table[description.vocabulary.target.blank_ids, 0] = 9
+    table[spec.vocabulary.target.blank_ids, 0] = 9
     bias = "decoder.layers.0.feed_forward_residual.norm.bias"
     silent = weights | {"embedding.table": table, bias: 9 * np.eye(16, dtype=np.float32)[0]}
-    translator = Translator(description, silent, one_device())
+    translator = Translator(spec, silent, one_device())
     assert all(translator.translate(SENTENCES[3:6], beam_size=beam_size))
 
 
@@ -215,10 +215,10 @@ def test_samples_follow_the_seed_and_mbr_takes_the_one_that_agrees_best(translat
 
 
 def test_an_ensemble_averages_probabilities(stored):
-    description, weights = stored
-    config = small_config(vocab_size=description.settings.model.vocab_size, d_model=8)
-    partner = description._replace(settings=dataclasses.replace(description.settings, model=config))
-    papers = [Paper(description.settings.model, weights), Paper(config, random_weights(config, 1))]
+    spec, weights = stored
+    config = small_config(vocab_size=spec.settings.model.vocab_size, d_model=8)
+    partner = spec._replace(settings=dataclasses.replace(spec.settings, model=config))
+    papers = [Paper(spec.settings.model, weights), Paper(config, random_weights(config, 1))]
     both = Translator(*stored, one_device(), [(partner, random_weights(config, 1))])
 
     def mean(source, target):
@@ -234,7 +234,7 @@ def test_an_ensemble_averages_probabilities(stored):
     ((found,),) = both.n_best(["twelve"], 1, beam_size=1)
     assert found == (both.vocabulary.target.decode(greedy), pytest.approx(log_prob, abs=1e-4))
 
-    stranger = description._replace(vocabulary=Vocabulary(*[number_tokenizer(319)] * 2))
+    stranger = spec._replace(vocabulary=Vocabulary(*[number_tokenizer(319)] * 2))
     with pytest.raises(UserError, match="Model 2 of the ensemble has another vocabulary"):
         Translator(*stored, one_device(), [(stranger, weights)])
 

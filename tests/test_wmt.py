@@ -10,7 +10,7 @@ from t2t_jax.data import numbers
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.preparation import prepare, read_prepared
-from t2t_jax.experiment.start import Start
+from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.variants import VARIANTS
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.weights import count_parameters
@@ -44,11 +44,11 @@ def test_splits_slices_and_both_directions(tfds_dir):
 
 def test_the_preset_prepares_english_to_german(tfds_dir, tmp_path):
     config, workdir = load_config("wmt14_ende_base", {"data.tfds_dir": tfds_dir}), Workdir(tmp_path)
-    prepare(Start(config), workdir)
-    description, layout = read_prepared(Start(config), workdir)
+    prepare(RunSetup(config), workdir)
+    spec, layout = read_prepared(RunSetup(config), workdir)
     first_row = (workdir.prepared / "rows-00000.bin").read_bytes()[: 2 * layout.source_length]
     ids = memoryview(first_row).cast("H").tolist()
-    assert description.vocabulary.source.decode(ids[: ids.index(2)]) in dict(PAIRS)
+    assert spec.vocabulary.source.decode(ids[: ids.index(2)]) in dict(PAIRS)
 
 
 @pytest.mark.parametrize(

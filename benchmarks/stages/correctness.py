@@ -15,7 +15,7 @@ from t2t_jax import Translator
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model import Weights
 from t2t_jax.parallel.mesh import make_mesh
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.step import Trainer
 
 Gradient = dict[str, np.ndarray]
@@ -26,14 +26,14 @@ COMPARED_BATCHES = 8
 
 def run(work: Workload, figures: Figures) -> None:
     workdir, mesh = Workdir(work.scratch / "correctness"), make_mesh(work.config().mesh)
-    description, layout = work.prepared(workdir)
+    spec, layout = work.prepared(workdir)
     batches = work.batches(workdir, mesh, work.size(500, 100) + COMPARED_BATCHES)
     batches, compared = batches[:-COMPARED_BATCHES], batches[-COMPARED_BATCHES:]
     # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
     compared = jax.tree.map(lambda x: jax.device_put(x.at[-1].set(0), x.sharding), compared)
 
     def compiled(dtype: str, tuned: bool) -> tuple[Trainer, jax.stages.Compiled]:
-        model = with_dtype(description, dtype).settings.model
+        model = with_dtype(spec, dtype).settings.model
         train = dataclasses.replace(work.config().train, tuned=tuned)
         train = train if tuned else dataclasses.replace(train, attention="xla")
         trainer = Trainer(model, train, mesh, 0, layout.longest)
@@ -59,7 +59,7 @@ def run(work: Workload, figures: Figures) -> None:
     with figures.attempt("step"):
         check_step(figures, *(loss_and_gradient(x.result()[1]) for x in compiling))
     with figures.attempt("search"):
-        check_search(figures, description, weights, work.validation_set()[0][: work.size(24, 8)])
+        check_search(figures, spec, weights, work.validation_set()[0][: work.size(24, 8)])
 
 
 def check_step(figures: Figures, *results: tuple[float, Gradient]) -> None:
@@ -90,11 +90,9 @@ def check_step(figures: Figures, *results: tuple[float, Gradient]) -> None:
     figures.check("that of the worst weight", worst["tuned"], 2 * worst["plain"] + 0.05)
 
 
-def check_search(
-    figures: Figures, description: Description, weights: Weights, sources: list[str]
-) -> None:
+def check_search(figures: Figures, spec: ModelSpec, weights: Weights, sources: list[str]) -> None:
     def search(beam: int, dtype: str, platform: str | None = None) -> tuple[list[str], np.ndarray]:
-        model = with_dtype(description, dtype)
+        model = with_dtype(spec, dtype)
         # One CPU has a search of its own, which an ensemble of the model with itself avoids.
         partners = [(model, weights)] * (not platform and jax.default_backend() == "cpu")
         with jax.default_device(jax.devices(platform)[0]):
@@ -127,6 +125,6 @@ def check_search(
             figures.check(f"other translations {setting}", len(sources) - same, 1)
 
 
-def with_dtype(description: Description, dtype: str) -> Description:
-    model = dataclasses.replace(description.settings.model, dtype=dtype)
-    return description._replace(settings=dataclasses.replace(description.settings, model=model))
+def with_dtype(spec: ModelSpec, dtype: str) -> ModelSpec:
+    model = dataclasses.replace(spec.settings.model, dtype=dtype)
+    return spec._replace(settings=dataclasses.replace(spec.settings, model=model))

@@ -22,7 +22,7 @@ from benchmarks.stages.processes import apart
 from benchmarks.stages.workload import LONGEST, Workload, one_device
 from t2t_jax import Translator
 from t2t_jax.data.vocabulary import Tokenizer
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 # It takes the sentences, the beam size and the batch size.
 Translate = Callable[[list[str], int, int | None], list[str]]
@@ -108,7 +108,7 @@ def sides(work: Workload, batch: int | None) -> list[list[str]]:
 
 @functools.cache
 def tokenizer_of(work: Workload) -> Tokenizer:
-    return Description.load(work.workdir.model).vocabulary.target
+    return ModelSpec.load(work.workdir.model).vocabulary.target
 
 
 def ours(work: Workload) -> Translate:

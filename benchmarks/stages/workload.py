@@ -19,7 +19,7 @@ from t2t_jax.data.rows import Batch
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.preparation import Prepared, prepare, read_prepared
-from t2t_jax.experiment.start import find_start
+from t2t_jax.experiment.setup import set_up_run
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
@@ -73,7 +73,7 @@ class Workload:
         )
 
     def prepared(self, workdir: Workdir) -> Prepared:
-        start = find_start(self.config(), workdir)
+        start = set_up_run(self.config(), workdir)
         prepare(start, workdir)
         return read_prepared(start, workdir)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from t2t_jax.inference import Translator
     from t2t_jax.inference.evaluation import Evaluation, Figures
     from t2t_jax.model import Weights
-    from t2t_jax.storage.model_folder import Description
+    from t2t_jax.storage.model_folder import ModelSpec
 
 
 def train(options: Namespace) -> None:
@@ -34,12 +34,12 @@ def train(options: Namespace) -> None:
 def prepare(options: Namespace) -> None:
     from t2t_jax.experiment import preparation
     from t2t_jax.experiment.config import load_config
-    from t2t_jax.experiment.start import find_start
+    from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.experiment.workdir import Workdir
 
     config, workdir = load_config(options.config, options.overrides), Workdir(options.workdir)
     with workdir.locked():
-        preparation.prepare(find_start(config, workdir, options.overrides), workdir)
+        preparation.prepare(set_up_run(config, workdir, options.overrides), workdir)
 
 
 def plan(options: Namespace) -> None:
@@ -47,19 +47,19 @@ def plan(options: Namespace) -> None:
     from t2t_jax.data.outputs import require_harmless
     from t2t_jax.experiment.config import load_config
     from t2t_jax.experiment.plan import plan
-    from t2t_jax.experiment.start import find_start
+    from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.experiment.target_plan import plan_for_target
 
-    start = find_start(load_config(options.config, options.overrides), flags=options.overrides)
+    setup = set_up_run(load_config(options.config, options.overrides), flags=options.overrides)
     if options.target:
         hlo = options.hlo and epath.Path(options.hlo)
         if hlo:
             require_harmless(options.hlo, [options.config])
-        figures = plan_for_target(start, options.target, options.slices, options.search, hlo)
+        figures = plan_for_target(setup, options.target, options.slices, options.search, hlo)
     else:
         needs_target = options.slices != 1 or options.search or options.hlo
         require(not needs_target, "--slices, --search and --hlo need --target.")
-        figures = plan(start, options.devices)
+        figures = plan(setup, options.devices)
     print(json.dumps(figures) if options.json else plan_text(figures))
 
 
@@ -192,7 +192,7 @@ def _translator(options: Namespace) -> "Translator":
     return Translator(*first, make_mesh(MeshConfig()), others)
 
 
-def _model(options: Namespace, name: str) -> tuple["Description", "Weights"]:
+def _model(options: Namespace, name: str) -> tuple["ModelSpec", "Weights"]:
     from t2t_jax.interop.loading import open_model
 
     if options.checkpoint is None and options.last is None:

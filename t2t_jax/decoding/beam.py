@@ -75,11 +75,11 @@ def beam_search(
         best = jax.lax.top_k(pool.scores, num_best)[1]
         finished = jax.tree.map(lambda x: pick_beams(x, best), pool)
 
-        # A log-probability can only fall, so the kindest penalty still ahead bounds the score.
-        kindest = length_penalty(length + 1, alpha)
+        # A log-probability can only fall, so the largest penalty still ahead bounds the score.
+        largest_penalty = length_penalty(length + 1, alpha)
         if margin == math.inf:
-            kindest = jnp.maximum(kindest, length_penalty(caps, alpha))
-        hopeful = log_probs / kindest > finished.scores[:, -1:]
+            largest_penalty = jnp.maximum(largest_penalty, length_penalty(caps, alpha))
+        hopeful = log_probs / largest_penalty > finished.scores[:, -1:]
         going_on = ~ends & hopeful & (log_probs >= log_probs[:, :1] - margin)
         log_probs, alive = jax.lax.top_k(jnp.where(going_on, log_probs, -jnp.inf), beam_size)
         return _Search(

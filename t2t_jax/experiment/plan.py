@@ -9,7 +9,7 @@ import jax
 from t2t_jax.data.prepare import given_vocabulary
 from t2t_jax.errors import require
 from t2t_jax.experiment.preparation import require_rows_fit
-from t2t_jax.experiment.start import Start
+from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters, weight_shapes
 from t2t_jax.parallel.mesh import AXES
@@ -23,13 +23,13 @@ _ASSUMED_ROW_LENGTH = 128  # where the config leaves it to the corpus
 _BYTES_PER_PARAMETER = 16  # float32: the weight, its gradient and Adam's two moments
 
 
-def plan(start: Start, devices: int | None = None) -> dict[str, Any]:
+def plan(setup: RunSetup, devices: int | None = None) -> dict[str, Any]:
     """The arithmetic alone. Its memory leaves out activations, which only a compiler knows."""
-    config = start.config
+    config = setup.config
     devices = jax.device_count() if devices is None else devices
     require(devices >= 1, f"--devices is {devices}; it must be at least 1.")
     mesh = dict(zip(AXES, config.mesh.shape(devices), strict=True))
-    model, length = model_and_row_length(start)
+    model, length = model_and_row_length(setup)
     require_even_split(mesh, model.d_model, model.d_ff, model.num_heads)
     shapes, rows = weight_shapes(model), config.train.batch_tokens // length
     held = sum(
@@ -54,12 +54,12 @@ def plan(start: Start, devices: int | None = None) -> dict[str, Any]:
     }
 
 
-def model_and_row_length(start: Start) -> tuple[TransformerConfig, int]:
-    config, data = start.config, start.config.data
+def model_and_row_length(setup: RunSetup) -> tuple[TransformerConfig, int]:
+    config, data = setup.config, setup.config.data
     length = data.row_length or min(_ASSUMED_ROW_LENGTH, config.train.batch_tokens)
     require_rows_fit(config, length)
-    if given := start.description.vocabulary if start.description else given_vocabulary(data):
-        return start.model(given), length
+    if given := setup.spec.vocabulary if setup.spec else given_vocabulary(data):
+        return setup.model(given), length
     model = TransformerConfig(
         **dataclasses.asdict(config.model),
         vocab_size=data.vocab_size,

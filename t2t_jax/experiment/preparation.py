@@ -13,21 +13,21 @@ from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
-from t2t_jax.experiment.start import Start
+from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.storage.model_folder import Description, ModelSettings
+from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
 
 log = logging.getLogger(__name__)
 
 
 class Prepared(NamedTuple):
-    description: Description
+    spec: ModelSpec
     layout: RowLayout
 
 
-def prepare(start: Start, workdir: Workdir) -> None:
+def prepare(setup: RunSetup, workdir: Workdir) -> None:
     """Checks the work folder, then makes what is missing of the vocabulary and the rows."""
-    config = start.config
+    config = setup.config
     config.data.require_corpora()
     require_rows_fit(config, config.data.row_length)
     workdir.require_usable(config)
@@ -39,7 +39,7 @@ def prepare(start: Start, workdir: Workdir) -> None:
             sides = data.source_lang, first[0], data.target_lang, first[1]
             log.info("First pair of %s:\n  %s: %.200s\n  %s: %.200s", corpus.name, *sides)
 
-    inherited = start.description and start.description.vocabulary
+    inherited = setup.spec and setup.spec.vocabulary
     preparation = Preparation(corpora, data, config.seed, workdir.prepared, inherited)
     given = {"data.vocab": VOCAB_FILE} | (
         {} if data.joint_vocab else {"data.source_vocab": SOURCE_VOCAB_FILE}
@@ -67,27 +67,27 @@ def prepare(start: Start, workdir: Workdir) -> None:
             )  # fmt: skip
 
 
-def read_prepared(start: Start, workdir: Workdir) -> Prepared:
+def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
     """The model that this config means, now that the vocabulary and the rows are known."""
     vocabulary, layout = Vocabulary.load(workdir.prepared), prepared_layout(workdir.prepared)
-    config = start.config
+    config = setup.config
     require_rows_fit(config, layout.longest)
     longest, split = layout.source_length, config.decode.split_sentences
-    if start.description:  # it has seen longer sentences than this corpus may have
-        known = start.description.settings.decode.max_source_length or DEFAULT_SOURCE_LENGTH
+    if setup.spec:  # it has seen longer sentences than this corpus may have
+        known = setup.spec.settings.decode.max_source_length or DEFAULT_SOURCE_LENGTH
         longest = max(longest, known)
-        split = start.description.settings.decode.split_sentences if split is None else split
+        split = setup.spec.settings.decode.split_sentences if split is None else split
     settings = ModelSettings(
         source_lang=config.data.source_lang,
         target_lang=config.data.target_lang,
         prefix=config.data.prefix,
-        model=start.model(vocabulary),
+        model=setup.model(vocabulary),
         decode=config.decode.overridden(
             max_source_length=config.decode.max_source_length or longest, split_sentences=split
         ),
         score=config.score,
     )
-    return Prepared(Description(settings, vocabulary), layout)
+    return Prepared(ModelSpec(settings, vocabulary), layout)
 
 
 def require_rows_fit(config: Config, row_length: int) -> None:

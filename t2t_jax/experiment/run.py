@@ -17,7 +17,7 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
 from t2t_jax.experiment.preparation import prepare, read_prepared
 from t2t_jax.experiment.results import write_results
-from t2t_jax.experiment.start import Start, find_start
+from t2t_jax.experiment.setup import RunSetup, set_up_run
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.inference import Translator
 from t2t_jax.model.weights import count_parameters
@@ -28,7 +28,7 @@ from t2t_jax.parallel.sharding import filled_rows, own_rows, put_rows, require_e
 from t2t_jax.parallel.shared_folder import write_for_all
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import CheckpointWriter, saved_steps
-from t2t_jax.storage.model_folder import Description, load_model, save_model
+from t2t_jax.storage.model_folder import ModelSpec, read_model, save_model
 from t2t_jax.training import loop
 from t2t_jax.training.best import Best
 from t2t_jax.training.config import TrainConfig
@@ -45,23 +45,23 @@ def run(
     config: Config, workdir: Workdir, profiled: range | None = None, flags: Collection[str] = ()
 ) -> str:
     """Prepares, trains or resumes, and writes the model. Returns the report of its test."""
-    start = find_start(config, workdir, flags)
-    config, mesh = start.config, make_mesh(config.mesh)
+    setup = set_up_run(config, workdir, flags)
+    config, mesh = setup.config, make_mesh(config.mesh)
     _require_trainable(config, mesh)
     with contextlib.ExitStack() as stack:
         on_leader(lambda: stack.enter_context(workdir.locked()))
-        write_for_all(workdir.prepared, lambda: prepare(start, workdir))
-        description, layout = read_prepared(start, workdir)
+        write_for_all(workdir.prepared, lambda: prepare(setup, workdir))
+        spec, layout = read_prepared(setup, workdir)
         valid = HeldOut(config, config.data.valid) if config.data.valid else None
         test = HeldOut(config, config.data.test) if config.data.test else None
 
-        best, last = _train(start, workdir, description, layout, mesh, valid, profiled)
-        write_for_all(workdir.model, lambda: _write_model(config.train, workdir, description, best))
+        best, last = _train(setup, workdir, spec, layout, mesh, valid, profiled)
+        write_for_all(workdir.model, lambda: _write_model(config.train, workdir, spec, best))
 
         scores, report = None, ""
         if final := test or valid:
-            scores, report = final.report(Translator(*load_model(workdir.model), mesh))
-        model = description.settings.model
+            scores, report = final.report(Translator(*read_model(workdir.model), mesh))
+        model = spec.settings.model
         on_leader(lambda: write_results(workdir, config, model, last, scores if test else None))
     return printable(report)
 
@@ -78,19 +78,19 @@ def _require_trainable(config: Config, mesh: Mesh) -> None:
 
 
 def _train(
-    start: Start,
+    setup: RunSetup,
     workdir: Workdir,
-    description: Description,
+    spec: ModelSpec,
     layout: RowLayout,
     mesh: Mesh,
     valid: HeldOut | None,
     profiled: range | None,
 ) -> tuple[Best, dict[str, Any]]:
     """Returns the best validation and, in process 0, the last line of the log."""
-    config = start.config
-    model = description.settings.model
-    trainer = Trainer(model, config.train, mesh, config.seed, layout.longest, description)
-    state, best = resuming.resume(trainer, workdir.checkpoints, start.weights)
+    config = setup.config
+    model = spec.settings.model
+    trainer = Trainer(model, config.train, mesh, config.seed, layout.longest, spec)
+    state, best = resuming.resume(trainer, workdir.checkpoints, setup.weights)
     if valid and valid.fingerprint != best.measure:
         best = Best(measure=valid.fingerprint)
     steps_done = int(state.step)
@@ -103,16 +103,16 @@ def _train(
         not profiled or steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {steps_done + 1} to {config.train.steps}.",
     )
-    write_for_all(workdir.checkpoints, lambda: workdir.begin_training(config, description))
+    write_for_all(workdir.checkpoints, lambda: workdir.begin_training(config, spec))
     _announce(trainer, steps_done)
     batches = _batches(config, workdir, layout, mesh, steps_done)
 
     with contextlib.ExitStack() as stack:
         should_stop = stack.enter_context(stop_requests())
-        writer = stack.enter_context(CheckpointWriter(workdir.checkpoints, description))
+        writer = stack.enter_context(CheckpointWriter(workdir.checkpoints, spec))
         hooks = loop.Hooks(functools.partial(resuming.save, writer, config.train), should_stop)
         if valid:
-            hooks.validate = lambda weights: valid.validate(Translator(description, weights, mesh))
+            hooks.validate = lambda weights: valid.validate(Translator(spec, weights, mesh))
         if is_leader():
             peak = _peak_tokens_per_second(trainer, layout)
             metrics = stack.enter_context(
@@ -173,9 +173,7 @@ def _batches(
     return (put_rows(batch, mesh, rows, own.start) for batch in local)
 
 
-def _write_model(
-    config: TrainConfig, workdir: Workdir, description: Description, best: Best
-) -> None:
+def _write_model(config: TrainConfig, workdir: Workdir, spec: ModelSpec, best: Best) -> None:
     steps = saved_steps(workdir.checkpoints)
     chosen = {
         "last": steps[-1:],
@@ -186,5 +184,5 @@ def _write_model(
         chosen[0] in steps,
         "No checkpoint is known as the best. Train further, or set train.final_weights=last.",
     )
-    save_model(workdir.model, description, average_weights(workdir.checkpoints, chosen))
+    save_model(workdir.model, spec, average_weights(workdir.checkpoints, chosen))
     log.info("Wrote %s", workdir.model)

@@ -10,7 +10,7 @@ from t2t_jax.files import require_empty_folder
 from t2t_jax.model import Weights
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import saved_steps
-from t2t_jax.storage.model_folder import Description, save_model
+from t2t_jax.storage.model_folder import ModelSpec, save_model
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +28,14 @@ def last_steps(workdir: Workdir, count: int) -> list[int]:
     return steps[-count:]
 
 
-def snapshot(workdir: Workdir, step: int | None, count: int | None) -> tuple[Description, Weights]:
+def snapshot(workdir: Workdir, step: int | None, count: int | None) -> tuple[ModelSpec, Weights]:
     """The checkpoint of `step`, or else the mean of the last `count`."""
     if step is None:
         steps = last_steps(workdir, 1 if count is None else count)
     else:
         steps, saved = [step], saved_steps(workdir.checkpoints)
         require(step in saved, f"{workdir.path} has no checkpoint {step}. It has {saved}.")
-    return Description.load(workdir.checkpoints), average_weights(workdir.checkpoints, steps)
+    return ModelSpec.load(workdir.checkpoints), average_weights(workdir.checkpoints, steps)
 
 
 def average(workdir: Workdir, count: int, output: epath.Path) -> None:

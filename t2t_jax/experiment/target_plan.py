@@ -15,7 +15,7 @@ from t2t_jax.data.rows import Batch
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.plan import model_and_row_length, plan
-from t2t_jax.experiment.start import Start
+from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.files import write_whole
 from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import filling_batch_size, stored_batch_size
@@ -36,19 +36,19 @@ class _TooLargeError(Exception):
 
 
 def plan_for_target(
-    start: Start, target: str, slices: int, search: bool, hlo: epath.Path | None = None
+    setup: RunSetup, target: str, slices: int, search: bool, hlo: epath.Path | None = None
 ) -> dict[str, Any]:
     """Adds to `plan` the compiler's figures for the real step, and for beam search if asked."""
-    config = start.config
+    config = setup.config
     require(
         config.model.autoregressive or not search,
         "--search compiles beam search, which model.autoregressive=False does not use. Drop it.",
     )
     require(not (hlo and hlo.is_dir()), f"{hlo} is a folder; name a file for --hlo.")
     with absent_devices(target, slices) as devices:
-        figures, mesh = plan(start, len(devices)), make_mesh(config.mesh, devices)
-        model, length = model_and_row_length(start)
-        trainer = Trainer(model, config.train, mesh, config.seed, length, start.description)
+        figures, mesh = plan(setup, len(devices)), make_mesh(config.mesh, devices)
+        model, length = model_and_row_length(setup)
+        trainer = Trainer(model, config.train, mesh, config.seed, length, setup.spec)
         rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
         figures |= {
             "target": target,
@@ -85,15 +85,15 @@ def lower_search(
     rows = filled_rows(stored_batch_size(decode) or filling, mesh)
     flags: Any = jax.ShapeDtypeStruct((trainer.model.vocab_size,), bool, sharding=replicated(mesh))
     padded = programs.Padded(_integers(mesh, rows, length), _integers(mesh, rows))
-    shaping, dials = programs.split_settings(decode)
+    shaping, traced = programs.split_settings(decode)
     return rows, programs.search.lower(
         models,
         shaping,
         1,
         mesh,
         [trainer.abstract_state.weights],
-        programs.TokenKinds(trainer.model.start_id, flags, flags),
-        dials,
+        programs.TokenRules(trainer.model.start_id, flags, flags),
+        traced,
         programs.Inputs(padded, padded, padded),
     )
 

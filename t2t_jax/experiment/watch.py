@@ -14,7 +14,7 @@ from t2t_jax.files import write_lines
 from t2t_jax.inference import Translator
 from t2t_jax.inference.evaluation import Evaluation
 from t2t_jax.storage.checkpoints import DamagedCheckpointError, read_weights, saved_steps
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.events import event_writer
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def watch(
         except DamagedCheckpointError as error:
             log.warning("Skipping step %d, which may just have been pruned. %s", step, error)
             continue
-        translator = Translator(Description.load(workdir.checkpoints), weights)
+        translator = Translator(ModelSpec.load(workdir.checkpoints), weights)
         figures = evaluation.of_model(translator, str(folder / f"step-{step}.txt"))
         events = workdir.path / "tensorboard" / f"evaluation-{name}"
         with event_writer(events, suffix=f".{step}") as write:

@@ -14,7 +14,7 @@ from t2t_jax.files import is_remote, read_json, write_json
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.literal_path import require_literal
-from t2t_jax.storage.model_folder import RESULTS_FILE, Description
+from t2t_jax.storage.model_folder import RESULTS_FILE, ModelSpec
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
@@ -47,14 +47,14 @@ class Workdir:
     def write_config(self, config: Config) -> None:
         write_json(self.config_file, dataclasses.asdict(config))
 
-    def begin_training(self, config: Config, description: Description) -> None:
+    def begin_training(self, config: Config, spec: ModelSpec) -> None:
         self.results.unlink(missing_ok=True)
         self.write_config(config)
-        description.save(self.checkpoints)
+        spec.save(self.checkpoints)
 
-    def trained(self) -> Description | None:
+    def trained(self) -> ModelSpec | None:
         """The model that the checkpoints hold, if there are any."""
-        return Description.load(self.checkpoints) if saved_steps(self.checkpoints) else None
+        return ModelSpec.load(self.checkpoints) if saved_steps(self.checkpoints) else None
 
     def require_usable(self, config: Config) -> None:
         """Refuses a folder that holds something else than this run."""

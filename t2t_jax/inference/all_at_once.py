@@ -11,7 +11,7 @@ from t2t_jax.decoding import DecodeConfig, Hypotheses
 from t2t_jax.decoding.beam import pick_beams
 from t2t_jax.decoding.mask_predict import mask_predict
 from t2t_jax.inference.batching import width_for
-from t2t_jax.inference.programs import Dials, Inputs, Padded, TokenKinds, models
+from t2t_jax.inference.programs import Inputs, Padded, TokenRules, TracedSettings, models
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.halves import Encoded
@@ -26,14 +26,14 @@ def search(
     count: int,
     mesh: Mesh,
     weights: list[Weights],
-    kinds: TokenKinds,
-    dials: Dials,
+    rules: TokenRules,
+    traced: TracedSettings,
     inputs: Inputs,
 ) -> Hypotheses:
     """In two programs, so that the second is only as wide as the lengths that the first finds."""
     source, lengths = _likeliest_lengths(configs, decode.paths(count), mesh, weights, inputs.source)
     width = width_for(int(lengths.max()))
-    return _fill(configs, decode.rounds, count, width, mesh, weights, kinds, source, lengths)
+    return _fill(configs, decode.rounds, count, width, mesh, weights, rules, source, lengths)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -60,7 +60,7 @@ def _fill(
     width: int,
     mesh: Mesh,
     weights: list[Weights],
-    kinds: TokenKinds,
+    rules: TokenRules,
     source: Encoded,
     lengths: Int[Array, "batch tried"],
 ) -> Hypotheses:
@@ -70,7 +70,7 @@ def _fill(
 
     def likeliest(log_probs: Array, to_end: Array) -> tuple[Array, Array]:
         # The last word must show, so that no translation is an empty line.
-        banned = kinds.banned | kinds.is_end | (kinds.blank & (to_end == 2)[:, None])
+        banned = rules.banned | rules.is_end | (rules.blank & (to_end == 2)[:, None])
         allowed = jnp.where(banned, -jnp.inf, log_probs)
         return allowed.argmax(-1), allowed.max(-1)
 
@@ -78,7 +78,7 @@ def _fill(
         decoded = model.run_decoder(source, tokens, (to_end > 0).astype(int))
         return by_position(model, decoded, likeliest, to_end)
 
-    ids = {"blank_id": model.config.pad_id, "eos_id": kinds.eos_id}
+    ids = {"blank_id": model.config.pad_id, "eos_id": rules.eos_id}
     tokens, scores = mask_predict(fill, lengths.ravel(), width=width, rounds=rounds, **ids)
     scores = jnp.where(lengths > 0, scores.reshape(batch, tried), -jnp.inf)
     found = Hypotheses(tokens.reshape(batch, tried, width), lengths, scores)

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.decoding import DecodeConfig
-from t2t_jax.decoding.stepwise import StepwiseSearch
+from t2t_jax.decoding.host_beam import HostBeamSearch
 from t2t_jax.errors import require
 from t2t_jax.inference import all_at_once, programs
 from t2t_jax.inference.batch_size import filling_batch_size
@@ -48,7 +48,7 @@ class Engine:
         self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
         size = models[0].vocab_size
         banned, blank = target.banned(size), np.isin(np.arange(size), target.blank_ids)
-        self._kinds = programs.TokenKinds(target.eos_id, banned, blank)  # type: ignore[arg-type]
+        self._rules = programs.TokenRules(target.eos_id, banned, blank)  # type: ignore[arg-type]
 
     def batch_size(self, given: int | None, paths: int = 4, width: int = 32, extra: int = 0) -> int:
         """Returns the given number of sentences, or else as many as fill the devices."""
@@ -79,13 +79,13 @@ class Engine:
         self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
     ) -> list[Found]:
         beams, sentences = decode.paths(count), []
-        settings = self._kinds.eos_id, beams, decode.length_penalty, count, decode.margin(count)
+        settings = self._rules.eos_id, beams, decode.length_penalty, count, decode.margin(count)
         for source, prefix in zip(sources, prefixes, strict=True):
             cap = int(min(max(len(source), len(prefix)) + decode.extra_length, self.position_limit))
-            sentences.append(Sentence(source, prefix, StepwiseSearch(cap, *settings)))
+            sentences.append(Sentence(source, prefix, HostBeamSearch(cap, *settings)))
         rows = beams * max(1, min(decode.batch_size, _MOST_ROWS // beams))
         if sentences:
-            Scheduler(self._models[0], self._weights[0], self._kinds, sentences, beams, rows).run()
+            Scheduler(self._models[0], self._weights[0], self._rules, sentences, beams, rows).run()
         return [list(sentence.search.finished) for sentence in sentences]
 
     def _in_batches(
@@ -108,7 +108,7 @@ class Engine:
             hashlib.blake2b(repr((decode.seed, ids)).encode(), digest_size=8) for ids in sources
         )
         seeds = [np.frombuffer(digest.digest(), "<i4").tolist() for digest in digests]
-        shaping, dials = programs.split_settings(decode)
+        shaping, traced = programs.split_settings(decode)
         lengths = [
             max(len(source), len(prefix) + 1)
             for source, prefix in zip(sources, prefixes, strict=True)
@@ -118,7 +118,7 @@ class Engine:
             inputs = programs.Inputs(
                 *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))
             )
-            arrays = self._weights, self._kinds, dials, inputs
+            arrays = self._weights, self._rules, traced, inputs
             tokens, sizes, scores = jax.device_get(
                 self._programs.search(self._models, shaping, count, self._mesh, *arrays)
             )

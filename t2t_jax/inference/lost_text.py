@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.inference.sentences import has_splitter, split_sentences
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +44,9 @@ def warn_of_numbers(tokenizer: Tokenizer, lines: Mapping[int, str]) -> None:
         )
 
 
-def _seems_cut_short(description: Description, line: str, translation: str) -> bool:
+def _seems_cut_short(spec: ModelSpec, line: str, translation: str) -> bool:
     """Tells whether a translation has fewer sentences and far fewer tokens than its line."""
-    settings, vocabulary = description
+    settings, vocabulary = spec
     if not has_splitter() or (count := len(split_sentences(line, settings.source_lang))) == 1:
         return False
     given, found = vocabulary.source.split(line), vocabulary.target.split(translation)
@@ -54,9 +54,9 @@ def _seems_cut_short(description: Description, line: str, translation: str) -> b
     return fewer and len(found) < _SHORT * len(given)
 
 
-def warn_of_sentences(description: Description, lines: Iterable[tuple[int, str, str]]) -> None:
+def warn_of_sentences(spec: ModelSpec, lines: Iterable[tuple[int, str, str]]) -> None:
     """Takes the number, the text and the translation of each line that was translated whole."""
-    if numbers := [number for number, *texts in lines if _seems_cut_short(description, *texts)]:
+    if numbers := [number for number, *texts in lines if _seems_cut_short(spec, *texts)]:
         log.warning(
             "Sentences seem to be lost in %s. --split-sentences (split_sentences=True) translates "
             "them one by one, and --no-split-sentences ends this warning.", _lines(numbers),

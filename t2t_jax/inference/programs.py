@@ -48,7 +48,7 @@ class Inputs(NamedTuple):
     seed: Padded  # a row's first two numbers are its key for sampling
 
 
-class Dials(NamedTuple):
+class TracedSettings(NamedTuple):
     """The settings that a compiled search takes as numbers, so that new values compile nothing."""
 
     length_penalty: Any
@@ -56,14 +56,16 @@ class Dials(NamedTuple):
     top_p: Any
 
 
-def split_settings(decode: DecodeConfig) -> tuple[DecodeConfig, Dials]:
+def split_settings(decode: DecodeConfig) -> tuple[DecodeConfig, TracedSettings]:
     """Returns the settings that shape the program, with all others at their defaults, and those."""
-    others = (*Dials._fields, "batch_size", "max_source_length", "seed", "split_sentences")
+    others = (*TracedSettings._fields, "batch_size", "max_source_length", "seed", "split_sentences")
     shaping = dataclasses.replace(decode, **{name: getattr(DecodeConfig, name) for name in others})
-    return shaping, Dials(*(np.float32(getattr(decode, name)) for name in Dials._fields))
+    return shaping, TracedSettings(
+        *(np.float32(getattr(decode, name)) for name in TracedSettings._fields)
+    )
 
 
-class TokenKinds(NamedTuple):
+class TokenRules(NamedTuple):
     """What search has to know about the target vocabulary."""
 
     eos_id: int
@@ -85,12 +87,12 @@ class TokenKinds(NamedTuple):
         return jnp.where(banned, -jnp.inf, scores)
 
 
-def visible_text_only(step: Step[State], kinds: TokenKinds) -> Step[State]:
+def visible_text_only(step: Step[State], rules: TokenRules) -> Step[State]:
     def restricted(
         state: State, tokens: Array, parents: Array, position: Array
     ) -> tuple[Array, State]:
         log_probs, state = step(state, tokens, parents, position)
-        return kinds.visible_text(log_probs, tokens, position), state
+        return rules.visible_text(log_probs, tokens, position), state
 
     return restricted
 
@@ -102,8 +104,8 @@ def search(
     count: int,
     mesh: Mesh,
     weights: list[Weights],
-    kinds: TokenKinds,
-    dials: Dials,
+    rules: TokenRules,
+    traced: TracedSettings,
     inputs: Inputs,
 ) -> Hypotheses:
     """Returns `count` translations of each row, on every host."""
@@ -111,7 +113,7 @@ def search(
     find: Callable[..., Hypotheses] = functools.partial(_search, untied, decode, count)
     if mesh.shape["tensor"] == 1:  # then no device needs another before its last token
         find = on_each_device(find, mesh, (P(), P(), P(), P(BATCH_AXES)), P(BATCH_AXES))
-    found = find(gather(cast, mesh), kinds, dials, inputs)
+    found = find(gather(cast, mesh), rules, traced, inputs)
     return jax.lax.with_sharding_constraint(found, replicated(mesh))
 
 
@@ -130,8 +132,8 @@ def _search(
     decode: DecodeConfig,
     count: int,
     weights: Sequence[Weights],
-    kinds: TokenKinds,
-    dials: Dials,
+    rules: TokenRules,
+    traced: TracedSettings,
     inputs: Inputs,
 ) -> Hypotheses:
     source, prefix, seed = inputs
@@ -145,28 +147,28 @@ def _search(
         for model in map(with_weights, configs, weights)
     )
     steps, states = zip(*members, strict=True)
-    step = with_prefix(visible_text_only(ensemble(steps), kinds), *prefix)
+    step = with_prefix(visible_text_only(ensemble(steps), rules), *prefix)
     find: Callable[..., Hypotheses] = greedy_search
     if decode.method != "beam":
         find = functools.partial(
             sample,
             keys=jax.random.wrap_key_data(seed.tokens[:, :2].astype("uint32"), impl="threefry2x32"),
             num_samples=paths,
-            temperature=dials.temperature,
+            temperature=traced.temperature,
             top_k=decode.top_k,
-            top_p=dials.top_p,
+            top_p=traced.top_p,
         )
     elif paths > 1:
         find = functools.partial(
             beam_search,
             beam_size=paths,
-            alpha=dials.length_penalty,
+            alpha=traced.length_penalty,
             num_best=count,
             margin=decode.margin(count),
         )
     caps = jnp.where(source.lengths > 0, caps, 0)
     return find(
-        step, states, caps, capacity=capacity, start_id=configs[0].start_id, eos_id=kinds.eos_id
+        step, states, caps, capacity=capacity, start_id=configs[0].start_id, eos_id=rules.eos_id
     )
 
 

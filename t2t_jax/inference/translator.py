@@ -19,7 +19,7 @@ from t2t_jax.inference import lost_text
 from t2t_jax.inference.arguments import checked_text, cleaned
 from t2t_jax.inference.batch_size import stored_batch_size
 from t2t_jax.inference.engine import Engine, Found
-from t2t_jax.inference.pieces import Cutter, Source
+from t2t_jax.inference.line_splitting import LineSplitter, Source
 from t2t_jax.inference.unknown import restored, unknowns_in
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.languages import UNSPACED, base_language
@@ -27,7 +27,7 @@ from t2t_jax.metrics.utility import chrf_utility
 from t2t_jax.model import Weights
 from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -55,17 +55,17 @@ class Translator:
 
     def __init__(
         self,
-        description: Description,
+        spec: ModelSpec,
         weights: Weights,
         mesh: Mesh | None = None,
-        partners: Sequence[tuple[Description, Weights]] = (),
+        partners: Sequence[tuple[ModelSpec, Weights]] = (),
     ) -> None:
         """Internal, as `settings` and `vocabulary` are."""
         require(
             not mesh or (mesh.axis_names == AXES and mesh.auto_axes == AXES),
             f"The mesh must have the Auto axes {AXES}, as in jax.sharding.Mesh(devices, {AXES}).",
         )
-        self.settings, self.vocabulary = description
+        self.settings, self.vocabulary = spec
         for number, (partner, _) in enumerate(partners, 2):
             require(
                 partner.vocabulary.fingerprint == self.vocabulary.fingerprint
@@ -134,23 +134,23 @@ class Translator:
     ) -> list[list[Translation]]:
         """Internal: serves `translate` and `n_best`. Warnings number the lines from the first."""
         config, lines = self._decoding(n, decode), cleaned(sentences)
-        starts, cutter = (
+        starts, splitter = (
             self._encode_starts(target_prefix, len(lines)),
-            self._cutter(prefix, config),
+            self._splitter(prefix, config),
         )
-        self._warn_of_missing_tags(cutter.prefix, lines)
+        self._warn_of_missing_tags(splitter.prefix, lines)
 
         def by_sentence(line: str, start: list[int]) -> bool:
             if decode.get("split_sentences") is None and (as_list or start):
                 return False
             if config.split_sentences is None:
-                return (cutter.prefix or line).lstrip().lower().startswith("translate ")
+                return (splitter.prefix or line).lstrip().lower().startswith("translate ")
             return config.split_sentences
 
-        cut = [cutter.sources(x, by_sentence(x, y)) for x, y in zip(lines, starts, strict=True)]
+        cut = [splitter.sources(x, by_sentence(x, y)) for x, y in zip(lines, starts, strict=True)]
         numbered = dict(enumerate((sources for sources, _ in cut), first_number))
         long = [number for number, (_, too_long) in enumerate(cut, first_number) if too_long]
-        lost_text.warn_of_long_lines(long, cutter.limit)
+        lost_text.warn_of_long_lines(long, splitter.limit)
 
         ids = [source.ids for sources in numbered.values() for source in sources]
         forced = [
@@ -170,10 +170,10 @@ class Translator:
         lost_text.warn_of_characters(missing)
         lost_text.warn_of_numbers(self.vocabulary.source, dict(enumerate(lines, first_number)))
         if decode.get("split_sentences") is None:
-            description = Description(self.settings, self.vocabulary)
+            spec = ModelSpec(self.settings, self.vocabulary)
             pairs = zip(numbered, lines, results, strict=True)
             whole = ((k, x, best.text) for k, x, (best, *_) in pairs if len(numbered[k]) == 1)
-            lost_text.warn_of_sentences(description, whole)
+            lost_text.warn_of_sentences(spec, whole)
         return results
 
     def score(
@@ -267,13 +267,13 @@ class Translator:
         )
         return config
 
-    def _cutter(self, given_prefix: str | None, config: DecodeConfig) -> Cutter:
+    def _splitter(self, given_prefix: str | None, config: DecodeConfig) -> LineSplitter:
         tokenizer, prefix = self.vocabulary.source, self._prefix(given_prefix)
         longest = config.max_source_length or DEFAULT_SOURCE_LENGTH
         limit = int(min(longest, self._engine.position_limit))
         room = len(tokenizer.encode([prefix])[0]) < limit
         require(room, f"The prefix fills all {limit} tokens. Shorten it.")
-        return Cutter(tokenizer, self.settings.source_lang, prefix, limit)
+        return LineSplitter(tokenizer, self.settings.source_lang, prefix, limit)
 
     def _warn_of_missing_tags(self, prefix: str, lines: list[str]) -> None:
         tokenizer = self.vocabulary.source

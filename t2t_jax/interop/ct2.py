@@ -10,7 +10,7 @@ from t2t_jax.interop.hub import Tensors
 from t2t_jax.layers import sinusoids
 from t2t_jax.layers.attention import head_sizes
 from t2t_jax.model import TransformerConfig
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 # CTranslate2 fuses the projections that have the same input.
@@ -28,14 +28,14 @@ def inexpressible(config: TransformerConfig) -> list[str]:
     return config.departures + ["d_k", "d_v"] * (d_k != d_v)
 
 
-def write(folder: Path, description: Description, weights: Tensors, int8: bool = False) -> None:
+def write(folder: Path, spec: ModelSpec, weights: Tensors, int8: bool = False) -> None:
     try:
         from ctranslate2 import specs
     except ImportError as error:
         raise UserError(
             "This format needs CTranslate2. Install t2t-jax with its extra `export`."
         ) from error
-    config, vocabulary = description.settings.model, description.vocabulary
+    config, vocabulary = spec.settings.model, spec.vocabulary
     shared = {
         "num_heads": config.num_heads,
         "head_dim": head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v)[0],

@@ -12,15 +12,15 @@ from t2t_jax.errors import require
 from t2t_jax.files import require_empty_folder, write_whole
 from t2t_jax.interop import ct2, marian
 from t2t_jax.model import Weights
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
 
 
 def export(
-    description: Description, weights: Weights, format_name: str, output: epath.Path, int8: bool
+    spec: ModelSpec, weights: Weights, format_name: str, output: epath.Path, int8: bool
 ) -> None:
-    (settings, vocabulary), is_marian = description, format_name == "marian"
+    (settings, vocabulary), is_marian = spec, format_name == "marian"
     require_empty_folder(output)
     require(not (int8 and is_marian), "The marian format has no int8. Use ctranslate2.")
     keys = (marian if is_marian else ct2).inexpressible(settings.model)
@@ -31,7 +31,7 @@ def export(
 
     write = marian.write if is_marian else functools.partial(ct2.write, int8=int8)
     with tempfile.TemporaryDirectory() as scratch:  # the libraries write to local folders only
-        write(Path(scratch), description, {name: np.asarray(w) for name, w in weights.items()})
+        write(Path(scratch), spec, {name: np.asarray(w) for name, w in weights.items()})
         for path in Path(scratch).iterdir():
             write_whole(output / path.name, path.read_bytes())
     write_whole(output / "source.spm", vocabulary.source.serialized)

@@ -12,7 +12,7 @@ from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.interop import hub, marian, t5
 from t2t_jax.model import Weights
-from t2t_jax.storage.model_folder import CONFIG_FILE, Description, ModelSettings, load_model
+from t2t_jax.storage.model_folder import CONFIG_FILE, ModelSettings, ModelSpec, read_model
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _READERS = {"marian": marian, "t5": t5}
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+|t5-\w+")
 
 
-def open_model(model: Model) -> tuple[Description, Weights]:
+def open_model(model: Model) -> tuple[ModelSpec, Weights]:
     folder = epath.Path(model).expanduser()
     if is_hub_name(model):
         log.info("Taking %s from the Hugging Face Hub, or its cache", model)
@@ -33,7 +33,7 @@ def open_model(model: Model) -> tuple[Description, Weights]:
         "add_source_eos" not in theirs,
         f"{model} is in CTranslate2's format, which cannot be read. Name the model it came from.",
     )
-    return _read_theirs(model, folder, theirs) if "model_type" in theirs else load_model(folder)
+    return _read_theirs(model, folder, theirs) if "model_type" in theirs else read_model(folder)
 
 
 def is_hub_name(model: Model) -> bool:
@@ -50,7 +50,7 @@ def _reader(model: Model, theirs: dict[str, Any]) -> ModuleType:
 
 def _read_theirs(
     model: Model, folder: epath.Path, theirs: dict[str, Any]
-) -> tuple[Description, Weights]:
+) -> tuple[ModelSpec, Weights]:
     reader = _reader(model, theirs)
     vocabulary, tensors = reader.read_vocabulary(folder), hub.read_tensors(folder)
     try:
@@ -71,4 +71,4 @@ def _read_theirs(
         model=config,
         decode=DecodeConfig(split_sentences=True if reader is marian else None),
     )
-    return Description(settings, vocabulary), weights
+    return ModelSpec(settings, vocabulary), weights

@@ -15,7 +15,7 @@ from t2t_jax.interop.weight_table import imported, take, their_layout, their_nam
 from t2t_jax.layers import sinusoids
 from t2t_jax.model import TransformerConfig
 from t2t_jax.settings import from_dict
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 _NAMES = {
     r"^(en|de)coder": r"model.\1coder",
@@ -120,8 +120,8 @@ def inexpressible(config: TransformerConfig) -> list[str]:
     return keys + ["norm_epsilon"] * (config.norm_epsilon > _NORM_EPSILON)
 
 
-def write(folder: Path, description: Description, weights: Tensors) -> None:
-    (settings, vocabulary), config = description, description.settings.model
+def write(folder: Path, spec: ModelSpec, weights: Tensors) -> None:
+    (settings, vocabulary), config = spec, spec.settings.model
     weights = _reordered(weights, _sines_first(config.d_model))
     target = weights.pop("embedding.table")
     shared = "source_embedding.table" not in weights

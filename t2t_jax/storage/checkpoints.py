@@ -21,7 +21,7 @@ from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.checksums import checksums
 from t2t_jax.storage.failures import brief, may_pass, mend_for_saving
 from t2t_jax.storage.literal_path import literal
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,8 @@ def saved_steps(folder: epath.Path) -> list[int]:
 class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
     """Saves in the background. Old checkpoints go only once the new one is complete."""
 
-    def __init__(self, folder: epath.Path, description: Description) -> None:
-        self.folder, self.description = folder, description
+    def __init__(self, folder: epath.Path, spec: ModelSpec) -> None:
+        self.folder, self.spec = folder, spec
         self._policy = _Preserve(keep=lambda steps: steps)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy, cleanup_tmp_directories=True
@@ -57,7 +57,7 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
         trees = {"weights": weights, "training": _by_name(training)}
         notes = notes | {
             "format_version": FORMAT_VERSION,
-            "vocabulary": self.description.vocabulary.fingerprint,
+            "vocabulary": self.spec.vocabulary.fingerprint,
             "checksums": {name: checksums(tree) for name, tree in trees.items()},
         }
         items = ocp.args.Composite(
@@ -92,7 +92,7 @@ def restore(
     A process does this alone. Once all have, they `verify` the result together.
     """
     named = _by_name(training)
-    items = _read(folder, step, Description.load(folder), weights=weights, training=named)
+    items = _read(folder, step, ModelSpec.load(folder), weights=weights, training=named)
     leaves = [items.training[name] for name in named]
     return items.weights, jax.tree.unflatten(jax.tree.structure(training), leaves), items.notes
 
@@ -109,10 +109,10 @@ def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -
 
 def read_weights(folder: epath.Path, step: int) -> Weights:
     """One checkpoint's weights, as NumPy arrays."""
-    description = Description.load(folder)
-    shapes = weight_shapes(description.settings.model)
+    spec = ModelSpec.load(folder)
+    shapes = weight_shapes(spec.settings.model)
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
-    items = _read(folder, step, description, weights=weights)
+    items = _read(folder, step, spec, weights=weights)
     verify(folder, step, items.notes, weights=items.weights)
     return dict(items.weights)
 
@@ -134,7 +134,7 @@ def _files(folder: epath.Path) -> Iterator[epath.Path]:
         yield from _files(child) if child.is_dir() else [child]
 
 
-def _read(folder: epath.Path, step: int, description: Description, **trees: Any) -> Any:
+def _read(folder: epath.Path, step: int, spec: ModelSpec, **trees: Any) -> Any:
     path = literal(folder) / str(step)
     try:
         items = _read_items(path, trees)
@@ -146,7 +146,7 @@ def _read(folder: epath.Path, step: int, description: Description, **trees: Any)
     require_format(notes, path)
     if notes.pop("own_checksum", None) not in (None, _notes_checksum(notes)):
         raise _damaged(path, "its notes do not match their checksum")
-    description.check(items.weights, notes["vocabulary"], path)
+    spec.check(items.weights, notes["vocabulary"], path)
     return items
 
 

@@ -38,14 +38,14 @@ class ModelSettings:
     score: ScoreConfig = ScoreConfig()
 
 
-class Description(NamedTuple):
+class ModelSpec(NamedTuple):
     """All of a trained model but its weights."""
 
     settings: ModelSettings
     vocabulary: Vocabulary
 
     @classmethod
-    def load(cls, folder: epath.Path) -> "Description":
+    def load(cls, folder: epath.Path) -> "ModelSpec":
         path = folder / CONFIG_FILE
         require(path.exists(), f"{path} does not exist. Restore it, or name another folder.")
         content = read_json(path)
@@ -76,9 +76,9 @@ class Description(NamedTuple):
             )
 
 
-def save_model(folder: epath.Path, description: Description, weights: Weights) -> None:
+def save_model(folder: epath.Path, spec: ModelSpec, weights: Weights) -> None:
     arrays = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
-    metadata = {"vocabulary": description.vocabulary.fingerprint, "checksum": _checksum(arrays)}
+    metadata = {"vocabulary": spec.vocabulary.fingerprint, "checksum": _checksum(arrays)}
     content = safetensors.numpy.save(arrays, metadata)
     # safetensors orders the metadata by chance, and equal models should be equal files.
     header, end = _header(content)
@@ -86,10 +86,10 @@ def save_model(folder: epath.Path, description: Description, weights: Weights) -
     with replacing(folder / WEIGHTS_FILE) as file:
         file.write(content[:8] + ordered.encode().ljust(end - 8))
         file.write(memoryview(content)[end:])
-    description.save(folder)
+    spec.save(folder)
 
 
-def load_model(folder: epath.Path) -> tuple[Description, Weights]:
+def read_model(folder: epath.Path) -> tuple[ModelSpec, Weights]:
     """Reads a model folder, or the one inside a work folder."""
     require(folder.is_dir(), f"{folder} is not a folder. Name a model folder or a work folder.")
     if not (folder / WEIGHTS_FILE).exists() and (folder / "model").is_dir():
@@ -103,20 +103,20 @@ def load_model(folder: epath.Path) -> tuple[Description, Weights]:
         "`--last 1` takes its newest checkpoint, and `t2t-jax average` makes a model of it.",
     )
     require(path.exists(), f"{path} does not exist. Name a model folder or a work folder.")
-    description = Description.load(folder)
+    spec = ModelSpec.load(folder)
     content = path.read_bytes()
     try:
         weights: Weights = safetensors.numpy.load(content)  # type: ignore[assignment]
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     metadata = _header(content)[0].get("__metadata__", {})
-    description.check(weights, metadata.get("vocabulary"), path)
+    spec.check(weights, metadata.get("vocabulary"), path)
     require(
         "checksum" not in metadata or metadata["checksum"] == _checksum(weights),
         f"{path} is damaged: its weights do not match their checksum. Restore it from a copy. "
         "If you changed them on purpose, remove `checksum` from the file's metadata.",
     )
-    return description, weights
+    return spec, weights
 
 
 def _header(content: bytes) -> tuple[dict[str, Any], int]:

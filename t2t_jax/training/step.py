@@ -15,11 +15,11 @@ from t2t_jax.layers import Execution
 from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import by_rows, tree_shardings
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel, compiler_options
 from t2t_jax.training.loss import LossSums
-from t2t_jax.training.objectives import Moment, make_objective
+from t2t_jax.training.objectives import StepContext, make_objective
 from t2t_jax.training.optimizer import make_optimizer
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
 from t2t_jax.training.tuning import Tuning
@@ -56,7 +56,7 @@ class Trainer:
         mesh: Mesh,
         seed: int,
         row_length: int,
-        description: Description | None = None,
+        spec: ModelSpec | None = None,
         tuning: Tuning | None = None,
     ) -> None:
         chip = chip_of(mesh)
@@ -73,7 +73,7 @@ class Trainer:
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
         self.optimizer = make_optimizer(config)
-        self.objective = make_objective(model, config, mesh, description, tuning.output_loss(chip))
+        self.objective = make_objective(model, config, mesh, spec, tuning.output_loss(chip))
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)
@@ -144,7 +144,7 @@ class Trainer:
         def loss(weights: Weights, rows: tuple[Batch, Array, Array]) -> tuple[Array, LossSums]:
             batch, dropout_keys, draw_keys = rows
             model = with_weights(self.model, weights, self.execution)
-            sums = self.objective(model, batch, Moment(step, dropout_keys, draw_keys))
+            sums = self.objective(model, batch, StepContext(step, dropout_keys, draw_keys))
             return sums.loss, sums
 
         rows, parts = (batch, keys(1), keys(2)), self.config.micro_batches

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from t2t_jax.decoding.combinators import only
 from t2t_jax.inference.paged.attention import Pages, attend, write
-from t2t_jax.inference.programs import TokenKinds
+from t2t_jax.inference.programs import TokenRules
 from t2t_jax.layers import Execution, KeyValues
 from t2t_jax.layers.decoder import View
 from t2t_jax.model import TransformerConfig, Weights, with_weights
@@ -57,7 +57,7 @@ def step(
     config: TransformerConfig,
     choices: int,
     weights: Weights,
-    kinds: TokenKinds,
+    rules: TokenRules,
     past: list[KeyValues],
     memory: list[KeyValues | None],
     rows: Rows,
@@ -72,7 +72,7 @@ def step(
         x, past, memory, View(*view), functools.partial(write, rows.slot)
     )
     logits = model.logits(x[0])
-    allowed = only(rows.forced, kinds.visible_text(logits, rows.token, rows.position))
+    allowed = only(rows.forced, rules.visible_text(logits, rows.token, rows.position))
     best, tokens = top_k(allowed, min(choices, config.vocab_size))
     return (best - jax.nn.logsumexp(logits, -1, keepdims=True), tokens), past
 

@@ -10,12 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from t2t_jax.decoding.stepwise import StepwiseSearch
+from t2t_jax.decoding.host_beam import HostBeamSearch
 from t2t_jax.inference.batching import Ids, round_up
 from t2t_jax.inference.paged import programs
 from t2t_jax.inference.paged.attention import CHUNK, PAGE
 from t2t_jax.inference.paged.pool import NOWHERE, Pool
-from t2t_jax.inference.programs import TokenKinds
+from t2t_jax.inference.programs import TokenRules
 from t2t_jax.model import TransformerConfig, Weights
 
 _ENCODED_TOGETHER = 256  # tokens
@@ -28,7 +28,7 @@ class Sentence:
 
     source: Ids
     prefix: Ids
-    search: StepwiseSearch
+    search: HostBeamSearch
     memory_pages: list[int] = dataclasses.field(default_factory=list)
     past_pages: list[int] = dataclasses.field(default_factory=list)
     positions: list[int] = dataclasses.field(default_factory=list)  # of what each slot holds
@@ -51,7 +51,7 @@ class Scheduler:
         self,
         config: TransformerConfig,
         weights: Weights,
-        kinds: TokenKinds,
+        rules: TokenRules,
         sentences: Sequence[Sentence],
         beams: int,
         rows: int,
@@ -59,7 +59,7 @@ class Scheduler:
         self._config, self._beams = config, beams
         self._rows = min(rows, beams * round_up(len(sentences), 1, 8))
         (device,) = weights["embedding.table"].devices()
-        self._weights, self._kinds = jax.device_put((weights, kinds), device)
+        self._weights, self._rules = jax.device_put((weights, rules), device)
         # Longest first, so that no long one is left to end alone.
         self._waiting = deque(sorted(sentences, key=lambda sentence: -len(sentence.source)))
         self._busy: list[Sentence] = []
@@ -113,7 +113,7 @@ class Scheduler:
             size //= 4
         columns = np.array(rows + [(0, 0, -1, NOWHERE)] * (size - len(rows)), np.int32).T
         (log_probs, tokens), self._past.layers = programs.step(
-            self._config, StepwiseSearch.choices(self._beams), self._weights, self._kinds,
+            self._config, HostBeamSearch.choices(self._beams), self._weights, self._rules,
             self._past.layers, self._memory.layers, programs.Rows(*columns),
             self._sight(moving, states),
         )  # fmt: skip

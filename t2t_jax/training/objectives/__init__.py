@@ -5,30 +5,30 @@ from collections.abc import Callable
 from jax.sharding import Mesh
 
 from t2t_jax.model import TransformerConfig
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.loss import LossSums, output_loss
 from t2t_jax.training.objectives import masking
 from t2t_jax.training.objectives.guided_attention import GuidedAttention
 from t2t_jax.training.objectives.likelihood import Likelihood, Penalty, Teacher, teacher_forcing
-from t2t_jax.training.objectives.objective import Moment, Objective
+from t2t_jax.training.objectives.objective import Objective, StepContext
 from t2t_jax.training.objectives.risk import MinimumRisk
 from t2t_jax.training.objectives.scheduled_sampling import ScheduledSampling
 
-__all__ = ["Moment", "Objective", "make_objective"]
+__all__ = ["Objective", "StepContext", "make_objective"]
 
 
 def make_objective(
     model: TransformerConfig,
     config: TrainConfig,
     mesh: Mesh,
-    description: Description | None,
+    spec: ModelSpec | None,
     loss: Callable[..., LossSums] = output_loss,
 ) -> Objective:
     """Only minimum risk needs the description, to read its samples as text."""
     if config.objective == "risk":
-        assert description
-        return MinimumRisk(config, description, mesh)
+        assert spec
+        return MinimumRisk(config, spec, mesh)
     teacher: Teacher = teacher_forcing
     penalties: list[Penalty] = []
     if not model.autoregressive:

@@ -12,7 +12,7 @@ from t2t_jax.model import Transformer
 from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.halves import Decoded, Encoded
 from t2t_jax.training.loss import LossSums, output_loss
-from t2t_jax.training.objectives.objective import Moment
+from t2t_jax.training.objectives.objective import StepContext
 
 
 class Lesson(NamedTuple):
@@ -21,12 +21,14 @@ class Lesson(NamedTuple):
     weight: float = 1.0  # of each, so that the loss stays a mean over all target tokens
 
 
-Teacher = Callable[[Transformer, Encoded, Batch, Moment], Lesson]
+Teacher = Callable[[Transformer, Encoded, Batch, StepContext], Lesson]
 # A sum over the batch, which is added to the sum of the tokens' losses.
 Penalty = Callable[[Transformer, Decoded], Float[Array, ""]]
 
 
-def teacher_forcing(model: Transformer, source: Encoded, batch: Batch, moment: Moment) -> Lesson:
+def teacher_forcing(
+    model: Transformer, source: Encoded, batch: Batch, context: StepContext
+) -> Lesson:
     return Lesson(batch.target, batch.target_segments > 0)
 
 
@@ -38,10 +40,10 @@ class Likelihood:
     with_attention: bool = False  # whether a penalty reads the cross-attention
     output_loss: Callable[..., LossSums] = output_loss
 
-    def __call__(self, model: Transformer, batch: Batch, moment: Moment) -> LossSums:
-        keys, segments = moment.dropout_keys, batch.target_segments
+    def __call__(self, model: Transformer, batch: Batch, context: StepContext) -> LossSums:
+        keys, segments = context.dropout_keys, batch.target_segments
         source = model.run_encoder(batch.source, batch.source_segments, keys)
-        shown, asked, weight = self.teacher(model, source, batch, moment)
+        shown, asked, weight = self.teacher(model, source, batch, context)
         decoded = model.run_decoder(source, shown, segments, keys, self.with_attention)
         loss, nll = self._cross_entropy(model, decoded, batch.target, asked)
         added = sum(penalty(model, decoded) for penalty in self.penalties)

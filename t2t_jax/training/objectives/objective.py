@@ -11,7 +11,7 @@ from t2t_jax.model import Transformer
 from t2t_jax.training.loss import LossSums
 
 
-class Moment(NamedTuple):
+class StepContext(NamedTuple):
     """What differs from step to step. A row's keys are the same on any mesh."""
 
     step: Int[Array, ""]  # how many are done
@@ -23,4 +23,4 @@ class Moment(NamedTuple):
 
 
 # The step divides the loss by the tokens, once both are summed over devices and micro-batches.
-Objective = Callable[[Transformer, Batch, Moment], LossSums]
+Objective = Callable[[Transformer, Batch, StepContext], LossSums]

@@ -15,10 +15,10 @@ from t2t_jax.model import Transformer, get_weights, with_weights
 from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.halves import Encoded
 from t2t_jax.parallel.sharding import by_rows, on_each_device
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.loss import LossSums
-from t2t_jax.training.objectives.objective import Moment
+from t2t_jax.training.objectives.objective import StepContext
 from t2t_jax.training.objectives.packed_samples import Samples, sample_rows
 
 BySample = Float[Array, "rows samples sentences"]
@@ -31,8 +31,8 @@ class MinimumRisk:
     reference has tokens. There is no dropout, so that P is the model that drew them.
     """
 
-    def __init__(self, config: TrainConfig, description: Description, mesh: Mesh) -> None:
-        settings, vocabulary = description
+    def __init__(self, config: TrainConfig, spec: ModelSpec, mesh: Mesh) -> None:
+        settings, vocabulary = spec
         self._config, self._mesh, self._tokenizer = config, mesh, vocabulary.target
         self._utility = (
             bleu_utility(settings.target_lang, settings.score)
@@ -40,10 +40,10 @@ class MinimumRisk:
             else chrf_utility()
         )
 
-    def __call__(self, model: Transformer, batch: Batch, moment: Moment) -> LossSums:
+    def __call__(self, model: Transformer, batch: Batch, context: StepContext) -> LossSums:
         source = model.run_encoder(batch.source, batch.source_segments)
         lengths = sentence_lengths(batch.target_segments, most_sentences(batch.target_segments))
-        samples = self.draw(model, source, batch, moment)
+        samples = self.draw(model, source, batch, context)
         errors, repeated = self._judge(samples, batch)
         log_probs, sizes = _sentence_log_probs(model, source, samples, lengths.shape[1])
 
@@ -52,13 +52,15 @@ class MinimumRisk:
         nll = -log_probs.sum(1) / jnp.maximum(sizes.sum(1), 1)
         return LossSums(*((x * lengths).sum(dtype=jnp.float32) for x in (risk, nll, 1)))
 
-    def draw(self, model: Transformer, source: Encoded, batch: Batch, moment: Moment) -> Samples:
+    def draw(
+        self, model: Transformer, source: Encoded, batch: Batch, context: StepContext
+    ) -> Samples:
         weights, source = jax.lax.stop_gradient((get_weights(model), source))
         return sample_rows(
             with_weights(model.config, weights),  # without fused kernels, which have no cache
             source,
             batch.target_segments,
-            moment.draw_keys,
+            context.draw_keys,
             self._tokenizer,
             self._config.risk_samples,
             self._config.risk_temperature,

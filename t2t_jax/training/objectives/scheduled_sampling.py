@@ -10,7 +10,7 @@ from t2t_jax.model import Transformer
 from t2t_jax.model.by_position import by_position
 from t2t_jax.model.halves import Encoded
 from t2t_jax.training.objectives.likelihood import Lesson
-from t2t_jax.training.objectives.objective import Moment
+from t2t_jax.training.objectives.objective import StepContext
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,10 +20,12 @@ class ScheduledSampling:
     highest_rate: float
     ramp_steps: int  # in which the rate rises from 0
 
-    def __call__(self, model: Transformer, source: Encoded, batch: Batch, moment: Moment) -> Lesson:
+    def __call__(
+        self, model: Transformer, source: Encoded, batch: Batch, context: StepContext
+    ) -> Lesson:
         model, source = jax.lax.stop_gradient((model, source))
         first_pass = model.run_decoder(source, batch.target, batch.target_segments)
         predicted = by_position(model, first_pass, lambda log_probs: log_probs.argmax(-1))
-        rate = self.highest_rate * jnp.minimum(moment.step / self.ramp_steps, 1)
-        replaced = moment.uniform(predicted.shape[1]) < rate
+        rate = self.highest_rate * jnp.minimum(context.step / self.ramp_steps, 1)
+        replaced = context.uniform(predicted.shape[1]) < rate
         return Lesson(jnp.where(replaced, predicted, batch.target), batch.target_segments > 0)

@@ -1,6 +1,6 @@
 """Does `model.copy` help with names and numbers that training never saw?
 
-    python benchmarks/remedies/copying.py SCRATCH
+    python benchmarks/extensions/copying.py SCRATCH
 
 The corpus is made up. Each sentence has a place name, which is random letters, and a number.
 """

@@ -19,7 +19,7 @@ class Source(NamedTuple):
     ids: list[int]
 
 
-class Cutter(NamedTuple):
+class LineSplitter(NamedTuple):
     tokenizer: Tokenizer
     language: str
     prefix: str
@@ -46,7 +46,7 @@ class Cutter(NamedTuple):
         sentences = split_sentences(text, self.language) if can_split else [text]
         if len(sentences) == 1 and len(whole.ids) <= self.limit:
             return [whole], False
-        pieces = [piece for sentence in sentences for piece in halves(sentence, fits)]
+        pieces = [piece for sentence in sentences for piece in bisected(sentence, fits)]
         too_long = not by_sentence or len(pieces) > len(sentences)
         return [self._encoded(start + piece) for piece in pieces], too_long
 
@@ -54,13 +54,13 @@ class Cutter(NamedTuple):
         return Source(text, self.tokenizer.encode([text])[0])
 
 
-def halves(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
+def bisected(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
     """Halves the text until each piece fits, at a clause or a word where it can."""
     if len(text) > 1 and not fits(text):
         start, end = len(text) // 3, 2 * len(text) // 3
         gap = _CLAUSE_END.search(text, start, end) or _WORD_END.search(text, start, end)
         middle = gap.end() if gap else len(text) // 2
-        yield from halves(text[:middle].strip(), fits)
-        yield from halves(text[middle:].strip(), fits)
+        yield from bisected(text[:middle].strip(), fits)
+        yield from bisected(text[middle:].strip(), fits)
     elif text:
         yield text

@@ -1,6 +1,6 @@
 """BLEU, and the time for one sentence alone, of an autoregressive model and one that is not.
 
-python benchmarks/remedies/latency.py AUTOREGRESSIVE OTHER SOURCE REFERENCE
+python benchmarks/extensions/latency.py AUTOREGRESSIVE OTHER SOURCE REFERENCE
 """
 
 import statistics

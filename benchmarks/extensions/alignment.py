@@ -1,6 +1,6 @@
 """Does `train.guided_attention` make cross-attention find the true alignment?
 
-    python benchmarks/remedies/alignment.py SCRATCH
+    python benchmarks/extensions/alignment.py SCRATCH
 
 The corpus is made up: 8 to 20 numbers below 20, in English and in German. A German teen is written
 as two words, so the alignment runs from left to right without being the diagonal.
@@ -18,7 +18,7 @@ from synthetic import train
 from t2t_jax import Translator
 from t2t_jax.data.numbers import english, german
 from t2t_jax.model import with_weights
-from t2t_jax.storage.model_folder import load_model
+from t2t_jax.storage.model_folder import read_model
 
 
 def example(generator: random.Random) -> tuple[str, str, list[int]]:
@@ -33,7 +33,7 @@ def aligned(
     workdir: Path, sources: list[str], targets: list[str], places: list[list[int]]
 ) -> float:
     """The share of target words whose attention, over all layers and heads, peaks at their own."""
-    (settings, vocabulary), weights = load_model(epath.Path(workdir))
+    (settings, vocabulary), weights = read_model(epath.Path(workdir))
     sides = []
     for lines in (sources, targets):
         ids = vocabulary.target.encode(lines)

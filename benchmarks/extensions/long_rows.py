@@ -1,6 +1,6 @@
 """Time and memory of a gradient on one long row, with `model.attention_window` and without.
 
-    python benchmarks/remedies/long_rows.py
+    python benchmarks/extensions/long_rows.py
 
 The model has 1 + 1 layers of width 128 with two heads. Memory is the compiler's figure for scratch.
 """

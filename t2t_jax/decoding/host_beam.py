@@ -13,7 +13,7 @@ class Beam(NamedTuple):
     state: int  # the caller's
 
 
-class StepwiseSearch:
+class HostBeamSearch:
     """It finds what `beam_search` finds or, with a beam of 1, what `greedy_search` does.
 
     Beams that cannot change the result leave `alive`, so no work is spent on them.
@@ -54,5 +54,7 @@ class StepwiseSearch:
 
         to_beat = self.finished[-1][1] if len(self.finished) == self._num_best else -math.inf
         ends = [self.length + 1] + [self._cap] * (self._margin == math.inf)
-        kindest = max(length_penalty(end, self._alpha) for end in ends)
-        self.alive = [b for b in going_on[: self._beam_size] if b.log_prob / kindest > to_beat]
+        largest_penalty = max(length_penalty(end, self._alpha) for end in ends)
+        self.alive = [
+            b for b in going_on[: self._beam_size] if b.log_prob / largest_penalty > to_beat
+        ]

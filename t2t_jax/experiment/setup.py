@@ -13,7 +13,7 @@ from t2t_jax.experiment.workdir import TASK_KEYS, Workdir
 from t2t_jax.interop.loading import open_model
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.config import Architecture
-from t2t_jax.storage.model_folder import Description
+from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +22,18 @@ _FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "dtype
 _OF_A_NEW_VOCABULARY = ("vocab_size", "vocab_type", "joint_vocab")
 
 
-class Start(NamedTuple):
+class RunSetup(NamedTuple):
     """A config whose model section is settled, with the model that it comes from, if any."""
 
     config: Config
-    description: Description | None = None
+    spec: ModelSpec | None = None
     weights: Weights | None = None  # not needed once there is a checkpoint
 
     def model(self, vocabulary: Vocabulary) -> TransformerConfig:
         """The architecture, with the facts of its vocabulary."""
         architecture = dataclasses.asdict(self.config.model)
-        if self.description:
-            return dataclasses.replace(self.description.settings.model, **architecture)
+        if self.spec:
+            return dataclasses.replace(self.spec.settings.model, **architecture)
         return TransformerConfig(
             **architecture,
             vocab_size=vocabulary.target.size,
@@ -43,43 +43,43 @@ class Start(NamedTuple):
         )
 
 
-def find_start(
+def set_up_run(
     config: Config, workdir: Workdir | None = None, flags: Collection[str] = ()
-) -> Start:
+) -> RunSetup:
     """Once a run has a checkpoint, it goes on without the model that it started from.
 
     `flags` are the keys that the command line has set, which count even at their defaults.
     """
     name, weights = config.train.init_from, None
-    description = workdir and workdir.trained()
-    if workdir and description and (old := workdir.read_config().train.init_from) != name:
+    spec = workdir and workdir.trained()
+    if workdir and spec and (old := workdir.read_config().train.init_from) != name:
         workdir.require_unchanged([f"train.init_from was {old!r}, is now {name!r}"])
     if not name:
-        return Start(config)
+        return RunSetup(config)
     require(not config.data.vocab, "train.init_from brings its own vocabulary. Unset data.vocab.")
-    if not description:
-        description, weights = open_model(name)
+    if not spec:
+        spec, weights = open_model(name)
         log.info("Starting from the architecture, vocabulary and weights of %s", name)
-        for key in description.settings.model.departures:
-            log.info("That includes model.%s=%s.", key, getattr(description.settings.model, key))
+        for key in spec.settings.model.departures:
+            log.info("That includes model.%s=%s.", key, getattr(spec.settings.model, key))
         for key in TASK_KEYS:
-            theirs, ours = getattr(description.settings, key), getattr(config.data, key)
+            theirs, ours = getattr(spec.settings, key), getattr(config.data, key)
             if theirs and theirs != ours:
                 log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
     for key in config.model.departures:
-        ours, theirs = getattr(config.model, key), getattr(description.settings.model, key)
+        ours, theirs = getattr(config.model, key), getattr(spec.settings.model, key)
         require(
             ours == theirs,
             f"model.{key} is {ours}, but train.init_from brings a model in which it is {theirs}. "
             "Unset one of the two.",
         )
     model = {
-        key: getattr(config.model if key in _FROM_THE_CONFIG else description.settings.model, key)
+        key: getattr(config.model if key in _FROM_THE_CONFIG else spec.settings.model, key)
         for key in dataclasses.asdict(config.model)
     }
     settled = dataclasses.replace(config, model=Architecture(**model))
     _warn_of_ignored(config, settled, flags)
-    return Start(settled, description, weights)
+    return RunSetup(settled, spec, weights)
 
 
 def _warn_of_ignored(asked: Config, settled: Config, flags: Collection[str]) -> None:
