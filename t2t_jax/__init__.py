@@ -4,21 +4,34 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from t2t_jax.errors import UserError
+    from t2t_jax.errors import Interrupted, UserError
     from t2t_jax.experiment.config import default_config
-    from t2t_jax.inference import Translator
+    from t2t_jax.experiment.run import train
+    from t2t_jax.inference import Translator, load_model
     from t2t_jax.model import Transformer, TransformerConfig
 
 __version__ = "0.1.0"
-__all__ = ["Transformer", "TransformerConfig", "Translator", "UserError", "default_config"]
+__all__ = [
+    "Interrupted",
+    "Transformer",
+    "TransformerConfig",
+    "Translator",
+    "UserError",
+    "default_config",
+    "load_model",
+    "train",
+]
 
 # Imported on first use, so that `--help` loads no JAX and the layers load no SentencePiece.
 _HOMES = {
+    "Interrupted": "errors",
     "Transformer": "model",
     "TransformerConfig": "model",
     "Translator": "inference",
     "UserError": "errors",
     "default_config": "experiment.config",
+    "load_model": "inference",
+    "train": "experiment.run",
 }
 
 

@@ -8,7 +8,7 @@ class UserError(ValueError):
 
 
 class Interrupted(Exception):  # noqa: N818
-    """A run was asked to stop, and has saved its state."""
+    """A run was asked to stop, and has saved a checkpoint from which the same call goes on."""
 
 
 def require(condition: object, message: str) -> None:

@@ -17,9 +17,22 @@ from t2t_jax.errors import UserError, require
 FORMAT_VERSION = 1
 _STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # even where they lead to a file
 
-# Reading a file is no reason to load TensorFlow. And other processes change a bucket's listings.
-os.environ.setdefault("EPATH_USE_TF", "0")
-os.environ.setdefault("FSSPEC_GCS", '{"cache_timeout": 0}')
+
+@contextlib.contextmanager
+def bucket_settings() -> Iterator[None]:
+    """Sets for a while how buckets are read, for which the libraries have only global switches."""
+    import fsspec
+
+    defaults: list[tuple[Any, str, object]] = [
+        (os.environ, "EPATH_USE_TF", "0"),  # reading a file is no reason to load TensorFlow
+        (fsspec.config.conf.setdefault("gcs", {}), "cache_timeout", 0),  # others write there too
+    ]
+    with contextlib.ExitStack() as undo:
+        for settings, key, value in defaults:
+            if key not in settings:
+                settings[key] = value
+                undo.callback(settings.pop, key, None)
+        yield
 
 
 def is_remote(path: epath.Path) -> bool:

@@ -16,7 +16,7 @@ _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 
 def from_dict(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> Settings:
-    """The inverse of `dataclasses.asdict`. Missing keys take their defaults."""
+    """Undoes `dataclasses.asdict`. Missing keys take their defaults."""
     require(isinstance(values, Mapping), f"{prefix[:-1]} must be a section, not {values!r}.")
     types = typing.get_type_hints(kind)
     checked = {}
@@ -36,7 +36,7 @@ def from_dict(kind: type[Settings], values: Mapping[str, Any], prefix: str = "")
 
 
 def key_types(kind: type, prefix: str = "") -> dict[str, Any]:
-    """Every dotted key of a nested dataclass, with its type."""
+    """Returns every dotted key of a nested dataclass, with its type."""
     types: dict[str, Any] = {}
     for key, hint in typing.get_type_hints(kind).items():
         nested = isinstance(hint, type) and dataclasses.is_dataclass(hint)
@@ -61,7 +61,7 @@ def _typed(key: str, value: Any, hint: Any) -> Any:
         require(math.isfinite(value), f"{key} is {value}; it must be finite.")
     if isinstance(value, list | tuple) and list[Any] in allowed:
         return list(value)
-    if type(value) in allowed:
+    if type(value) in allowed or (isinstance(value, str) and str in allowed):
         return value
     for number in (int, float):  # 1e5 steps, or a dropout of 0
         if number in allowed and is_number and number(value) == value:

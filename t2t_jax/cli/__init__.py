@@ -21,11 +21,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(sys.argv[1:] if arguments is None else arguments)
     _set_environment(options)
     from t2t_jax.cli import commands, console
+    from t2t_jax.files import bucket_settings
 
     handler = console.set_up_streams()
     console.end_on_sigterm()
+    if getattr(options, "allow_import", None) or getattr(options, "metrics", None):
+        console.import_from_here()
     try:
-        getattr(commands, options.command)(options)
+        with bucket_settings():
+            getattr(commands, options.command)(options)
         sys.stdout.flush()  # at exit, a closed pipe would give a traceback
     except Interrupted as stop:
         signal.signal(signal.SIGTERM, lambda *_: None)  # it is saved, and ends anyway
@@ -54,7 +58,7 @@ def _message(error: Exception) -> str:
 
 
 def _set_environment(options: Namespace) -> None:
-    """What libraries read when they are imported."""
+    """Sets what libraries read when they are imported."""
     from t2t_jax.cli.allocator import keep_freed_memory
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

@@ -13,6 +13,7 @@ from t2t_jax.cli import console
 from t2t_jax.errors import require
 
 if TYPE_CHECKING:
+    from t2t_jax.experiment.config import Config
     from t2t_jax.inference import Translator
     from t2t_jax.inference.evaluation import Evaluation, Figures
     from t2t_jax.model import Weights
@@ -20,37 +21,40 @@ if TYPE_CHECKING:
 
 
 def train(options: Namespace) -> None:
-    from t2t_jax.experiment.config import load_config
-    from t2t_jax.experiment.run import run
-    from t2t_jax.experiment.workdir import Workdir
+    import t2t_jax
 
-    config = load_config(options.config, options.overrides)
+    config = _config(options)  # a wrong one should not have to wait for the other processes
     leader = _join(options)
-    report = run(config, Workdir(options.workdir), options.profile, options.overrides)
-    if report and leader:
-        print(report)
+    results = t2t_jax.train(
+        config,
+        options.workdir,
+        overrides=options.overrides,
+        allow_import=options.allow_import,
+        profile=options.profile,
+    )
+    if results["report"] and leader:
+        print(results["report"])
 
 
 def prepare(options: Namespace) -> None:
     from t2t_jax.experiment import preparation
-    from t2t_jax.experiment.config import load_config
     from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.experiment.workdir import Workdir
 
-    config, workdir = load_config(options.config, options.overrides), Workdir(options.workdir)
+    config, workdir = _config(options), Workdir(options.workdir)
     with workdir.locked():
-        preparation.prepare(set_up_run(config, workdir, options.overrides), workdir)
+        setup = set_up_run(config, workdir, options.overrides, options.allow_import)
+        preparation.prepare(setup, workdir)
 
 
 def plan(options: Namespace) -> None:
     from t2t_jax.cli.plan_text import plan_text
     from t2t_jax.data.outputs import require_harmless
-    from t2t_jax.experiment.config import load_config
     from t2t_jax.experiment.plan import plan
     from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.experiment.target_plan import plan_for_target
 
-    setup = set_up_run(load_config(options.config, options.overrides), flags=options.overrides)
+    setup = set_up_run(_config(options), None, options.overrides, options.allow_import)
     if options.target:
         hlo = options.hlo and epath.Path(options.hlo)
         if hlo:
@@ -109,14 +113,18 @@ def evaluate(options: Namespace) -> None:
     for figures in (
         [job.of_file(options.hypothesis)] if options.hypothesis else results(options, job)
     ):
-        print(json.dumps(figures) if options.json else figures_text(figures), flush=True)
+        print(
+            json.dumps(figures) if options.json else figures_text(figures, job.metrics), flush=True
+        )
 
 
 def average(options: Namespace) -> None:
     from t2t_jax.experiment.snapshots import average
     from t2t_jax.experiment.workdir import Workdir
 
-    average(Workdir(options.workdir), options.last, epath.Path(options.output))
+    average(
+        Workdir(options.workdir), options.last, epath.Path(options.output), options.allow_import
+    )
 
 
 def export(options: Namespace) -> None:
@@ -145,6 +153,15 @@ def compare(options: Namespace) -> None:
     print(json.dumps(runs) if options.json else table(runs))
 
 
+def _config(options: Namespace) -> "Config":
+    from t2t_jax.experiment.config import load_config
+
+    config = load_config(options.config, options.overrides)
+    if config.model.factory or config.train.metric:
+        console.import_from_here()
+    return config
+
+
 def _evaluation(options: Namespace) -> "Evaluation":
     from t2t_jax.inference.evaluation import Evaluation
 
@@ -165,7 +182,7 @@ def _watch(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
     from t2t_jax.parallel.compilation import cache_compilations
 
     cache_compilations()
-    return watch(Workdir(options.model[0]), job, options.timeout)
+    return watch(Workdir(options.model[0]), job, options.timeout, options.allow_import)
 
 
 def _join(options: Namespace) -> bool:
@@ -196,12 +213,12 @@ def _model(options: Namespace, name: str) -> tuple["ModelSpec", "Weights"]:
     from t2t_jax.interop.loading import open_model
 
     if options.checkpoint is None and options.last is None:
-        return open_model(name)
+        return open_model(name, options.allow_import)
 
     from t2t_jax.experiment.snapshots import snapshot
     from t2t_jax.experiment.workdir import Workdir
 
-    return snapshot(Workdir(name), options.checkpoint, options.last)
+    return snapshot(Workdir(name), options.checkpoint, options.last, options.allow_import)
 
 
 def _decoding(options: Namespace) -> dict[str, Any]:

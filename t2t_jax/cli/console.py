@@ -64,3 +64,8 @@ def _hide_late_callbacks(event: "sys.UnraisableHookArgs") -> None:
     """When a save fails, each write that was under way reports to an event loop that is gone."""
     if str(event.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(event)
+
+
+def import_from_here() -> None:
+    """Lets the user's own modules be found in the current folder, after all installed ones."""
+    sys.path.append(os.getcwd())

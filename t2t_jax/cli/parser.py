@@ -20,7 +20,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """The options, with every --config.KEY=VALUE gathered in `overrides`."""
+    """Returns the options, with every --config.KEY=VALUE gathered in `overrides`."""
     parser = _parser()
     if arguments and arguments[0] == "jobset":
         return _parse_jobset(parser, arguments)
@@ -44,7 +44,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 
 
 def _parse_jobset(parser: argparse.ArgumentParser, arguments: Sequence[str]) -> argparse.Namespace:
-    """The pods' command stays word for word in `arguments`, and is parsed into `train`."""
+    """Keeps the pods' command word for word in `arguments`, and parses it into `train`."""
     options = parser.parse_args(arguments)
     if options.arguments[:1] != ["train"]:
         parser.exit(2, "Error: after its own options, jobset takes train and train's options.\n")
@@ -56,6 +56,8 @@ def _evaluate_conflict(options: argparse.Namespace) -> str | None:
     given = {name for name, x in vars(options).items() if x not in (None, []) and x is not False}
     files, snapshot = given & {"data", "source", "references"}, given & {"checkpoint", "last"}
     of_model = snapshot or given & {"watch", "output"} or any("decode." in name for name in given)
+    if options.hypothesis and options.metrics and options.references:  # which may read the source
+        files.discard("source")
     if options.hypothesis and (files not in ({"references"}, {"data"}) or of_model):
         return (
             "--hypothesis needs --reference or --data, and takes no --source or options of a model"
@@ -130,6 +132,14 @@ def _parser() -> argparse.ArgumentParser:
     compare = command("compare", "Print a table of the finished runs in a folder.")
     compare.add_argument("folder", metavar="DIR", help="the folder that holds the work folders")
 
+    for each in (train, prepare, plan, translate, score, evaluate, average, export, attention):
+        each.add_argument(
+            "--allow-import",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="let a stored model import this module, which its model.factory names",
+        )
     for each in (plan, evaluate, compare):
         each.add_argument("--json", action="store_true", help="print JSON")
     for each in (train, translate, score, evaluate):
@@ -246,6 +256,14 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     add("--lowercase", action="store_true", default=None, help="ignore case")
     add("--confidence", action="store_true", help="add 95%% intervals")
     add("--baseline", metavar="FILE", help="test against these translations, by paired bootstrap")
+    add(
+        "--metric",
+        dest="metrics",
+        action="append",
+        default=[],
+        metavar="MODULE:FUNCTION",
+        help="add your own, a function of (sources, translations, references)",
+    )
     add("--watch", action="store_true", help="score each checkpoint until training ends")
     add("--timeout", type=float, metavar="MINUTES", help="of --watch's wait for a checkpoint")
 

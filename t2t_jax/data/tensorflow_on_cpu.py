@@ -1,9 +1,12 @@
 """TensorFlow, kept away from the accelerators, whose memory it would claim before JAX can."""
 
 import os
+from unittest import mock
 
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # of no use here, and announced on stderr
-import tensorflow as tf
+# Importing it sets variables of the environment, which belongs to the user.
+with mock.patch.dict(os.environ):
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # of no use here, and announced on stderr
+    import tensorflow as tf
 
 __all__ = ["tf"]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from t2t_jax.decoding.sampling import require_samplable
@@ -17,7 +18,11 @@ _NO_SAMPLING = {"temperature": 1, "top_k": None, "top_p": 1}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DecodeConfig:
-    """The defaults are the paper's (section 6.1)."""
+    """The settings of search. The defaults are the paper's (section 6.1).
+
+    >>> DecodeConfig(method="sample", top_k=10).length_penalty
+    0.6
+    """
 
     beam_size: int = 4  # 1 is greedy search
     length_penalty: float = 0.6  # alpha
@@ -55,16 +60,31 @@ class DecodeConfig:
                 f"{name} may be at most {MAX_SENTENCE_TOKENS:,}.",
             )
 
-    def paths(self, count: int) -> int:
-        """Internal: how many sequences grow side by side, to find `count`."""
-        return max(self.beam_size, count) if self.method == "beam" else count
 
-    def margin(self, count: int) -> float:
-        """Internal: for `beam_search`. A list of translations needs the beams that are behind."""
-        return FAST_MARGIN if self.fast and count == 1 else math.inf
+def num_paths(decode: DecodeConfig, count: int) -> int:
+    """Returns how many sequences grow side by side, to find `count` translations."""
+    return max(decode.beam_size, count) if decode.method == "beam" else count
 
-    def overridden(self, **settings: Any) -> "DecodeConfig":
-        """Internal: a copy with those of the settings that are not None."""
-        given = {name: value for name, value in settings.items() if value is not None}
-        unused = _NO_SAMPLING if given.get("method") == "beam" else {}
-        return from_dict(DecodeConfig, dataclasses.asdict(self) | unused | given)
+
+def beam_margin(decode: DecodeConfig, count: int) -> float:
+    """Returns the margin for `beam_search`. An n-best list needs the beams that are behind."""
+    return FAST_MARGIN if decode.fast and count == 1 else math.inf
+
+
+def overridden(decode: DecodeConfig, **settings: Any) -> DecodeConfig:
+    """Returns the config with those of the settings that are not None."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    unused = _NO_SAMPLING if given.get("method") == "beam" else {}
+    return from_dict(DecodeConfig, dataclasses.asdict(decode) | unused | given)
+
+
+def require_used(given: Mapping[str, Any], decode: DecodeConfig, stepwise: bool) -> None:
+    """Refuses a setting of one call that its search would ignore."""
+    require(
+        given.get("rounds") is None or not stepwise,
+        "rounds is for a model that is not autoregressive, and this one is. Leave it out.",
+    )
+    require(
+        given.get("samples") is None or decode.method == "mbr",
+        "samples is how many mbr draws. Set the method to mbr, or ask for an n-best list.",
+    )

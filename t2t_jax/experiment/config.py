@@ -2,16 +2,16 @@
 
 import dataclasses
 import json
+import os
 import runpy
 import traceback
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from etils import epath
 
-from t2t_jax import configs
 from t2t_jax.data.config import DataConfig
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require, require_choice
@@ -20,21 +20,18 @@ from t2t_jax.files import read_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.mesh import MeshConfig
+from t2t_jax.plugins import import_name
 from t2t_jax.settings import from_dict, key_types, require_known
 from t2t_jax.training.config import TrainConfig
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
 
-_CONFLICTS = [
-    ("model.copy", "data.joint_vocab=False", "copying needs one vocabulary for both sides"),
-    ("model.copy", "data.source_vocab", "copying needs one vocabulary for both sides"),
-    ("model.autoregressive=False", "train.scheduled_sampling", "it has no prefix to mix"),
-    ("model.autoregressive=False", "train.objective=risk", "it cannot sample"),
-    ("model.autoregressive=False", "decode.method=sample or mbr", "it cannot sample"),
-    ("train.objective=risk", "train.scheduled_sampling", "risk has no pass over the reference"),
-    ("train.objective=risk", "train.guided_attention", "risk has no pass over the reference"),
-]
+# A ConfigDict or a nested dictionary, or the name of a preset or a config file.
+ConfigSource: TypeAlias = "Config | ConfigDict | Mapping[str, Any] | str | os.PathLike[str]"
+
+# Python may give these keys the class or function itself, in place of its name.
+_IMPORTED = (("model", "factory"), ("train", "metric"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,30 +49,17 @@ class Config:
         require(0 <= self.seed < 2**31, f"seed is {self.seed}; it must lie from 0 to 2^31 - 1.")
         if self.variant:
             require_choice("variant", self.variant, VARIANTS)
-        self._refuse_conflicts()
-
-    def _refuse_conflicts(self) -> None:
-        model, train, data = self.model, self.train, self.data
-        on = {
-            "model.copy": model.copy,
-            "model.autoregressive=False": not model.autoregressive,
-            "train.objective=risk": train.objective == "risk",
-            "train.scheduled_sampling": train.scheduled_sampling,
-            "train.guided_attention": train.guided_attention,
-            "data.joint_vocab=False": not data.joint_vocab,
-            "data.source_vocab": data.source_vocab,
-            "decode.method=sample or mbr": self.decode.method != "beam",
-        }
-        for one, other, reason in _CONFLICTS:
-            require(not (on[one] and on[other]), f"{one} does not go with {other}: {reason}.")
-        require(
-            train.init_from or train.objective != "risk",
-            "train.objective=risk fine-tunes a trained model. Name one in train.init_from.",
-        )
 
 
 def default_config() -> "ConfigDict":
-    """Every key with its default, which is the paper's base model. Config files start from this."""
+    """Returns every key with its default, which is the paper's base model.
+
+    Config files start from this, and `t2t_jax.train` takes it.
+
+    >>> config = default_config()
+    >>> config.model.d_model, config.train.steps
+    (512, 100000)
+    """
     from ml_collections import ConfigDict
 
     # Types are checked when the config is loaded, with messages that name the key.
@@ -83,26 +67,44 @@ def default_config() -> "ConfigDict":
 
 
 def presets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(configs.__file__).parent.glob("[!_]*.py"))}
+    folder = Path(__file__).parents[1] / "configs"
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
-def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config:
-    """Reads a preset, a Python file or a run's config.json. Overrides are dotted keys with text."""
-    if name.lower().endswith(".json") and epath.Path(name).exists():
-        values = read_json(epath.Path(name))
-        applied = values.get("variant")
-    else:
-        values, applied = _run_config_file(presets().get(name, Path(name))), None
+def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Reads a config, and checks each key. Overrides are dotted keys, whose values may be text."""
+    if isinstance(source, Config):  # it has been through here already
+        return source
+    values, applied = _read(source)
     types = key_types(Config)
-    for key, text in (overrides or {}).items():
+    for key, value in (overrides or {}).items():
         require_known(key, types)
         section, _, field = key.rpartition(".")
         within = values.setdefault(section, {}) if section else values
         require(isinstance(within, dict), f"{section} must be a section, not {within!r}.")
-        within[field] = _parse(text, types[key])
+        within[field] = _parse(value, types[key]) if isinstance(value, str) else value
+    for section, field in _IMPORTED:
+        if isinstance(within := values.get(section), dict) and callable(within.get(field)):
+            within[field] = import_name(f"{section}.{field}", within[field])
     config = from_dict(Config, values)
-    require(applied in (None, "", config.variant), f"{name} is the variant {applied} already.")
-    return VARIANTS[config.variant].applied_to(config) if config.variant and not applied else config
+    require(applied in (None, "", config.variant), f"{source} is the variant {applied} already.")
+    if not config.variant or applied:
+        return config
+    model, train = VARIANTS[config.variant].applied_to(config.model, config.train)
+    return dataclasses.replace(config, model=model, train=train)
+
+
+def _read(source: Any) -> tuple[dict[str, Any], str | None]:
+    """Returns the values, and the variant that a run's config.json has applied to them."""
+    if not isinstance(source, str | os.PathLike):
+        values = source.to_dict() if hasattr(source, "to_dict") else source
+        require(isinstance(values, Mapping), f"The config is {source!r:.40}, not a ConfigDict.")
+        return {k: dict(x) if isinstance(x, Mapping) else x for k, x in values.items()}, None
+    name = str(source)
+    if name.lower().endswith(".json") and epath.Path(name).exists():
+        values = read_json(epath.Path(name))
+        return values, values.get("variant")
+    return _run_config_file(presets().get(name, Path(name))), None
 
 
 def _run_config_file(path: Path) -> dict[str, Any]:

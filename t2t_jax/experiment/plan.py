@@ -24,7 +24,7 @@ _BYTES_PER_PARAMETER = 16  # float32: the weight, its gradient and Adam's two mo
 
 
 def plan(setup: RunSetup, devices: int | None = None) -> dict[str, Any]:
-    """The arithmetic alone. Its memory leaves out activations, which only a compiler knows."""
+    """Works out the sizes. The memory leaves out activations, which only a compiler knows."""
     config = setup.config
     devices = jax.device_count() if devices is None else devices
     require(devices >= 1, f"--devices is {devices}; it must be at least 1.")

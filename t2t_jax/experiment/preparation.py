@@ -9,12 +9,13 @@ from t2t_jax.data.corpus import open_configured
 from t2t_jax.data.prepare import Preparation, prepared_layout
 from t2t_jax.data.rows import RowLayout
 from t2t_jax.data.vocabulary import SOURCE_VOCAB_FILE, VOCAB_FILE, Vocabulary
-from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH
+from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, overridden
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut
 from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.model.config import position_limit
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def prepare(setup: RunSetup, workdir: Workdir) -> None:
 
 
 def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
-    """The model that this config means, now that the vocabulary and the rows are known."""
+    """Describes the config's model, now that the vocabulary and the rows are known."""
     vocabulary, layout = Vocabulary.load(workdir.prepared), prepared_layout(workdir.prepared)
     config = setup.config
     require_rows_fit(config, layout.longest)
@@ -82,8 +83,10 @@ def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
         target_lang=config.data.target_lang,
         prefix=config.data.prefix,
         model=setup.model(vocabulary),
-        decode=config.decode.overridden(
-            max_source_length=config.decode.max_source_length or longest, split_sentences=split
+        decode=overridden(
+            config.decode,
+            max_source_length=config.decode.max_source_length or longest,
+            split_sentences=split,
         ),
         score=config.score,
     )
@@ -93,7 +96,7 @@ def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
 def require_rows_fit(config: Config, row_length: int) -> None:
     limits = {
         "train.batch_tokens": config.train.batch_tokens,
-        "model.max_positions": config.model.position_limit,
+        "model.max_positions": position_limit(config.model),
     }
     for key, limit in limits.items():
         require(

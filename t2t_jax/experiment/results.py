@@ -8,8 +8,7 @@ from t2t_jax.data.printable import printable
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.files import read_json, write_json
-from t2t_jax.metrics import Scores
+from t2t_jax.files import read_json
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters
 from t2t_jax.storage.checkpoints import saved_steps
@@ -27,25 +26,23 @@ _COLUMNS = {
 }
 
 
-def write_results(
+def run_results(
     workdir: Workdir,
     config: Config,
     model: TransformerConfig,
     last: dict[str, Any],
-    test: Scores | None,
-) -> None:
-    """Writes the sign that a run has finished, from the `last` line that it logged."""
-    results = {
+    test: dict[str, Any],
+) -> dict[str, Any]:
+    """Returns the content of results.json, from the last logged line and the test's scores."""
+    own = config.train.metric.split(":")[1:]
+    return {
         "variant": config.variant,
         "parameters": count_parameters(model),
         "steps": saved_steps(workdir.checkpoints)[-1],
-        "valid_perplexity": last.get("valid_perplexity"),
-        "valid_bleu": last.get("valid_bleu"),
-        "test_bleu": test and test.bleu,
-        "test_bleu_signature": test and test.bleu_signature,
+        **{f"valid_{name}": last.get(f"valid_{name}") for name in ("perplexity", "bleu", *own)},
+        **{f"test_{name}": test.get(name) for name in ("bleu", "bleu_signature", *own)},
         "minutes": last.get("seconds", 0) / 60,
     }
-    write_json(workdir.results, results)
 
 
 def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
@@ -58,7 +55,7 @@ def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
 
 
 def table(runs: list[dict[str, Any]]) -> str:
-    """In Markdown, which also reads well in a terminal."""
+    """Formats the runs as a Markdown table, which also reads well in a terminal."""
     rows = [[title for title, _ in _COLUMNS.values()]]
     for run in runs:
         cells = (

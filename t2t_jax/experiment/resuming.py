@@ -1,6 +1,5 @@
 """Between a run's state and its checkpoints: what is saved, what is kept, and what is resumed."""
 
-import dataclasses
 import functools
 import logging
 
@@ -29,19 +28,19 @@ def save(
         # Two at least, so that there is one to fall back on.
         return {best.step, *steps[-2:], *periodic[-config.checkpoints_to_keep :]}
 
-    notes = {"best": dataclasses.asdict(best)}
+    notes = {"best": best.as_notes()}
     writer.save(step, state.weights, state._replace(weights={}), notes, keep)
 
 
 def resume(
     trainer: Trainer, folder: epath.Path, first_weights: Weights | None = None
 ) -> tuple[TrainState, Best]:
-    """From the newest checkpoint that every process can read, or else from the start."""
+    """Restores the newest checkpoint that every process can read, or else starts at step 0."""
     if not (steps := checkpoints.saved_steps(folder)):
         return trainer.initial_state(first_weights), Best()
     damaged = []
     for step in reversed(steps):
-        if restored := _restore(trainer.abstract_state, folder, step):
+        if restored := _restore(trainer, folder, step):
             break
         damaged.append(step)
     else:
@@ -54,12 +53,12 @@ def resume(
     return restored
 
 
-def _restore(abstract: TrainState, folder: epath.Path, step: int) -> tuple[TrainState, Best] | None:
+def _restore(trainer: Trainer, folder: epath.Path, step: int) -> tuple[TrainState, Best] | None:
     """Gives every process None if one finds damage. Any other failure in one ends them all."""
-    whole = True
+    abstract, whole = trainer.abstract_state, True
     try:
         weights, rest, notes = checkpoints.restore(
-            folder, step, abstract.weights, abstract._replace(weights={})
+            folder, step, abstract.weights, abstract._replace(weights={}), trainer.model.factory
         )
     except checkpoints.DamagedCheckpointError as error:
         log.warning("%s", error)
@@ -71,4 +70,4 @@ def _restore(abstract: TrainState, folder: epath.Path, step: int) -> tuple[Train
     except checkpoints.DamagedCheckpointError as error:
         log.warning("%s", error)
         return None
-    return rest._replace(weights=weights), Best(**notes["best"])
+    return rest._replace(weights=weights), Best.from_notes(notes["best"])

@@ -1,4 +1,4 @@
-"""A run that starts from a trained model: `train.init_from`."""
+"""Settles which model a run trains, which `train.init_from` may bring."""
 
 import dataclasses
 import logging
@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import require
+from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.workdir import TASK_KEYS, Workdir
 from t2t_jax.interop.loading import open_model
 from t2t_jax.model import TransformerConfig, Weights
-from t2t_jax.model.config import Architecture
+from t2t_jax.model.config import Architecture, part_classes
+from t2t_jax.model.factory import AllowImport, Factory, allowed_modules
+from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -23,14 +26,14 @@ _OF_A_NEW_VOCABULARY = ("vocab_size", "vocab_type", "joint_vocab")
 
 
 class RunSetup(NamedTuple):
-    """A config whose model section is settled, with the model that it comes from, if any."""
+    """A config whose model section is settled, with the model that it starts from, if any."""
 
     config: Config
     spec: ModelSpec | None = None
     weights: Weights | None = None  # not needed once there is a checkpoint
 
     def model(self, vocabulary: Vocabulary) -> TransformerConfig:
-        """The architecture, with the facts of its vocabulary."""
+        """Returns the architecture, with the facts of its vocabulary."""
         architecture = dataclasses.asdict(self.config.model)
         if self.spec:
             return dataclasses.replace(self.spec.settings.model, **architecture)
@@ -44,42 +47,82 @@ class RunSetup(NamedTuple):
 
 
 def set_up_run(
-    config: Config, workdir: Workdir | None = None, flags: Collection[str] = ()
+    config: Config,
+    workdir: Workdir | None = None,
+    flags: Collection[str] = (),
+    allow_import: AllowImport = None,
 ) -> RunSetup:
-    """Once a run has a checkpoint, it goes on without the model that it started from.
+    """Checks the config, and opens the model that it starts from, unless it has a checkpoint.
 
     `flags` are the keys that the command line has set, which count even at their defaults.
     """
+    allowed = allowed_modules(allow_import)
+    if factory := config.model.factory:  # the config is the user's own, and may import
+        config = _with_model(config, factory=Factory(factory))
+        allowed.append(factory)
     name, weights = config.train.init_from, None
-    spec = workdir and workdir.trained()
+    spec = workdir and workdir.trained(allowed)
     if workdir and spec and (old := workdir.read_config().train.init_from) != name:
         workdir.require_unchanged([f"train.init_from was {old!r}, is now {name!r}"])
     if not name:
+        check_config(config)
         return RunSetup(config)
     require(not config.data.vocab, "train.init_from brings its own vocabulary. Unset data.vocab.")
     if not spec:
-        spec, weights = open_model(name)
-        log.info("Starting from the architecture, vocabulary and weights of %s", name)
-        for key in spec.settings.model.departures:
-            log.info("That includes model.%s=%s.", key, getattr(spec.settings.model, key))
-        for key in TASK_KEYS:
-            theirs, ours = getattr(spec.settings, key), getattr(config.data, key)
-            if theirs and theirs != ours:
-                log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
-    for key in config.model.departures:
-        ours, theirs = getattr(config.model, key), getattr(spec.settings.model, key)
+        spec, weights = open_model(name, allowed)
+        _announce(config, spec)
+    setup = RunSetup(_inheriting(config, spec.settings.model), spec)
+    _warn_of_ignored(config, setup.config, flags)
+    check_config(setup.config)
+    return setup._replace(weights=weights and _fitting(weights, setup.model(spec.vocabulary)))
+
+
+def _with_model(config: Config, **changes: object) -> Config:
+    return dataclasses.replace(config, model=dataclasses.replace(config.model, **changes))  # type: ignore[arg-type]
+
+
+def _extensions(model: Architecture) -> dict[str, object]:
+    """Returns the settings that make this another kind of model than the paper's."""
+    chosen = {key: getattr(model, key) for key in part_classes(model) if key != "positions"}
+    return {key: value for key, value in chosen.items() if value != getattr(Architecture, key)}
+
+
+def _announce(config: Config, spec: ModelSpec) -> None:
+    name = config.train.init_from
+    log.info("Starting from the architecture, vocabulary and weights of %s", name)
+    for key, value in _extensions(spec.settings.model).items():
+        log.info("That includes model.%s=%s.", key, value)
+    for key in TASK_KEYS:
+        theirs, ours = getattr(spec.settings, key), getattr(config.data, key)
+        if theirs and theirs != ours:
+            log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
+
+
+def _inheriting(config: Config, trained: TransformerConfig) -> Config:
+    """Returns the config with the trained model's architecture, but its own factory if any."""
+    for key, ours in _extensions(config.model).items():
         require(
-            ours == theirs,
+            ours == (theirs := getattr(trained, key)),
             f"model.{key} is {ours}, but train.init_from brings a model in which it is {theirs}. "
             "Unset one of the two.",
         )
-    model = {
-        key: getattr(config.model if key in _FROM_THE_CONFIG else spec.settings.model, key)
-        for key in dataclasses.asdict(config.model)
-    }
-    settled = dataclasses.replace(config, model=Architecture(**model))
-    _warn_of_ignored(config, settled, flags)
-    return RunSetup(settled, spec, weights)
+    inherited = dataclasses.asdict(config.model).keys() - _FROM_THE_CONFIG
+    changes = {key: getattr(trained, key) for key in inherited}
+    return _with_model(config, **changes | {"factory": config.model.factory or trained.factory})
+
+
+def _fitting(weights: Weights, model: TransformerConfig) -> Weights:
+    """Returns the weights that the run's model has too. A factory may add or replace parts."""
+    shapes = weight_shapes(model)
+    kept = {name: x for name, x in weights.items() if shapes.get(name) == x.shape}
+    require(kept, f"model.factory={model.factory} has none of the weights of train.init_from.")
+    for names, fate in (
+        (shapes.keys() - kept, "are not in train.init_from, and start at random"),
+        (weights.keys() - kept, "of train.init_from do not fit model.factory, and are left out"),
+    ):
+        if names:
+            log.warning("%d weights %s: %.300s", len(names), fate, ", ".join(sorted(names)))
+    return kept
 
 
 def _warn_of_ignored(asked: Config, settled: Config, flags: Collection[str]) -> None:

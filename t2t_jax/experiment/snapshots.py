@@ -8,6 +8,7 @@ from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import require_empty_folder
 from t2t_jax.model import Weights
+from t2t_jax.model.factory import AllowImport
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.model_folder import ModelSpec, save_model
@@ -28,17 +29,22 @@ def last_steps(workdir: Workdir, count: int) -> list[int]:
     return steps[-count:]
 
 
-def snapshot(workdir: Workdir, step: int | None, count: int | None) -> tuple[ModelSpec, Weights]:
-    """The checkpoint of `step`, or else the mean of the last `count`."""
+def snapshot(
+    workdir: Workdir, step: int | None, count: int | None, allow_import: AllowImport = None
+) -> tuple[ModelSpec, Weights]:
+    """Returns the checkpoint of `step`, or else the mean of the last `count`."""
     if step is None:
         steps = last_steps(workdir, 1 if count is None else count)
     else:
         steps, saved = [step], saved_steps(workdir.checkpoints)
         require(step in saved, f"{workdir.path} has no checkpoint {step}. It has {saved}.")
-    return ModelSpec.load(workdir.checkpoints), average_weights(workdir.checkpoints, steps)
+    spec = ModelSpec.load(workdir.checkpoints, allow_import)
+    return spec, average_weights(workdir.checkpoints, steps, allow_import)
 
 
-def average(workdir: Workdir, count: int, output: epath.Path) -> None:
+def average(
+    workdir: Workdir, count: int, output: epath.Path, allow_import: AllowImport = None
+) -> None:
     require_empty_folder(output)
-    save_model(output, *snapshot(workdir, None, count))
+    save_model(output, *snapshot(workdir, None, count, allow_import))
     log.info("Wrote %s", output)

@@ -11,14 +11,19 @@ import jax.numpy as jnp
 from etils import epath
 from jax.sharding import Mesh
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.data.rows import Batch
 from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding.config import num_paths
+from t2t_jax.decoding.padding import Padded
+from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.plan import model_and_row_length, plan
 from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.files import write_whole
 from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import filling_batch_size, stored_batch_size
+from t2t_jax.model.support import require_support
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.collectives import collectives
 from t2t_jax.parallel.mesh import make_mesh
@@ -40,10 +45,8 @@ def plan_for_target(
 ) -> dict[str, Any]:
     """Adds to `plan` the compiler's figures for the real step, and for beam search if asked."""
     config = setup.config
-    require(
-        config.model.autoregressive or not search,
-        "--search compiles beam search, which model.autoregressive=False does not use. Drop it.",
-    )
+    if search:
+        require_support(config.model, Capability.STEPWISE, "--search")
     require(not (hlo and hlo.is_dir()), f"{hlo} is a folder; name a file for --hlo.")
     with absent_devices(target, slices) as devices:
         figures, mesh = plan(setup, len(devices)), make_mesh(config.mesh, devices)
@@ -80,11 +83,11 @@ def lower_search(
     """Returns how many sources of that length a batch holds, and the search of such a batch."""
     mesh, models = trainer.mesh, (trainer.model,)
     filling = filling_batch_size(
-        models, mesh, decode.paths(1), length, length + decode.extra_length
+        models, mesh, num_paths(decode, 1), length, length + decode.extra_length
     )
     rows = filled_rows(stored_batch_size(decode) or filling, mesh)
     flags: Any = jax.ShapeDtypeStruct((trainer.model.vocab_size,), bool, sharding=replicated(mesh))
-    padded = programs.Padded(_integers(mesh, rows, length), _integers(mesh, rows))
+    padded = Padded(_integers(mesh, rows, length), _integers(mesh, rows))
     shaping, traced = programs.split_settings(decode)
     return rows, programs.search.lower(
         models,
@@ -92,7 +95,7 @@ def lower_search(
         1,
         mesh,
         [trainer.abstract_state.weights],
-        programs.TokenRules(trainer.model.start_id, flags, flags),
+        TokenRules(trainer.model.start_id, flags, flags),
         traced,
         programs.Inputs(padded, padded, padded),
     )

@@ -4,12 +4,11 @@ Each is named for what it makes of the base model. Sizes scale by the same facto
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from t2t_jax.layers.attention import head_sizes
-
-if TYPE_CHECKING:
-    from t2t_jax.experiment.config import Config
+from t2t_jax.model.config import Architecture
+from t2t_jax.training.config import TrainConfig
 
 
 class Variant(NamedTuple):
@@ -24,11 +23,12 @@ class Variant(NamedTuple):
     smoothing: float = 1
     positions: str | None = None
 
-    def applied_to(self, config: "Config") -> "Config":
+    def applied_to(
+        self, model: Architecture, train: TrainConfig
+    ) -> tuple[Architecture, TrainConfig]:
         def scaled(size: int, factor: float) -> int:
             return max(1, round(size * factor))
 
-        model, train = config.model, config.train
         heads = scaled(model.num_heads, self.heads)
         head_width = self.d_model * model.num_heads / heads
         d_k, d_v = head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v)
@@ -50,7 +50,7 @@ class Variant(NamedTuple):
             decay_steps=train.decay_steps and train.decay_steps * self.steps,
             label_smoothing=train.label_smoothing * self.smoothing,
         )
-        return dataclasses.replace(config, model=model, train=train)
+        return model, train
 
 
 VARIANTS = {

@@ -13,6 +13,7 @@ from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import write_lines
 from t2t_jax.inference import Translator
 from t2t_jax.inference.evaluation import Evaluation
+from t2t_jax.model.factory import AllowImport
 from t2t_jax.storage.checkpoints import DamagedCheckpointError, read_weights, saved_steps
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.events import event_writer
@@ -23,7 +24,10 @@ POLL_SECONDS = 5.0
 
 
 def watch(
-    workdir: Workdir, evaluation: Evaluation, idle_minutes: float | None = None
+    workdir: Workdir,
+    evaluation: Evaluation,
+    idle_minutes: float | None = None,
+    allow_import: AllowImport = None,
 ) -> Iterator[dict[str, Any]]:
     """Yields the results of each new checkpoint, until training has ended and none is left."""
     log.info("Watching %s", workdir.checkpoints)
@@ -31,7 +35,8 @@ def watch(
     data = workdir.read_config().data
     evaluation = dataclasses.replace(evaluation, tfds_dir=evaluation.tfds_dir or data.tfds_dir)
     # Other sentences or other settings are another job, with a folder of its own.
-    job = evaluation.read(data.source_lang, data.target_lang)[0], dataclasses.asdict(evaluation)
+    settings = {k: x for k, x in dataclasses.asdict(evaluation).items() if x or k != "metrics"}
+    job = evaluation.read(data.source_lang, data.target_lang)[0], settings
     name = hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]
     folder = workdir.path / "evaluation" / name
     results_file = folder / "results.jsonl"
@@ -40,13 +45,15 @@ def watch(
     seen = {json.loads(line)["step"] for line in lines}
     log.info("Results go to %s", folder)
 
+    spec = None
     for step in _new_steps(workdir, seen, idle_minutes):
         try:
-            weights = read_weights(workdir.checkpoints, step)
+            weights = read_weights(workdir.checkpoints, step, allow_import)
         except DamagedCheckpointError as error:
             log.warning("Skipping step %d, which may just have been pruned. %s", step, error)
             continue
-        translator = Translator(ModelSpec.load(workdir.checkpoints), weights)
+        spec = spec or ModelSpec.load(workdir.checkpoints, allow_import)  # to compile only once
+        translator = Translator(spec, weights)
         figures = evaluation.of_model(translator, str(folder / f"step-{step}.txt"))
         events = workdir.path / "tensorboard" / f"evaluation-{name}"
         with event_writer(events, suffix=f".{step}") as write:

@@ -11,6 +11,7 @@ from etils import epath
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config
 from t2t_jax.files import is_remote, read_json, write_json
+from t2t_jax.model.factory import AllowImport
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.literal_path import require_literal
@@ -52,9 +53,10 @@ class Workdir:
         self.write_config(config)
         spec.save(self.checkpoints)
 
-    def trained(self) -> ModelSpec | None:
-        """The model that the checkpoints hold, if there are any."""
-        return ModelSpec.load(self.checkpoints) if saved_steps(self.checkpoints) else None
+    def trained(self, allow_import: AllowImport = None) -> ModelSpec | None:
+        """Describes the model that the checkpoints hold, if there are any."""
+        has_any = saved_steps(self.checkpoints)
+        return ModelSpec.load(self.checkpoints, allow_import) if has_any else None
 
     def require_usable(self, config: Config) -> None:
         """Refuses a folder that holds something else than this run."""
@@ -69,7 +71,7 @@ class Workdir:
         if trained := self.trained():
             self.require_unchanged(
                 [
-                    f"model.{key} was {old}, is now {new}"
+                    f"model.{key} was {old!r}, is now {new!r}"
                     for key, new in dataclasses.asdict(config.model).items()
                     if (old := getattr(trained.settings.model, key)) != new
                     and key not in _FREE_TO_CHANGE

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from jax.sharding import Mesh
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.layers.attention import head_sizes
 from t2t_jax.model import TransformerConfig
+from t2t_jax.model.support import supports
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import filled_rows
 
@@ -16,7 +18,7 @@ _MEMORY_SHARE = 1 / 8  # validation has to fit beside a training run
 
 
 def stored_batch_size(decode: DecodeConfig) -> int | None:
-    """Configs and model folders hold the default where nobody chose, so it counts as no choice."""
+    """Returns the batch size that the user chose. Folders hold the default where nobody did."""
     return None if decode.batch_size == DecodeConfig.batch_size else decode.batch_size
 
 
@@ -37,6 +39,6 @@ def _bytes_per_sentence(model: TransformerConfig, paths: int, width: int, capaci
     key_and_value = sum(head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v))
     slots = paths * capacity + width
     cache = model.num_decoder_layers * model.num_heads * key_and_value * slots
-    rows = 1 if model.autoregressive else paths  # the other kind decodes whole rows at once
+    rows = 1 if supports(model, Capability.CACHE) else paths  # or else it decodes whole rows
     layer = 2 * rows * width * (model.num_heads * width + model.d_ff)
     return 4 * (cache + layer + 4 * paths * model.vocab_size)

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t_jax.inference.programs import Padded
+from t2t_jax.decoding.padding import Padded, round_up, width_for
 from t2t_jax.parallel.sharding import filled_rows, put_rows
 
 Ids = Sequence[int]
-
-_NARROWEST = 16
 
 
 class Group(NamedTuple):
@@ -32,21 +30,10 @@ class Group(NamedTuple):
 
 
 def group_by_length(lengths: Sequence[int], most_rows: Callable[[int], int]) -> Iterator[Group]:
-    """A sentence's width depends on its own length alone. `most_rows` limits a width's batches."""
+    """Yields batches of at most `most_rows(width)`. A sentence's own length decides its width."""
     order = sorted(range(len(lengths)), key=lengths.__getitem__)
     for width, same_width in itertools.groupby(order, lambda i: width_for(lengths[i])):
         indices = list(same_width)
         rows = min(round_up(len(indices), 1, 8), max(1, most_rows(width)))
         for start in range(0, len(indices), rows):
             yield Group(indices[start : start + rows], rows, width)
-
-
-def width_for(length: int) -> int:
-    return round_up(length, _NARROWEST, 2)
-
-
-def round_up(number: int, size: int, factor: int) -> int:
-    """The least of size, size * factor, size * factor^2 and so on that reaches `number`."""
-    while size < number:
-        size *= factor
-    return size

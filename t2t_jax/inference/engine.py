@@ -8,16 +8,20 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.data.vocabulary import Tokenizer
-from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding import DecodeConfig, Hypotheses
+from t2t_jax.decoding.config import beam_margin, num_paths
 from t2t_jax.decoding.host_beam import HostBeamSearch
-from t2t_jax.errors import require
-from t2t_jax.inference import all_at_once, programs
+from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import filling_batch_size
 from t2t_jax.inference.batching import Ids, group_by_length
 from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
 from t2t_jax.model import TransformerConfig, Weights
-from t2t_jax.model.length import REACH
+from t2t_jax.model.config import decoder_kind, dtype_on, position_limit
+from t2t_jax.model.probe import check_own_model
+from t2t_jax.model.support import require_support, supports
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import filled_rows, tree_shardings
 
@@ -29,6 +33,8 @@ _MOST_ROWS = 512  # of the paged search, which gains nothing from more
 
 
 class Engine:
+    """Holds the weights on a mesh, and picks the search that suits the models and the devices."""
+
     def __init__(
         self,
         models: Sequence[TransformerConfig],
@@ -36,19 +42,18 @@ class Engine:
         target: Tokenizer,
         mesh: Mesh,
     ) -> None:
-        self._stepwise = all(model.autoregressive for model in models)
-        require(
-            self._stepwise or len(models) == 1,
-            "A model that is not autoregressive cannot join an ensemble. Use it alone.",
-        )
-        self._programs = programs if self._stepwise else all_at_once
-        self.position_limit = min(model.position_limit for model in models)
+        if len(models) > 1:
+            for model in models:
+                require_support(model, Capability.STEPWISE, "An ensemble")
+        self.position_limit = min(map(position_limit, models))
         chip, self._mesh = chip_of(mesh), mesh
-        self._models = tuple(dataclasses.replace(x, dtype=x.dtype_on(chip)) for x in models)
+        self._models = tuple(dataclasses.replace(x, dtype=dtype_on(x, chip)) for x in models)
         self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
+        for member in zip(models, self._weights, strict=True):
+            check_own_model(*member)
         size = models[0].vocab_size
         banned, blank = target.banned(size), np.isin(np.arange(size), target.blank_ids)
-        self._rules = programs.TokenRules(target.eos_id, banned, blank)  # type: ignore[arg-type]
+        self._rules = TokenRules(target.eos_id, banned, blank)  # type: ignore[arg-type]
 
     def batch_size(self, given: int | None, paths: int = 4, width: int = 32, extra: int = 0) -> int:
         """Returns the given number of sentences, or else as many as fill the devices."""
@@ -63,23 +68,24 @@ class Engine:
         batch_size: int | None,
     ) -> list[Found]:
         """Returns for each source up to `count` translations, with their scores."""
-        require(
-            self._stepwise or (decode.method == "beam" and not any(prefixes)),
-            "This model is not autoregressive, so it has no sampling, mbr or target prefix.",
-        )
+        first = self._models[0]
+        if decode.method != "beam":
+            require_support(first, Capability.STEPWISE, f"The method {decode.method}")
+        if any(prefixes):
+            require_support(first, Capability.STEPWISE, "A target prefix")
         # An accelerator is better left to run a whole batch than to wait for the host at each step.
         on_cpu = self._mesh.devices.flat[0].platform == "cpu"
         alone_on_cpu = on_cpu and self._mesh.size == len(self._models) == 1
-        plain = decode.method == "beam" and not self._models[0].departures
-        if alone_on_cpu and plain:
+        if alone_on_cpu and decode.method == "beam" and supports(first, Capability.PAGED_CACHE):
             return self._paged(sources, prefixes, decode, count)
         return self._in_batches(sources, prefixes, decode, count, batch_size)
 
     def _paged(
         self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
     ) -> list[Found]:
-        beams, sentences = decode.paths(count), []
-        settings = self._rules.eos_id, beams, decode.length_penalty, count, decode.margin(count)
+        beams, sentences = num_paths(decode, count), []
+        margin = beam_margin(decode, count)
+        settings = self._rules.eos_id, beams, decode.length_penalty, count, margin
         for source, prefix in zip(sources, prefixes, strict=True):
             cap = int(min(max(len(source), len(prefix)) + decode.extra_length, self.position_limit))
             sentences.append(Sentence(source, prefix, HostBeamSearch(cap, *settings)))
@@ -97,10 +103,10 @@ class Engine:
         batch_size: int | None,
     ) -> list[Found]:
         def most_rows(width: int) -> int:
-            paths, extra = decode.paths(count), decode.extra_length
+            paths, extra = num_paths(decode, count), decode.extra_length
             scores = max(width**2, paths**2 * (width + extra))
-            if not self._stepwise:
-                scores = paths * (width + REACH) ** 2
+            if not all(supports(model, Capability.CACHE) for model in self._models):
+                scores = paths * decoder_kind(self._models[0]).longest_target(width, extra) ** 2
             return min(self.batch_size(batch_size, paths, width, extra), self._most_rows(scores))
 
         # A sentence's samples follow from the seed and the sentence, wherever it stands.
@@ -108,7 +114,6 @@ class Engine:
             hashlib.blake2b(repr((decode.seed, ids)).encode(), digest_size=8) for ids in sources
         )
         seeds = [np.frombuffer(digest.digest(), "<i4").tolist() for digest in digests]
-        shaping, traced = programs.split_settings(decode)
         lengths = [
             max(len(source), len(prefix) + 1)
             for source, prefix in zip(sources, prefixes, strict=True)
@@ -118,10 +123,7 @@ class Engine:
             inputs = programs.Inputs(
                 *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))
             )
-            arrays = self._weights, self._rules, traced, inputs
-            tokens, sizes, scores = jax.device_get(
-                self._programs.search(self._models, shaping, count, self._mesh, *arrays)
-            )
+            tokens, sizes, scores = jax.device_get(self._search_batch(inputs, decode, count))
             for row, index in enumerate(group.indices):
                 hypotheses = zip(
                     tokens[row].tolist(), sizes[row], scores[row].tolist(), strict=True
@@ -130,6 +132,16 @@ class Engine:
                     (ids[:size], score) for ids, size, score in hypotheses if score > -np.inf
                 ]
         return found
+
+    def _search_batch(
+        self, inputs: programs.Inputs, decode: DecodeConfig, count: int
+    ) -> Hypotheses:
+        models, mesh, weights, rules = self._models, self._mesh, self._weights, self._rules
+        if own_search := decoder_kind(models[0]).search:
+            build = programs.ModelBuilder(models[0], mesh)
+            return own_search(build, decode, count, mesh, weights[0], rules, inputs.source)
+        shaping, traced = programs.split_settings(decode)
+        return programs.search(models, shaping, count, mesh, weights, rules, traced, inputs)
 
     def _most_rows(self, scores: int) -> int:
         return filled_rows(1, self._mesh) * (_MOST_SCORES // scores)
@@ -146,13 +158,14 @@ class Engine:
         scores = np.zeros(len(lengths))
         for group in group_by_length(lengths, most_rows):
             batch = (group.pad(side, self._mesh) for side in (sources, targets))
-            sums = self._programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
+            sums = programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
             scores[group.indices] = np.asarray(sums)[: len(group.indices)]
         return list(scores.tolist())
 
     def attention(self, source: Ids, target: Ids) -> list[np.ndarray]:
-        """The first model's `AttentionWeights` on one pair."""
-        require(self._stepwise, "Attention is not shown for a model that is not autoregressive.")
+        """Returns the first model's `AttentionWeights` on one pair."""
+        needs = Capability.STEPWISE | Capability.ATTENTION_WEIGHTS
+        require_support(self._models[0], needs, "Showing attention")
         pair = np.array([source]), np.array([target])
         weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
         return [np.asarray(kind)[:, 0] for kind in weights]

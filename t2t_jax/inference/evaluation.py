@@ -14,6 +14,7 @@ from t2t_jax.data.outputs import require_harmless, writing
 from t2t_jax.data.text import clean, decode_lines, plain_sentences
 from t2t_jax.errors import require
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
+from t2t_jax.metrics.own import OwnMetric
 
 if TYPE_CHECKING:
     from t2t_jax.inference.translator import Translator
@@ -48,17 +49,21 @@ class Evaluation:
     lowercase: bool | None = None
     confidence: bool = False
     baseline: str | None = None  # another system's translations
+    metrics: Sequence[str] = ()  # the user's own, as "package.module:function"
     decoding: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `translate`
 
     def of_file(self, path: str) -> Figures:
         """Scores translations that exist already. "-" stands for standard input."""
         require_harmless(None, [path, *self.references, self.baseline or ""])
+        own, sources = self._own_metrics(), None
         if self.data:
             require(
                 self.source_lang and self.target_lang,
                 "--hypothesis with --data needs --source-lang and --target-lang.",
             )
-            name, references = self.data, self.corpus("", "").test_set()[1:]
+            name, (sources, *references) = self.data, self.corpus("", "").test_set()
+        elif self.source:
+            name, (sources, *references) = self.references[0], self.read("", "")[0]
         else:
             name, references = self.references[0], self._read_files(self.references)
         hypotheses = self._read_hypotheses(path)
@@ -67,10 +72,11 @@ class Evaluation:
             raise unequal_lengths(shown, len(hypotheses), name, len(references[0]))
         scorer = self._scorer(references, _language_of(name), ScoreConfig())
         _show_first("translation", hypotheses, references)
-        return self._figures(scorer, hypotheses, self._read_baseline(scorer))
+        figures = self._figures(scorer, hypotheses, self._read_baseline(scorer))
+        return figures | {x.name: x(sources, hypotheses, references[0]) for x in own}
 
     def read(self, source_lang: str, target_lang: str) -> tuple[list[list[str]], Sequence[str]]:
-        """The sources followed by each set of references, and the files that they are from."""
+        """Returns the sources followed by each set of references, and their files."""
         if not self.data:
             files = [str(self.source), *self.references]
             sources, *references = self._read_files(files)
@@ -79,13 +85,13 @@ class Evaluation:
         return corpus.test_set(), corpus.files
 
     def corpus(self, source_lang: str, target_lang: str) -> Corpus:
-        """`data`, in the model's languages unless others are named."""
+        """Opens `data`, in the model's languages unless others are named."""
         languages = self.source_lang or source_lang, self.target_lang or target_lang
         return open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
 
     def of_model(self, translator: "Translator", output: str | None = None) -> Figures:
         """Translates and scores. The translations are kept in `output`, if that is given."""
-        settings = translator.settings
+        settings, own = translator.settings, self._own_metrics()
         (sources, *references), files = self.read(settings.source_lang, settings.target_lang)
         if output:
             require_harmless(output, [*files, self.baseline or ""])
@@ -98,7 +104,14 @@ class Evaluation:
             file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
         prefix = self.decoding.get("prefix")
         perplexity = {"perplexity": translator.perplexity(sources, references[0], prefix=prefix)}
-        return self._figures(scorer, translations, baseline) | perplexity
+        figures = self._figures(scorer, translations, baseline) | perplexity
+        return figures | {x.name: x(sources, translations, references[0]) for x in own}
+
+    def _own_metrics(self) -> list[OwnMetric]:
+        own = [OwnMetric("--metric", name) for name in dict.fromkeys(self.metrics)]
+        names = {metric.name for metric in own}
+        require(len(names) == len(own), "Two functions of --metric have one name. Rename one.")
+        return own
 
     def _read_files(self, paths: Sequence[str]) -> list[list[str]]:
         texts = read_parallel(paths, self.encoding)
@@ -143,21 +156,22 @@ class Evaluation:
 
 
 def _language_of(path: str) -> str:
-    """That of "test.zh" or "test.zh.xml", and otherwise none."""
+    """Returns the language of a name such as "test.zh" or "test.zh.xml", or else nothing."""
     endings = [x[1:] for x in suffixes(path) if x not in (".xml", ".sgm", ".sgml")]
     return endings[-1] if endings and len(endings[-1]) == 2 else ""
 
 
 def _show_first(kind: str, lines: list[str], references: list[list[str]]) -> None:
-    """A wrong column or direction is plain to see in one pair."""
+    """Logs the first pair, in which a wrong column or direction is plain to see."""
     form = "First pair of %d:\n  %s: %.200s\n  reference: %.200s"
     log.info(form, len(lines), kind, lines[0], references[0][0])
 
 
-def figures_text(figures: Figures) -> str:
+def figures_text(figures: Figures, own_metrics: Sequence[str] = ()) -> str:
     lines = [f"Step {figures['step']}"] if "step" in figures else []
     lines.append(str(Scores(*(figures[field.name] for field in dataclasses.fields(Scores)))))
     for key, form in _LINES.items():
         if key in figures:
             lines.append(form.format_map(figures))
-    return "\n".join(lines)
+    names = dict.fromkeys(name.partition(":")[2] for name in own_metrics)
+    return "\n".join(lines + [f"{name}: {figures[name]:.4f}" for name in names])

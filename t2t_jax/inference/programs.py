@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import (
     DecodeConfig,
     Hypotheses,
@@ -23,23 +24,16 @@ from t2t_jax.decoding import (
     with_prefix,
 )
 from t2t_jax.decoding.combinators import mean_probability
-from t2t_jax.decoding.step import State
-from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
-from t2t_jax.model.by_position import by_position, of_token
-from t2t_jax.model.transformer import AttentionWeights
+from t2t_jax.decoding.config import beam_margin, num_paths
+from t2t_jax.decoding.padding import Padded
+from t2t_jax.decoding.token_rules import TokenRules, with_rules
+from t2t_jax.inference.uncached import start_uncached
+from t2t_jax.model import AttentionWeights, Transformer, TransformerConfig, Weights, with_weights
+from t2t_jax.model.config import position_limit
+from t2t_jax.model.factory import in_stages
+from t2t_jax.model.support import supports
 from t2t_jax.model.weights import cast_linear
 from t2t_jax.parallel.sharding import BATCH_AXES, gather, on_each_device, replicated
-
-
-class Padded(NamedTuple):
-    """One sentence to a row. A row that only fills up the batch has length 0."""
-
-    tokens: Int[Array, "batch width"]
-    lengths: Int[Array, " batch"]
-
-    @property
-    def segments(self) -> Int[Array, "batch width"]:
-        return (jnp.arange(self.tokens.shape[1]) < self.lengths[:, None]).astype(jnp.int32)
 
 
 class Inputs(NamedTuple):
@@ -57,7 +51,7 @@ class TracedSettings(NamedTuple):
 
 
 def split_settings(decode: DecodeConfig) -> tuple[DecodeConfig, TracedSettings]:
-    """Returns the settings that shape the program, with all others at their defaults, and those."""
+    """Returns the settings that shape the program, with the traced ones reset, and those."""
     others = (*TracedSettings._fields, "batch_size", "max_source_length", "seed", "split_sentences")
     shaping = dataclasses.replace(decode, **{name: getattr(DecodeConfig, name) for name in others})
     return shaping, TracedSettings(
@@ -65,36 +59,14 @@ def split_settings(decode: DecodeConfig) -> tuple[DecodeConfig, TracedSettings]:
     )
 
 
-class TokenRules(NamedTuple):
-    """What search has to know about the target vocabulary."""
+class ModelBuilder(NamedTuple):
+    """Makes a model from sharded weights, within a program that takes this as a static argument."""
 
-    eos_id: int
-    banned: Bool[Array, " vocab"]
-    blank: Bool[Array, " vocab"]  # those that show nothing
+    config: TransformerConfig
+    mesh: Mesh
 
-    @property
-    def is_end(self) -> Bool[Array, " vocab"]:
-        return jnp.arange(len(self.banned)) == self.eos_id
-
-    def visible_text(
-        self, scores: Float[Array, "*batch vocab"], last: Int[Array, "*batch"], position: Array
-    ) -> Float[Array, "*batch vocab"]:
-        """Rules out the banned tokens, and any translation that would be an empty line."""
-        # One blank may come first: SentencePiece begins many a sentence with a lone space.
-        blank_so_far = ((position == 1) & self.blank[last])[..., None]
-        too_soon = self.is_end & (position == 0)[..., None]
-        banned = self.banned | too_soon | (self.blank & blank_so_far)
-        return jnp.where(banned, -jnp.inf, scores)
-
-
-def visible_text_only(step: Step[State], rules: TokenRules) -> Step[State]:
-    def restricted(
-        state: State, tokens: Array, parents: Array, position: Array
-    ) -> tuple[Array, State]:
-        log_probs, state = step(state, tokens, parents, position)
-        return rules.visible_text(log_probs, tokens, position), state
-
-    return restricted
+    def __call__(self, weights: Weights) -> Transformer:
+        return in_stages(with_weights(self.config, gather(weights, self.mesh)))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -119,6 +91,8 @@ def search(
 
 def _cast_ahead(config: TransformerConfig, weights: Weights) -> tuple[TransformerConfig, Weights]:
     """Casts the weights of all matrix products, which the loop would do again for every token."""
+    if not supports(config, Capability.EARLY_CAST):
+        return config, weights
     # Lookups stay in float32, so the output layer needs a table of its own.
     source, output = "source_embedding.table", "output_embedding.table"
     weights = dict.fromkeys((source, output), weights["embedding.table"]) | weights
@@ -137,17 +111,17 @@ def _search(
     inputs: Inputs,
 ) -> Hypotheses:
     source, prefix, seed = inputs
-    limit = min(config.position_limit for config in configs)
+    limit = min(map(position_limit, configs))
     capacity = int(min(source.tokens.shape[1] + decode.extra_length, limit))
     caps = jnp.maximum(source.lengths, prefix.lengths) + decode.extra_length
-    paths = decode.paths(count)
+    paths = num_paths(decode, count)
 
     members = (
-        model.start_decoding(source.tokens, source.segments, capacity=capacity, beams=paths)
-        for model in map(with_weights, configs, weights)
+        _start_decoding(*member, source, capacity, paths)
+        for member in zip(configs, weights, strict=True)
     )
     steps, states = zip(*members, strict=True)
-    step = with_prefix(visible_text_only(ensemble(steps), rules), *prefix)
+    step = with_prefix(with_rules(ensemble(steps), rules), *prefix)
     find: Callable[..., Hypotheses] = greedy_search
     if decode.method != "beam":
         find = functools.partial(
@@ -164,7 +138,7 @@ def _search(
             beam_size=paths,
             alpha=traced.length_penalty,
             num_best=count,
-            margin=decode.margin(count),
+            margin=beam_margin(decode, count),
         )
     caps = jnp.where(source.lengths > 0, caps, 0)
     return find(
@@ -180,8 +154,9 @@ def log_likelihoods(
     source: Padded,
     target: Padded,
 ) -> Float[Array, " batch"]:
-    """log P(target | source) of each row, on every host."""
-    by_model = [_token_log_probs(model, source, target) for model in models(configs, weights, mesh)]
+    """Returns log P(target | source) of each row, on every host."""
+    models = (ModelBuilder(config, mesh)(x) for config, x in zip(configs, weights, strict=True))
+    by_model = [_token_log_probs(model, source, target) for model in models]
     sums = mean_probability(by_model).sum(1, where=target.segments > 0)
     return jax.lax.with_sharding_constraint(sums, replicated(mesh))
 
@@ -194,15 +169,17 @@ def attention_weights(
     return with_weights(config, weights).attention_weights(source, target, *segments)
 
 
-def models(
-    configs: tuple[TransformerConfig, ...], weights: list[Weights], mesh: Mesh
-) -> list[Transformer]:
-    return [with_weights(c, gather(w, mesh)) for c, w in zip(configs, weights, strict=True)]
+def _start_decoding(
+    config: TransformerConfig, weights: Weights, source: Padded, capacity: int, beams: int
+) -> tuple[Step[Any], Any]:
+    model, inputs = in_stages(with_weights(config, weights)), (source.tokens, source.segments)
+    if supports(config, Capability.CACHE):
+        return model.start_decoding(*inputs, capacity=capacity, beams=beams)
+    return start_uncached(model, *inputs, capacity=capacity, beams=beams)
 
 
 def _token_log_probs(
     model: Transformer, source: Padded, target: Padded
 ) -> Float[Array, "batch width"]:
     encoded = model.run_encoder(source.tokens, source.segments)
-    decoded = model.run_decoder(encoded, target.tokens, target.segments)
-    return by_position(model, decoded, of_token, target.tokens)
+    return model.decoder_kind.token_log_probs(model, encoded, target.tokens, target.segments)

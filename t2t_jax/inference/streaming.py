@@ -32,14 +32,14 @@ def translate_file(
     n_best: int | None = None,
     **decoding: Any,
 ) -> None:
-    """None and "-" stand for the standard streams. `decoding` goes to `Translator.n_best`."""
+    """Translates `source` into `output`, for which None and "-" are the standard streams."""
     n = 1 if n_best is None else n_best
     translator.n_best([], n, **decoding)  # checks the settings
     source, output = None if source == "-" else source, None if output in STANDARD else output
     require_harmless(output, [source])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
 
-    batch_size = decoding.get("batch_size") or translator.usual_batch_size()
+    batch_size = decoding.get("batch_size") or translator.batch_size
     typed = not source and sys.stdin.isatty()
     chunk_size = 1 if typed or batch_size == 1 else _CHUNK_BATCHES * batch_size
     lines, count = _input(source, encoding)
@@ -48,22 +48,21 @@ def translate_file(
         writing(output if is_leader() else os.devnull) as stream,
         tqdm(total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
     ):
-        first = 1
-        while chunk := list(itertools.islice(lines, chunk_size)):
-            found = translator.translate_lines(chunk, n, bool(n_best), first, **decoding)
-            for number, translations in enumerate(found, first):
+        chunks = iter(lambda: list(itertools.islice(lines, chunk_size)), [])
+        numbers = itertools.count(1)
+        for found in translator.translate_chunks(chunks, n_best, **decoding):
+            for translations, number in zip(found, numbers, strict=False):
                 for text, score in translations:
                     stream.write(
                         (f"{number}\t{score:.4f}\t{text}\n" if n_best else f"{text}\n").encode()
                     )
             stream.flush()
-            bar.update(len(chunk))
-            first += len(chunk)
+            bar.update(len(found))
 
 
 def score_corpus(translator: Translator, corpus: Corpus, prefix: str | None) -> Iterator[float]:
-    """log P(target | source) of each pair, in order."""
-    pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.usual_batch_size()
+    """Yields log P(target | source) of each pair, in order."""
+    pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.batch_size
     while chunk := list(itertools.islice(pairs, chunk_size)):
         yield from translator.score(*zip(*chunk, strict=True), prefix=prefix)
 

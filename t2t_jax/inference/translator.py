@@ -4,7 +4,7 @@ import logging
 import math
 import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +12,11 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
-from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE
+from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overridden, require_used
 from t2t_jax.errors import require
+from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
 from t2t_jax.inference.arguments import checked_text, cleaned
 from t2t_jax.inference.batch_size import stored_batch_size
@@ -25,7 +27,8 @@ from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics.utility import chrf_utility
 from t2t_jax.model import Weights
-from t2t_jax.parallel.compilation import cache_compilations
+from t2t_jax.model.factory import AllowImport
+from t2t_jax.model.support import supports
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
 from t2t_jax.storage.model_folder import ModelSpec
 
@@ -36,6 +39,8 @@ _LONGEST_SHOWN = 256
 
 
 class Translation(NamedTuple):
+    """A translation, with the score by which its search ranked it."""
+
     text: str
     score: float
 
@@ -51,7 +56,12 @@ class Attention(NamedTuple):
 
 
 class Translator:
-    """A trained model with its vocabulary and decoding settings. Make one with `load`."""
+    """Translates and scores text with a trained model. Make one with `load`.
+
+    Example:
+        translator = Translator.load("runs/demo")
+        translator.translate(["twenty-one"], beam_size=4)
+    """
 
     def __init__(
         self,
@@ -60,7 +70,6 @@ class Translator:
         mesh: Mesh | None = None,
         partners: Sequence[tuple[ModelSpec, Weights]] = (),
     ) -> None:
-        """Internal, as `settings` and `vocabulary` are."""
         require(
             not mesh or (mesh.axis_names == AXES and mesh.auto_axes == AXES),
             f"The mesh must have the Auto axes {AXES}, as in jax.sharding.Mesh(devices, {AXES}).",
@@ -85,24 +94,39 @@ class Translator:
         self._wants_tags = len(self.vocabulary.source.tags) > 1
 
     @classmethod
-    def load(cls, model: Model | Sequence[Model], *, mesh: Mesh | None = None) -> "Translator":
-        """Opens a model folder, a work folder, or a Hugging Face Marian or T5 by folder or name.
+    def load(
+        cls,
+        model: Model | Sequence[Model],
+        *,
+        mesh: Mesh | None = None,
+        allow_import: AllowImport = None,
+    ) -> "Translator":
+        """Opens a model for translating.
 
-        Several make an ensemble. The default mesh is this process's devices. On one that spans
-        processes, all of them must make the same calls.
+        Args:
+            model: A model folder, a work folder, or a Hugging Face Marian or T5 by folder or name.
+                A list of several makes an ensemble.
+            mesh: The devices to use, which by default are this process's. On a mesh that spans
+                processes, all of them must make the same calls.
+            allow_import: The module of the model's `model.factory`, if it was trained with one.
         """
-        cache_compilations()
         folders = [model] if isinstance(model, str | os.PathLike) else model
         require(folders, "The list of models is empty. Name at least one.")
-        first, *others = map(open_model, folders)
+        with bucket_settings():
+            first, *others = (open_model(folder, allow_import) for folder in folders)
         return cls(*first, mesh, others)
+
+    @property
+    def batch_size(self) -> int:
+        """How many short sentences are translated at once, unless a call says otherwise."""
+        return self._engine.batch_size(self._batch_size)
 
     def translate(self, sentences: Iterable[str], **options: Any) -> list[str]:
         """Returns one line for each line, in order. The options are those of `n_best`.
 
         A translation model takes a line's sentences one by one, unless `split_sentences=False`.
         """
-        return [best[0].text for best in self.translate_lines(sentences, 1, False, 1, **options)]
+        return [best[0].text for best in self._translate(sentences, 1, False, 1, **options)]
 
     def n_best(
         self,
@@ -113,15 +137,29 @@ class Translator:
         target_prefix: str | Sequence[str] | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
-        """Up to `n` translations of each sentence: the best first, or samples as they were drawn.
+        """Returns up to `n` translations of each sentence, best first, or samples in their order.
 
         `prefix` goes before each source, in place of the one that the model was trained with.
         Translations begin with `target_prefix`, which is one text or one for each sentence.
         `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
-        return self.translate_lines(sentences, n, True, 1, prefix, target_prefix, **decode)
+        return self._translate(sentences, n, True, 1, prefix, target_prefix, **decode)
 
-    def translate_lines(
+    def translate_chunks(
+        self, chunks: Iterable[Iterable[str]], n: int | None = None, **options: Any
+    ) -> Iterator[list[list[Translation]]]:
+        """Translates a text that is too large to hold, reading one list of lines at a time.
+
+        For each chunk it yields what `n_best` would return or, without `n`, lists that hold only
+        the translation that `translate` would. Warnings count the lines across the chunks.
+        """
+        first = 1
+        for chunk in chunks:
+            found = self._translate(chunk, 1 if n is None else n, n is not None, first, **options)
+            first += len(found)
+            yield found
+
+    def _translate(
         self,
         sentences: Iterable[str],
         n: int,
@@ -132,7 +170,6 @@ class Translator:
         target_prefix: str | Sequence[str] | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
-        """Internal: serves `translate` and `n_best`. Warnings number the lines from the first."""
         config, lines = self._decoding(n, decode), cleaned(sentences)
         starts, splitter = (
             self._encode_starts(target_prefix, len(lines)),
@@ -179,7 +216,7 @@ class Translator:
     def score(
         self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
     ) -> list[float]:
-        """log P(target | source) of each pair, in nats. The end token counts."""
+        """Returns log P(target | source) of each pair, in nats. The end token counts."""
         sources = cleaned(sources)
         source_ids, target_ids, limit = self._encode_pairs(sources, targets, prefix)
         for source, *pair in zip(sources, source_ids, target_ids, strict=True):
@@ -192,7 +229,7 @@ class Translator:
     def perplexity(
         self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
     ) -> float:
-        """exp(-log P(targets | sources) / tokens), without smoothing. End tokens count."""
+        """Returns exp(-log P(targets | sources) / tokens), without smoothing. End tokens count."""
         *sides, limit = self._encode_pairs(sources, targets, prefix)
         pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= limit]
         require(pairs, f"Perplexity needs a pair of at most {limit} tokens on each side.")
@@ -205,7 +242,7 @@ class Translator:
     def attention(
         self, sentence: str, target: str | None = None, *, prefix: str | None = None
     ) -> Attention:
-        """On a sentence and a `target`, which is the model's own translation unless it is given."""
+        """Returns each head's attention on a sentence and `target`, or its own translation."""
         require(cleaned([sentence])[0], "The text is empty. Give a sentence.")
         limit = min(_LONGEST_SHOWN, self._longest_given)
 
@@ -225,10 +262,6 @@ class Translator:
             [self.vocabulary.target.pieces[token] for token in target_ids],
             *self._engine.attention(source_ids, target_ids),
         )
-
-    def usual_batch_size(self) -> int:
-        """Internal: returns how many short sentences a batch holds, unless a call says."""
-        return self._engine.batch_size(self._batch_size)
 
     def _prefix(self, given: str | None) -> str:
         return self.settings.prefix if given is None else checked_text("prefix", given)
@@ -256,15 +289,8 @@ class Translator:
             isinstance(n, numbers.Integral) and 1 <= n <= MAX_BEAM_SIZE,
             f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n!r}.",
         )
-        require(
-            given.get("rounds") is None or not self.settings.model.autoregressive,
-            "rounds is for a model that is not autoregressive, and this one is. Leave it out.",
-        )
-        config = self.settings.decode.overridden(**given)
-        require(
-            given.get("samples") is None or config.method == "mbr",
-            "samples is how many mbr draws. Set the method to mbr, or ask for an n-best list.",
-        )
+        config = overridden(self.settings.decode, **given)
+        require_used(given, config, supports(self.settings.model, Capability.STEPWISE))
         return config
 
     def _splitter(self, given_prefix: str | None, config: DecodeConfig) -> LineSplitter:
@@ -316,7 +342,7 @@ class Translator:
         return texts, dict(spelled)[texts[0].text]
 
     def _joined(self, pieces: list[list[Translation]]) -> list[Translation]:
-        """A line's k-th translation is made of its pieces' k-th."""
+        """Joins the k-th translations of a line's pieces into the line's k-th translation."""
         space = "" if base_language(self.settings.target_lang) in UNSPACED else " "
         return [
             Translation(space.join(part.text for part in parts), sum(part.score for part in parts))

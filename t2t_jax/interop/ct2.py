@@ -23,9 +23,9 @@ _NEVER = -1e4  # as the logit of a token that we ban
 
 
 def inexpressible(config: TransformerConfig) -> list[str]:
-    """The settings that keep a model out of this format."""
+    """Returns the keys whose values keep a model out of this format."""
     d_k, d_v = head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v)
-    return config.departures + ["d_k", "d_v"] * (d_k != d_v)
+    return ["d_k", "d_v"] * (d_k != d_v)
 
 
 def write(folder: Path, spec: ModelSpec, weights: Tensors, int8: bool = False) -> None:

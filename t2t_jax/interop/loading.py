@@ -12,6 +12,7 @@ from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.interop import hub, marian, t5
 from t2t_jax.model import Weights
+from t2t_jax.model.factory import AllowImport
 from t2t_jax.storage.model_folder import CONFIG_FILE, ModelSettings, ModelSpec, read_model
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,7 @@ _READERS = {"marian": marian, "t5": t5}
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+|t5-\w+")
 
 
-def open_model(model: Model) -> tuple[ModelSpec, Weights]:
+def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpec, Weights]:
     folder = epath.Path(model).expanduser()
     if is_hub_name(model):
         log.info("Taking %s from the Hugging Face Hub, or its cache", model)
@@ -33,11 +34,13 @@ def open_model(model: Model) -> tuple[ModelSpec, Weights]:
         "add_source_eos" not in theirs,
         f"{model} is in CTranslate2's format, which cannot be read. Name the model it came from.",
     )
-    return _read_theirs(model, folder, theirs) if "model_type" in theirs else read_model(folder)
+    if "model_type" in theirs:
+        return _read_theirs(model, folder, theirs)
+    return read_model(folder, allow_import)
 
 
 def is_hub_name(model: Model) -> bool:
-    """Where runs/ exists, runs/typo is a mistake, and no reason to ask the Hub."""
+    """Tells a name on the Hub from a path. Where runs/ exists, runs/typo is a wrong path."""
     match = isinstance(model, str) and _HUB_NAME.fullmatch(model)
     return bool(match and not os.path.exists(match["owner"] or model))
 

@@ -102,7 +102,7 @@ def read_vocabulary(folder: epath.Path) -> Vocabulary:
 
 
 def inexpressible(config: TransformerConfig) -> list[str]:
-    """The settings that keep a model out of this format."""
+    """Returns the keys whose values keep a model out of this format."""
     fixed = {
         "pre_norm": False,
         "norm": "layer",
@@ -111,9 +111,7 @@ def inexpressible(config: TransformerConfig) -> list[str]:
         "gated_activation": False,
         "positions": "sinusoidal",
     }
-    keys = config.departures + [
-        key for key, value in fixed.items() if getattr(config, key) != value
-    ]
+    keys = [key for key, value in fixed.items() if getattr(config, key) != value]
     head = config.d_model / config.num_heads
     keys += [key for key in ("d_k", "d_v") if getattr(config, key) not in (None, head)]
     # Beside the variance of about 1 that reaches a post-norm, a smaller one makes no difference.
@@ -197,12 +195,12 @@ def _their_config(config: TransformerConfig, shared: bool) -> dict[str, Any]:
 
 
 def _sines_first(d_model: int) -> np.ndarray:
-    """Marian puts all sines before all cosines, where the paper alternates them."""
+    """Returns Marian's order of features: all sines, then all cosines. The paper alternates."""
     return np.r_[0:d_model:2, 1:d_model:2]
 
 
 def _reordered(weights: Tensors, order: np.ndarray) -> Tensors:
-    """The same model, with the d_model features between its sub-layers in another order."""
+    """Returns the same model, with the d_model features between its sub-layers in another order."""
 
     def reorder(name: str, weight: np.ndarray) -> np.ndarray:
         if name.endswith(("table", "output.kernel", "output.bias")) or ".norm." in name:

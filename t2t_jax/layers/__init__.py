@@ -9,19 +9,21 @@ from t2t_jax.layers.attention import (
     MultiHeadAttention,
     scaled_dot_product_attention,
 )
-from t2t_jax.layers.cache import DecoderCache
+from t2t_jax.layers.cache import CacheView, DecoderCache
 from t2t_jax.layers.decoder import Decoder
-from t2t_jax.layers.embedding import Embedding, sinusoids
+from t2t_jax.layers.embedding import Embedding
 from t2t_jax.layers.encoder import Encoder
 from t2t_jax.layers.execution import Execution
+from t2t_jax.layers.extensions.relative_positions import RelativePositionBias
 from t2t_jax.layers.feed_forward import FeedForward
 from t2t_jax.layers.masks import Mask, SegmentMask, causal_mask, padding_mask
 from t2t_jax.layers.options import LayerOptions
-from t2t_jax.layers.relative import RelativePositionBias
+from t2t_jax.layers.positions import sinusoids
 from t2t_jax.layers.segments import segment_positions
 
 __all__ = [
     "AttentionFunction",
+    "CacheView",
     "Decoder",
     "DecoderCache",
     "Embedding",

@@ -30,7 +30,7 @@ def attention_weights(
     mask: Mask | None = None,
     bias: Scores | None = None,
 ) -> Scores:
-    """softmax(Q K^T / sqrt(d_k) + bias), always in float32."""
+    """Computes softmax(Q K^T / sqrt(d_k) + bias), always in float32."""
     (batch, heads, queries, d_k), keys = query.shape, key.shape[2]
     scores = jnp.einsum("bhqd,bhkd->bhqk", query, key, preferred_element_type=jnp.float32)
     scores = scores * d_k**-0.5
@@ -55,7 +55,21 @@ def scaled_dot_product_attention(
     dropout_rate: float = 0.0,
     dropout_key: DropoutKey = None,
 ) -> Float[Array, "batch heads queries d_v"]:
-    """Equation 1: softmax(Q K^T / sqrt(d_k)) V."""
+    """Computes equation 1, softmax(Q K^T / sqrt(d_k)) V, for each head.
+
+    Args:
+        query: The queries, already projected and split into heads, as `key` and `value` are.
+        mask: Which keys each query may attend to. None allows all.
+        bias: A term that is added to the scores before the softmax.
+        dropout_rate: The share of attention weights to drop, if there is a `dropout_key`.
+
+    Returns:
+        The weighted mean of the values, for each head and query.
+
+    >>> x = jnp.ones((1, 2, 3, 8))
+    >>> scaled_dot_product_attention(x, x, x).shape
+    (1, 2, 3, 8)
+    """
     check_array("query", query, jnp.floating, batch=None, heads=None, queries=None, d_k=None)
     batch, heads, _, d_k = query.shape
     check_array("key", key, jnp.floating, batch=batch, heads=heads, keys=None, d_k=d_k)
@@ -65,7 +79,7 @@ def scaled_dot_product_attention(
 
 
 def head_sizes(d_model: int, num_heads: int, d_k: int | None, d_v: int | None) -> tuple[int, int]:
-    """d_k and d_v, each d_model / num_heads unless it is given."""
+    """Returns d_k and d_v, each of which is d_model / num_heads unless it is given."""
     require(
         d_model % num_heads == 0 or (d_k and d_v),
         f"num_heads ({num_heads}) does not divide d_model ({d_model}). "
@@ -75,17 +89,18 @@ def head_sizes(d_model: int, num_heads: int, d_k: int | None, d_v: int | None) -
 
 
 class KeyValues(NamedTuple):
-    """What queries attend to, already projected and split into heads."""
+    """The keys and values that queries attend to, already projected and split into heads."""
 
     key: Float[Array, "batch heads keys d_k"]
     value: Float[Array, "batch heads keys d_v"]
 
 
 class MultiHeadAttention(nnx.Module):
-    """Concat(head_1, ..., head_h) W^O, with head_i = Attention(Q W_i^Q, K W_i^K, V W_i^V).
+    """Computes Concat(head_1, ..., head_h) W^O, with head_i = attend(Q W_i^Q, K W_i^K, V W_i^V).
 
     `d_k` and `d_v` are independent, and default to d_model / num_heads. Without `scaled`, the
     scores are not divided by sqrt(d_k), and the queries start out that much smaller instead.
+    `attend` is any function with the arguments of `scaled_dot_product_attention`.
 
     >>> attention = MultiHeadAttention(d_model=16, num_heads=2, rngs=nnx.Rngs(0))
     >>> x, memory = jnp.ones((1, 3, 16)), jnp.ones((1, 5, 16))
@@ -139,7 +154,7 @@ class MultiHeadAttention(nnx.Module):
         *,
         bias: Scores | None = None,
     ) -> Scores:
-        """How much each query attends to each key, in a call with these arguments."""
+        """Returns how much each query attends to each key, in a call with these arguments."""
         query, key, _ = self._project(x, memory)
         return attention_weights(query, key, mask, bias)
 

@@ -1,83 +1,77 @@
 """The decoder stack (section 3.1, right half of figure 1)."""
 
-import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.layers.attention import KeyValues
-from t2t_jax.layers.cache import DecoderCache, Write, write_from
+from t2t_jax.layers.cache import CacheView, DecoderCache, Write, advance_beams, advance_prompt
 from t2t_jax.layers.dropout import DropoutKey, split_key
-from t2t_jax.layers.execution import Execution
+from t2t_jax.layers.execution import Execution, run_layers
 from t2t_jax.layers.masks import Mask, check_mask
-from t2t_jax.layers.options import LayerOptions
-from t2t_jax.layers.relative import RelativePositionBias
+from t2t_jax.layers.options import LayerKeywords, LayerOptions
+from t2t_jax.layers.positions import PositionBias
 from t2t_jax.layers.residual import Vectors
-from t2t_jax.layers.stack import Inputs, LayerWeights, Stack
+from t2t_jax.layers.stack import AttentionMasks, Inputs, LayerWeights, Stack
+from t2t_jax.layers.sublayers import make_attention, make_feed_forward, make_residual
 from t2t_jax.shapes import check_array
 
 
-class View(NamedTuple):
-    """What the inputs of every layer may attend to."""
-
-    mask: Mask | None
-    bias: Float[Array, "#batch heads queries keys"] | None
-    memory_mask: Mask | None
-
-
-class Trace(NamedTuple):
+class Intermediates(NamedTuple):
     """What a layer computes on its way, for the cache and for showing attention."""
 
-    own: KeyValues
+    cached: KeyValues | None
     self_input: Vectors
     cross_input: Vectors | None
 
 
 class DecoderLayer(nnx.Module):
-    """Masked self-attention, attention to the encoder's output, then the feed-forward network."""
+    """Applies masked self-attention, attention to the encoder's output, then feed-forward."""
 
     def __init__(
         self, options: LayerOptions, cross: bool, execution: Execution, rngs: nnx.Rngs
     ) -> None:
-        self.self_attention = options.make_attention(execution, rngs)
-        self.self_attention_residual = options.make_residual(execution)
+        self.self_attention = make_attention(options, execution, rngs)
+        self.self_attention_residual = make_residual(options, execution)
         if cross:
-            self.cross_attention = options.make_attention(execution, rngs)
-            self.cross_attention_residual = options.make_residual(execution)
-        self.feed_forward = options.make_feed_forward(execution, rngs)
-        self.feed_forward_residual = options.make_residual(execution)
+            self.cross_attention = make_attention(options, execution, rngs)
+            self.cross_attention_residual = make_residual(options, execution)
+        self.feed_forward = make_feed_forward(options, execution, rngs)
+        self.feed_forward_residual = make_residual(options, execution)
 
     def __call__(
         self,
         x: Vectors,
         memory: Vectors | KeyValues | None,
-        view: View,
+        masks: AttentionMasks,
         dropout_key: DropoutKey = None,
-        past: tuple[KeyValues, Write] | None = None,
-    ) -> tuple[Vectors, Trace]:
-        """With `past`, x's keys and values are written among those, and x attends to all."""
+        cache: tuple[KeyValues, Write] | None = None,
+    ) -> tuple[Vectors, Intermediates]:
+        """With a cache, it writes the keys and values of x there, and attends to all of them."""
         keys = split_key(dropout_key, 6)
 
-        self_input, cross_input = self.self_attention_residual.input(x), None
-        own = self.self_attention.key_values(self_input)
-        if past is not None:
-            own = past[1](past[0], own)
-        y = self.self_attention(self_input, own, view.mask, bias=view.bias, dropout_key=keys[0])
+        self_input, cross_input, cached = self.self_attention_residual.input(x), None, None
+        if cache is not None:
+            past, write = cache
+            cached = write(past, self.self_attention.key_values(self_input))
+        y = self.self_attention(
+            self_input, cached, masks.mask, bias=masks.bias, dropout_key=keys[0]
+        )
         x = self.self_attention_residual.add(x, y, keys[1])
 
         if memory is not None:
             cross_input = self.cross_attention_residual.input(x)
-            y = self.cross_attention(cross_input, memory, view.memory_mask, dropout_key=keys[2])
+            y = self.cross_attention(cross_input, memory, masks.memory_mask, dropout_key=keys[2])
             x = self.cross_attention_residual.add(x, y, keys[3])
 
         y = self.feed_forward_residual.input(x)
         y = self.feed_forward(y, dropout_key=keys[4])
-        return self.feed_forward_residual.add(x, y, keys[5]), Trace(own, self_input, cross_input)
+        x = self.feed_forward_residual.add(x, y, keys[5])
+        return x, Intermediates(cached, self_input, cross_input)
 
 
 class Decoder(Stack):
@@ -99,19 +93,20 @@ class Decoder(Stack):
         cross_attention: bool = True,
         causal: bool = True,
         vocab_size: int | None = None,
-        position_bias: RelativePositionBias | None = None,
+        position_bias: PositionBias | None = None,
         execution: Execution = Execution(),
         rngs: nnx.Rngs,
-        **options: Any,
+        **options: Unpack[LayerKeywords],
     ) -> None:
-        super().__init__(num_layers, vocab_size, position_bias, execution, options, rngs)
+        layer = LayerOptions(**options)
+        super().__init__(num_layers, vocab_size, position_bias, execution, layer, rngs)
         require(
             causal or not (position_bias and position_bias.causal),
             "With causal=False, the position_bias must not be causal either.",
         )
         self.has_cross_attention, self.causal = cross_attention, causal
         self.layers = nnx.List(
-            DecoderLayer(self.options, cross_attention, execution, rngs) for _ in range(num_layers)
+            DecoderLayer(layer, cross_attention, execution, rngs) for _ in range(num_layers)
         )
 
     def __call__(
@@ -135,17 +130,17 @@ class Decoder(Stack):
         memory_mask: Mask | None = None,
         dropout_key: DropoutKey = None,
     ) -> tuple[Vectors, LayerWeights, LayerWeights | None]:
-        """The output, and every layer's weights of self-attention and of cross-attention."""
-        output, traces, view = self._run(x, memory, mask, memory_mask, dropout_key)
+        """Returns the output, and every layer's weights of self-attention and cross-attention."""
+        output, intermediates, masks = self._run(x, memory, mask, memory_mask, dropout_key)
         own, cross = [], []
-        for layer, (_, self_input, cross_input) in zip(self.layers, traces, strict=True):
-            own.append(layer.self_attention.weights(self_input, None, view.mask, bias=view.bias))
+        for layer, (_, self_input, cross_input) in zip(self.layers, intermediates, strict=True):
+            own.append(layer.self_attention.weights(self_input, None, masks.mask, bias=masks.bias))
             if cross_input is not None:
                 cross.append(layer.cross_attention.weights(cross_input, memory, memory_mask))
         return output, jnp.stack(own), jnp.stack(cross) if cross else None
 
     def logits(self, output: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
-        """The output layer, which is tied to the embedding."""
+        """Applies the output layer, which is tied to the embedding."""
         if not self.embedding:
             raise UserError("Only a decoder with a vocab_size has logits.")
         return self.embedding.logits(output)
@@ -189,22 +184,14 @@ class Decoder(Stack):
     ) -> tuple[Vectors, DecoderCache]:
         """Decodes the next positions, any number at once. All beams share them, as a prompt."""
         self._check_inputs(x)
-        _, beams, slots = cache.ancestors.shape
+        batch, beams, slots = cache.ancestors.shape
+        require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
         require(
             x.shape[1] * beams <= slots,
             f"x is longer than the cache's capacity of {slots // beams}.",
         )
         positions = cache.length + jnp.arange(x.shape[1])
-        own = (positions[:, None] * beams == jnp.arange(slots)).cumsum(0) > 0
-        visible = cache.ancestors[:, :1] | own
-
-        def write(old: KeyValues, new: KeyValues) -> KeyValues:
-            spread = KeyValues(*(jnp.repeat(x, beams, axis=2) for x in new))
-            return write_from(cache.length * beams, old, spread)
-
-        x, cache = self._advance(x, cache, positions, visible, memory_mask, write)
-        ancestors = jnp.zeros_like(cache.ancestors) | visible[:, -1:]
-        return x, cache._replace(ancestors=ancestors, length=cache.length + x.shape[1])
+        return self._extend(x, positions, *advance_prompt(cache, x.shape[1], memory_mask))
 
     def extend_beams(
         self,
@@ -215,50 +202,32 @@ class Decoder(Stack):
     ) -> tuple[Float[Array, "batch beams d_model"], DecoderCache]:
         """Decodes one position of each beam, which goes on from its parent, as search asks."""
         self._check_inputs(x)
-        batch, beams, slots = cache.ancestors.shape
+        batch, beams, _ = cache.ancestors.shape
+        require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
         require(x.shape[1] == beams, f"x has {x.shape[1]} beams, and the cache has {beams}.")
         check_array("parents", parents, jnp.integer, batch=batch, beams=beams)
-        first = cache.length * beams
-        own = jax.nn.one_hot(first + jnp.arange(beams), slots, dtype=bool)
-        visible = jnp.take_along_axis(cache.ancestors, parents[:, :, None], 1, mode="clip") | own
-        write = functools.partial(write_from, first)
-        x, cache = self._advance(x, cache, cache.length[None], visible, memory_mask, write)
-        return x, cache._replace(ancestors=visible, length=cache.length + 1)
+        return self._extend(x, cache.length[None], *advance_beams(cache, parents, memory_mask))
 
-    def through_cache(
-        self,
-        x: Vectors,
-        past: list[KeyValues],
-        memory: list[KeyValues | None],
-        view: View,
-        write: Write,
-    ) -> tuple[Vectors, list[KeyValues]]:
-        """Internal: what `extend` is made of, for the search that manages the slots itself."""
-        updated = []
-        for layer, own, other in zip(self.layers, past, memory, strict=True):
-            x, trace = layer(x, other, view, past=(own, write))
-            updated.append(trace.own)
-        return self._output(x), updated
+    def step(self, x: Vectors, view: CacheView) -> tuple[Vectors, list[KeyValues]]:
+        """Decodes new vectors against any kind of cache. `extend` and `extend_beams` call it.
 
-    def _advance(
-        self,
-        x: Inputs,
-        cache: DecoderCache,
-        positions: Int[Array, " #length"],
-        visible: Bool[Array, "batch length slots"],
-        memory_mask: Mask | None,
-        write: Write,
+        Returns:
+            The output for `x`, and the view's `past` with the new keys and values written.
+        """
+        mask = self.pattern.cached_mask(view.mask, view.offsets)
+        masks = AttentionMasks(mask, self._bias(view.offsets), view.memory_mask)
+        past: list[Any] = []
+        for layer, old, memory in zip(self.layers, view.past, view.memory, strict=True):
+            x, intermediates = layer(x, memory, masks, cache=(old, view.write))
+            past.append(intermediates.cached)
+        return self._output(x), past
+
+    def _extend(
+        self, x: Inputs, positions: Int[Array, " #length"], view: CacheView, cache: DecoderCache
     ) -> tuple[Vectors, DecoderCache]:
-        batch, beams, size = cache.ancestors.shape
-        require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
         if projected := cache.memory[0]:
-            check_mask("memory_mask", memory_mask, batch, x.shape[1], projected.key.shape[2])
-        written_at = jnp.arange(size) // beams
-        if window := self.options.attention_window:
-            visible &= positions[:, None] - written_at <= window
-        view = View(visible, self._bias(positions[None], written_at[None]), memory_mask)
-        x = self._vectors(x, positions[None])
-        x, past = self.through_cache(x, cache.past, cache.memory, view, write)
+            check_mask("memory_mask", view.memory_mask, len(x), x.shape[1], projected.key.shape[2])
+        x, past = self.step(self._vectors(x, positions[None]), view)
         return x, cache._replace(past=past)
 
     def _run(
@@ -268,7 +237,7 @@ class Decoder(Stack):
         mask: Mask | None,
         memory_mask: Mask | None,
         dropout_key: DropoutKey,
-    ) -> tuple[Vectors, list[Trace], View]:
+    ) -> tuple[Vectors, list[Intermediates], AttentionMasks]:
         self._check_inputs(x)
         batch, length = x.shape[:2]
         self._check_memory(memory, batch)
@@ -277,12 +246,12 @@ class Decoder(Stack):
             require(memory_mask is None, "memory_mask is given without memory. Is it the mask?")
         else:
             check_mask("memory_mask", memory_mask, batch, length, memory.shape[1])
-        x, mask, bias, dropout_key = self._whole_rows(x, mask, self.causal, dropout_key)
-        view = View(mask, bias, memory_mask)
-        x, traces = self.execution.through(
-            self.layers, lambda layer, x, key: layer(x, memory, view, key), x, dropout_key
+        x, masks, key = self._whole_rows(x, mask, self.causal, dropout_key)
+        masks = masks._replace(memory_mask=memory_mask)
+        x, intermediates = run_layers(
+            self.execution, self.layers, lambda layer, x, key: layer(x, memory, masks, key), x, key
         )
-        return self._output(x), traces, view
+        return self._output(x), intermediates, masks
 
     def _check_memory(self, memory: Vectors | None, batch: int | None) -> None:
         if not self.has_cross_attention:

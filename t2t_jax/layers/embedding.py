@@ -1,4 +1,4 @@
-"""Token embeddings (section 3.4) and positional encodings (section 3.5)."""
+"""Token embeddings, which also serve as the output layer (section 3.4)."""
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from t2t_jax.shapes import check_width
 
 
 def look_up(table: Float[Array, "size d"], ids: Int[Array, "*batch"]) -> Float[Array, "*batch d"]:
-    """table[ids], which on an Explicit mesh is sharded as the ids are."""
+    """Returns table[ids], which on an Explicit mesh is sharded as the ids are."""
     table, sharding, wanted = jnp.asarray(table), jax.typeof(ids).sharding, None
     if sharding.mesh.explicit_axes:
         table = jax.reshard(table, sharding.update(spec=()))  # its gradient needs to know the mesh
@@ -18,24 +18,23 @@ def look_up(table: Float[Array, "size d"], ids: Int[Array, "*batch"]) -> Float[A
 
 
 class Embedding(nnx.Module):
-    """A table of vectors, which a lookup multiplies by sqrt(d_model) to reach unit variance."""
+    """A table of vectors, which a lookup multiplies by sqrt(d_model) to reach unit variance.
+
+    >>> embedding = Embedding(size=50, d_model=16, rngs=nnx.Rngs(0))
+    >>> embedding.logits(embedding(jnp.array([7, 8]))).shape
+    (2, 50)
+    """
 
     def __init__(self, size: int, d_model: int, *, rngs: nnx.Rngs) -> None:
         self.table = nnx.Param(jax.random.normal(rngs.params(), (size, d_model)) * d_model**-0.5)
 
     def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch d_model"]:
+        """Returns the scaled vector of each id. An id past the table counts as its last."""
         table = self.table[...]
         return look_up(table, ids) * table.shape[1] ** 0.5
 
     def logits(self, x: Float[Array, "*batch d_model"]) -> Float[Array, "*batch size"]:
-        """The table as an output layer, whose result is always float32."""
+        """Returns the product of x with each row of the table, always in float32."""
         table = self.table[...].astype(x.dtype)
         check_width("x", x, table.shape[1])
         return jnp.einsum("...d,vd->...v", x, table, preferred_element_type=jnp.float32)
-
-
-def sinusoids(positions: Int[Array, "*batch"], d_model: int) -> Float[Array, "*batch d_model"]:
-    """PE(pos, 2i) = sin(pos / 10000^(2i / d_model)), and PE(pos, 2i + 1) is the cosine."""
-    dimension = jnp.arange(d_model)
-    angles = positions[..., None] / 10_000 ** (dimension // 2 * 2 / d_model)
-    return jnp.where(dimension % 2 == 0, jnp.sin(angles), jnp.cos(angles))

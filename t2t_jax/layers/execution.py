@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from t2t_jax.errors import require
 from t2t_jax.layers.attention import AttentionFunction, scaled_dot_product_attention
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.residual import NormFunction, Vectors, normalise
@@ -19,33 +20,48 @@ Extra = TypeVar("Extra")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Execution:
+    """Chooses among ways to compute the same layers.
+
+    Attributes:
+        attend: A function with the arguments of `scaled_dot_product_attention`.
+        remat: Computes each layer again for its gradient, which takes less memory and more time.
+        scan: Compiles one layer and loops over it, which takes less time to compile.
+        norm: A function of `(x, scale, bias, epsilon, centred)` that computes the layer norm.
+        relu: A function that computes ReLU, or None for JAX's own.
+    """
+
     attend: AttentionFunction = scaled_dot_product_attention
-    remat: bool = False  # compute each layer again for its gradient: less memory, more time
-    scan: bool = False  # compile one layer, and loop over it
-    # Internal: `fast.py` has other forms of these two.
+    remat: bool = False
+    scan: bool = False
     norm: NormFunction = normalise
-    relu: Callable[[Array], Array] | None = None  # in place of JAX's, which cannot be pickled
+    relu: Callable[[Array], Array] | None = None  # JAX's cannot be pickled, so it is no default
 
-    def through(
-        self,
-        layers: Sequence[Layer],
-        apply: Callable[[Layer, Vectors, DropoutKey], tuple[Vectors, Extra]],
-        x: Vectors,
-        dropout_key: DropoutKey,
-    ) -> tuple[Vectors, list[Extra]]:
-        """Internal: applies the layers to x in turn, each with a dropout key of its own.
 
-        What else they return costs nothing under jit, unless it is used.
-        """
-        if self.remat:
-            apply = jax.checkpoint(apply, prevent_cse=not self.scan)
-        steps = list(zip(layers, split_key(dropout_key, len(layers)), strict=True))
-        if self.scan:
-            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)
-            x, extra = jax.lax.scan(lambda x, step: apply(step[0], x, step[1]), x, stacked)
-            return x, [jax.tree.map(operator.itemgetter(i), extra) for i in range(len(layers))]
-        extras = []
-        for layer, key in steps:
-            x, extra = apply(layer, x, key)
-            extras.append(extra)
-        return x, extras
+def run_layers(
+    execution: Execution,
+    layers: Sequence[Layer],
+    apply: Callable[[Layer, Vectors, DropoutKey], tuple[Vectors, Extra]],
+    x: Vectors,
+    dropout_key: DropoutKey,
+) -> tuple[Vectors, list[Extra]]:
+    """Applies the layers to x in turn, each with a dropout key of its own.
+
+    What else they return costs nothing under jit, unless it is used.
+    """
+    if execution.remat:
+        apply = jax.checkpoint(apply, prevent_cse=not execution.scan)
+    steps = list(zip(layers, split_key(dropout_key, len(layers)), strict=True))
+    if execution.scan:
+        first, *others = (jax.tree.flatten(jax.tree.map(jnp.size, layer)) for layer in layers)
+        require(
+            all(other == first for other in others),
+            "The layers of a stack differ, so they cannot be scanned. Unset train.scan_layers.",
+        )
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *steps)
+        x, extra = jax.lax.scan(lambda x, step: apply(step[0], x, step[1]), x, stacked)
+        return x, [jax.tree.map(operator.itemgetter(i), extra) for i in range(len(layers))]
+    extras = []
+    for layer, key in steps:
+        x, extra = apply(layer, x, key)
+        extras.append(extra)
+    return x, extras

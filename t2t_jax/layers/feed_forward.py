@@ -22,9 +22,13 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 class FeedForward(nnx.Module):
-    """Equation 2: max(0, x W_1 + b_1) W_2 + b_2, or the same with another activation.
+    """Computes equation 2, max(0, x W_1 + b_1) W_2 + b_2, or the same with another activation.
 
     If it is `gated`, the activation multiplies a second projection of x (Shazeer 2020).
+    `dropout` acts on the inner layer.
+
+    >>> FeedForward(d_model=16, d_ff=64, rngs=nnx.Rngs(0))(jax.numpy.ones((1, 3, 16))).shape
+    (1, 3, 16)
     """
 
     def __init__(
@@ -41,7 +45,7 @@ class FeedForward(nnx.Module):
     ) -> None:
         require_choice("activation", activation, ACTIVATIONS)
         self.d_model, self.activation, self.dropout = d_model, activation, dropout
-        self.relu = execution.relu if activation == "relu" else None
+        self.relu = execution.relu
         linear = functools.partial(Linear, use_bias=use_bias, rngs=rngs)
         self.inner = linear(d_model, d_ff)
         self.gated = linear(d_model, d_ff) if gated else None
@@ -51,7 +55,7 @@ class FeedForward(nnx.Module):
         self, x: Float[Array, "*batch d_model"], *, dropout_key: DropoutKey = None
     ) -> Float[Array, "*batch d_model"]:
         check_width("x", x, self.d_model)
-        activate = self.relu or ACTIVATIONS[self.activation]
+        activate = (self.activation == "relu" and self.relu) or ACTIVATIONS[self.activation]
         # With no reshape between them, a GPU can join the activation to the product.
         inner = activate(self.inner(x.reshape(-1, self.d_model)))
         inner = inner.reshape(*x.shape[:-1], inner.shape[-1])

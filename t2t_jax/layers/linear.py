@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 
 class Linear(nnx.Module):
-    """x W + b. The weights are float32; the product is computed in the dtype of x."""
+    """Computes x W + b in the dtype of x, from weights that are float32."""
 
     def __init__(
         self, d_in: int, d_out: int, *, use_bias: bool, gain: float = 1.0, rngs: nnx.Rngs

@@ -16,11 +16,12 @@ class MaskRule(abc.ABC):
     """A mask that is not spelled out, so that an attention function can spare itself work."""
 
     @abc.abstractmethod
-    def dense(self) -> Bool[Array, "#batch queries keys"]: ...
+    def dense(self) -> Bool[Array, "#batch queries keys"]:
+        """Returns the mask as an array of booleans."""
 
     @abc.abstractmethod
     def at(self, queries: Positions, keys: Positions) -> Bool[Array, "#batch *pairs"]:
-        """Internal: the mask at some pairs of positions only."""
+        """Returns the mask at some pairs of positions only, without spelling all of it out."""
 
 
 @jax.tree_util.register_dataclass
@@ -29,6 +30,10 @@ class SegmentMask(MaskRule):
     """Hides the padding and the other sentences of a row, in a form that fused kernels can read.
 
     Segments number a row's sentences from 1, with 0 for padding.
+
+    >>> segments = jnp.array([[1, 1, 2, 0]])
+    >>> SegmentMask(segments, segments).dense()[0, 0].tolist()
+    [True, True, False, False]
     """
 
     queries: Int[Array, "batch queries"]
@@ -53,18 +58,18 @@ Mask = Bool[Array, "#batch #queries keys"] | MaskRule
 
 
 def padding_mask(tokens: Int[Array, "batch keys"], pad_id: int) -> Bool[Array, "batch 1 keys"]:
-    """Hides the padding."""
+    """Returns a mask that hides the keys whose token is `pad_id`."""
     check_array("tokens", tokens, jnp.integer, batch=None, keys=None)
     return (tokens != pad_id)[:, None, :]
 
 
 def causal_mask(length: int) -> Bool[Array, "1 length length"]:
-    """Hides later positions (section 3.2.3)."""
+    """Returns a mask that hides later positions from each query (section 3.2.3)."""
     return jnp.tri(length, dtype=bool)[None]
 
 
 def made_causal(mask: Mask | None, length: int) -> Mask:
-    """Hides later positions as well."""
+    """Returns a mask that hides later positions, as well as all that `mask` hides."""
     if isinstance(mask, SegmentMask):
         return dataclasses.replace(mask, causal=True)
     return causal_mask(length) if mask is None else causal_mask(length) & spelled_out(mask)

@@ -1,15 +1,13 @@
 """The sizes and switches that encoder and decoder layers share."""
 
 import dataclasses
-
-from flax import nnx
+from typing import TypedDict, cast
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
-from t2t_jax.layers.attention import MultiHeadAttention, head_sizes
-from t2t_jax.layers.execution import Execution
-from t2t_jax.layers.feed_forward import ACTIVATIONS, FeedForward
-from t2t_jax.layers.local import LocalAttention
-from t2t_jax.layers.residual import LayerNorm, Residual
+from t2t_jax.layers.attention import head_sizes
+from t2t_jax.layers.extensions.local_attention import LocalAttention
+from t2t_jax.layers.feed_forward import ACTIVATIONS
+from t2t_jax.layers.patterns import AttentionPattern, FullAttention
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,40 +39,34 @@ class LayerOptions:
         require_choice("norm", self.norm, ("layer", "rms"))
         head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
 
-    # Internal: what the stacks build their layers with.
 
-    def make_attention(self, execution: Execution, rngs: nnx.Rngs) -> MultiHeadAttention:
-        attend = execution.attend
-        return MultiHeadAttention(
-            self.d_model,
-            self.num_heads,
-            d_k=self.d_k,
-            d_v=self.d_v,
-            dropout=self.attention_dropout,
-            use_bias=self.use_bias,
-            scaled=self.scaled_attention,
-            attend=LocalAttention(attend) if self.attention_window else attend,
-            rngs=rngs,
-        )
+class LayerKeywords(TypedDict, total=False):
+    """The fields of `LayerOptions` again, in the form that types keyword arguments."""
 
-    def make_feed_forward(self, execution: Execution, rngs: nnx.Rngs) -> FeedForward:
-        return FeedForward(
-            self.d_model,
-            self.d_ff,
-            activation=self.activation,
-            gated=self.gated_activation,
-            dropout=self.activation_dropout,
-            use_bias=self.use_bias,
-            execution=execution,
-            rngs=rngs,
-        )
+    d_model: int
+    d_ff: int
+    num_heads: int
+    d_k: int | None
+    d_v: int | None
+    dropout: float
+    attention_dropout: float
+    activation_dropout: float
+    activation: str
+    gated_activation: bool
+    pre_norm: bool
+    norm: str
+    norm_epsilon: float
+    use_bias: bool
+    scaled_attention: bool
+    attention_window: int | None
 
-    def make_residual(self, execution: Execution) -> Residual:
-        return Residual(self.make_norm(execution), dropout=self.dropout, pre_norm=self.pre_norm)
 
-    def make_norm(self, execution: Execution) -> LayerNorm:
-        centred = self.norm == "layer"
-        use_bias = centred and self.use_bias
-        return LayerNorm(
-            self.d_model, self.norm_epsilon, centred=centred, use_bias=use_bias, norm=execution.norm
-        )
+def layer_keywords(options: LayerOptions) -> LayerKeywords:
+    """Returns the arguments that give a stack these options."""
+    names = (field.name for field in dataclasses.fields(LayerOptions))
+    return cast(LayerKeywords, {name: getattr(options, name) for name in names})
+
+
+def attention_pattern(options: LayerOptions) -> AttentionPattern:
+    window = options.attention_window
+    return LocalAttention(window) if window else FullAttention()

@@ -1,4 +1,4 @@
-"""Uses the output layer a few positions at a time, so that its scores are never held whole."""
+"""Applies the output layer a few positions at a time, so that its logits are never held whole."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.model.halves import Decoded
-from t2t_jax.model.transformer import Transformer
+from t2t_jax.model.outputs import DecoderOutput, EncoderDecoder
 
 Result = TypeVar("Result")
 
@@ -16,15 +15,18 @@ _POSITIONS = 8
 
 
 def by_position(
-    model: Transformer, decoded: Decoded, reduce: Callable[..., Result], *extras: Array
+    model: EncoderDecoder, decoded: DecoderOutput, reduce: Callable[..., Result], *extras: Array
 ) -> Result:
-    """reduce(log_probs of [batch, vocab], *extras of [batch]) at each position: [batch, length]."""
+    """Calls reduce(log_probs, *extras) at each position, and stacks its results along the length.
+
+    `log_probs` has the shape [batch, vocab], and each of `extras` is cut to [batch].
+    """
 
     @jax.checkpoint
     def at(column: tuple[Array, ...]) -> Result:
         features, segments, *rest = column
-        here = Decoded(features[:, None], segments[:, None], decoded.source)
-        return reduce(model.log_probs(here)[:, 0], *rest)
+        here = DecoderOutput(features[:, None], segments[:, None], decoded.source)
+        return reduce(jax.nn.log_softmax(model.output_layer(here))[:, 0], *rest)
 
     columns = tuple(x.swapaxes(0, 1) for x in (decoded.features, decoded.segments, *extras))
     return jax.tree.map(jnp.transpose, jax.lax.map(at, columns, batch_size=_POSITIONS))

@@ -1,13 +1,25 @@
-"""Everything that defines a model, apart from its weights."""
+"""Everything that defines a model apart from its weights, and the part that each option picks."""
 
 import dataclasses
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
+from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
+from t2t_jax.layers.extensions.relative_positions import RelativePositions
+from t2t_jax.layers.options import attention_pattern
+from t2t_jax.layers.positions import LearnedPositions, PositionalEncoding, SinusoidalPositions
+from t2t_jax.model.decoder_kind import DecoderKind, LeftToRight
+from t2t_jax.model.extensions.copying import PointerGenerator
+from t2t_jax.model.extensions.non_autoregressive import NonAutoregressive
+from t2t_jax.model.head import OutputHead, SoftmaxHead
 from t2t_jax.parallel.chips import Chip, chip_of
+from t2t_jax.plugins import require_import_name
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -25,50 +37,29 @@ class Architecture(LayerOptions):
     copy: bool = False  # a pointer-generator output layer
     autoregressive: bool = True  # or else the length first, and then all tokens at once
     dtype: str = "auto"
+    factory: str = ""  # "package.module:name" of the user's own Transformer
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
-        require_choice("positions", self.positions, ("sinusoidal", "learned", "relative"))
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
-        if self.positions == "relative":
-            mend = "Use sinusoidal or learned positions."
-            require(
-                not self.attention_window,
-                "attention_window does not go with model.positions=relative, whose bias covers "
-                f"every pair of positions. {mend}",
-            )
-            require(
-                self.autoregressive,
-                "autoregressive=False does not go with model.positions=relative, which leaves "
-                f"the blanks of a sentence all alike. {mend}",
-            )
-
-    @property
-    def departures(self) -> list[str]:
-        """Internal: the switches that are on and make this another kind of model."""
-        plain = {"copy": False, "autoregressive": True, "attention_window": None}
-        return [key for key, value in plain.items() if getattr(self, key) != value]
-
-    @property
-    def position_limit(self) -> float:
-        """Internal: the longest sentence that the model can represent, in tokens."""
-        return self.max_positions if self.positions == "learned" else math.inf
+        if self.factory:
+            require_import_name("factory", self.factory)
+        check_compatible(labelled_traits(self))
 
     @property
     def compute_dtype(self) -> jnp.dtype:
-        return jnp.dtype(self.dtype_on(chip_of()))
-
-    def dtype_on(self, chip: Chip) -> str:
-        """Internal: names the activations' dtype. "auto" is bfloat16 where that is faster."""
-        if self.dtype == "auto":
-            return "bfloat16" if chip.has_bfloat16 else "float32"
-        return self.dtype
+        """The dtype of the activations on this process's devices."""
+        return jnp.dtype(dtype_on(self, chip_of()))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TransformerConfig(Architecture):
-    """An architecture and the facts of its vocabulary. The defaults are the paper's base model."""
+    """An architecture and the facts of its vocabulary. The defaults are the paper's base model.
+
+    >>> TransformerConfig(vocab_size=8000, num_encoder_layers=3).d_model
+    512
+    """
 
     vocab_size: int = 37_000
     source_vocab_size: int | None = None  # where the source has a vocabulary of its own
@@ -77,13 +68,65 @@ class TransformerConfig(Architecture):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            not (self.copy and self.source_vocab_size),
-            "copy needs one vocabulary for both sides. Unset source_vocab_size.",
-        )
+        if self.source_vocab_size:
+            own = {"source_vocab_size": needing(Capability.TWO_VOCABULARIES)}
+            check_compatible(labelled_traits(self) | own)
         for name in ("pad_id", "start_id"):
             token = getattr(self, name)
             require(
                 0 <= token < self.vocab_size,
                 f"{name} is {token}, outside the vocabulary of {self.vocab_size}.",
             )
+
+
+class Parts(NamedTuple):
+    """Makes each part that an option can replace. They take only `rngs`."""
+
+    positions: Callable[..., PositionalEncoding]
+    head: Callable[..., OutputHead]
+    decoder_kind: Callable[..., DecoderKind]
+
+
+def choose_parts(config: Architecture) -> Parts:
+    """Turns the options into parts. Nothing else in the model reads these options."""
+    d_model, relative = config.d_model, (config.relative_buckets, config.relative_distance)
+    positions: dict[str, Callable[..., PositionalEncoding]] = {
+        "sinusoidal": SinusoidalPositions,
+        "learned": partial(LearnedPositions, config.max_positions, d_model),
+        "relative": partial(RelativePositions, config.num_heads, *relative),
+    }
+    require_choice("positions", config.positions, positions)
+    return Parts(
+        positions[config.positions],
+        partial(PointerGenerator, d_model) if config.copy else SoftmaxHead,
+        LeftToRight if config.autoregressive else partial(NonAutoregressive, d_model),
+    )
+
+
+def part_classes(config: Architecture) -> dict[str, Any]:
+    """Returns the class of each part, by the key that chooses it."""
+    classes = (getattr(part, "func", part) for part in choose_parts(config))
+    chosen = dict(zip(("positions", "copy", "autoregressive"), classes, strict=True))
+    return chosen | {"attention_window": type(attention_pattern(config))}
+
+
+def labelled_traits(config: Architecture, prefix: str = "") -> dict[str, Traits]:
+    """Returns the traits of each part, by the setting that chooses it, such as "copy=True"."""
+    parts = part_classes(config).items()
+    return {f"{prefix}{key}={getattr(config, key)}": part.traits for key, part in parts}
+
+
+def decoder_kind(config: Architecture) -> type[DecoderKind]:
+    return part_classes(config)["autoregressive"]
+
+
+def position_limit(config: Architecture) -> float:
+    """Returns the length of the longest sentence that the model can represent, in tokens."""
+    return config.max_positions if config.positions == "learned" else math.inf
+
+
+def dtype_on(config: Architecture, chip: Chip) -> str:
+    """Names the dtype of the activations. "auto" is bfloat16 where that is faster."""
+    if config.dtype == "auto":
+        return "bfloat16" if chip.has_bfloat16 else "float32"
+    return config.dtype

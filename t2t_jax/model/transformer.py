@@ -1,46 +1,46 @@
 """The Transformer of figure 1."""
 
-import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import Step
 from t2t_jax.errors import require
 from t2t_jax.layers import (
+    CacheView,
     Decoder,
     DecoderCache,
     Embedding,
     Encoder,
     Execution,
-    LayerOptions,
-    RelativePositionBias,
+    KeyValues,
     SegmentMask,
     segment_positions,
-    sinusoids,
 )
+from t2t_jax.layers.cache import advance_beams
 from t2t_jax.layers.dropout import DropoutKey, dropout, split_key
-from t2t_jax.model.config import TransformerConfig
-from t2t_jax.model.halves import Decoded, Encoded
-from t2t_jax.model.length import LengthPredictor
-from t2t_jax.model.pointer import PointerGenerator
+from t2t_jax.layers.options import layer_keywords
+from t2t_jax.model.config import TransformerConfig, choose_parts, decoder_kind
+from t2t_jax.model.outputs import (
+    AttentionWeights,
+    DecoderOutput,
+    EncoderOutput,
+    Logits,
+    Source,
+    Target,
+)
 from t2t_jax.shapes import check_array
-
-Source = Int[Array, "batch source_length"]
-Target = Int[Array, "batch target_length"]
-
-
-class AttentionWeights(NamedTuple):
-    encoder: Float[Array, "layers batch heads source_length source_length"]
-    decoder: Float[Array, "layers batch heads target_length target_length"]
-    cross: Float[Array, "layers batch heads target_length source_length"]
 
 
 class Transformer(nnx.Module):
-    """An encoder and a decoder between embeddings and an output layer.
+    """An encoder and a decoder, between embeddings and an output layer.
+
+    Training, scoring and search take the same methods as a call does. So a subclass may override
+    any of them, or replace any module, and `model.factory` then trains it.
 
     >>> config = TransformerConfig(vocab_size=100, d_model=32, d_ff=64, num_heads=2)
     >>> model = Transformer(config, rngs=nnx.Rngs(0))
@@ -54,7 +54,7 @@ class Transformer(nnx.Module):
         def table(size: int, needed: bool) -> Embedding | None:
             return Embedding(size, config.d_model, rngs=rngs) if needed else None
 
-        self.config = config
+        self.config, parts = config, choose_parts(config)
         # A tied table is stored once, here. Plain JAX transforms would untie a second reference.
         self.embedding = Embedding(config.vocab_size, config.d_model, rngs=rngs)
         self.source_embedding = table(
@@ -62,27 +62,25 @@ class Transformer(nnx.Module):
             needed=config.source_vocab_size is not None or not config.tie_embeddings,
         )
         self.output_embedding = table(config.vocab_size, needed=not config.tie_embeddings)
-        self.position_embedding = table(config.max_positions, needed=config.positions == "learned")
         self.output_bias = nnx.Param(jnp.zeros(config.vocab_size)) if config.output_bias else None
-
-        def relative(causal: bool) -> RelativePositionBias | None:
-            if config.positions != "relative":
-                return None
-            sizes = {
-                "num_buckets": config.relative_buckets,
-                "max_distance": config.relative_distance,
-            }
-            return RelativePositionBias(config.num_heads, causal=causal, rngs=rngs, **sizes)
-
-        options = {f.name: getattr(config, f.name) for f in dataclasses.fields(LayerOptions)}
-        options |= {"rngs": rngs, "execution": execution}
-        self.encoder = Encoder(config.num_encoder_layers, position_bias=relative(False), **options)
-        options |= {"causal": config.autoregressive}
-        self.decoder = Decoder(config.num_decoder_layers, position_bias=relative(True), **options)
-
-        # Beyond the paper, and internal.
-        self.pointer = PointerGenerator(config.d_model, rngs=rngs) if config.copy else None
-        self.length = None if config.autoregressive else LengthPredictor(config.d_model, rngs=rngs)
+        self.position_embedding = parts.positions(rngs=rngs)
+        self.encoder = Encoder(
+            config.num_encoder_layers,
+            position_bias=self.position_embedding.attention_bias(causal=False, rngs=rngs),
+            execution=execution,
+            rngs=rngs,
+            **layer_keywords(config),
+        )
+        self.decoder = Decoder(
+            config.num_decoder_layers,
+            causal=decoder_kind(config).causal,
+            position_bias=self.position_embedding.attention_bias(causal=True, rngs=rngs),
+            execution=execution,
+            rngs=rngs,
+            **layer_keywords(config),
+        )
+        self.head = parts.head(rngs=rngs)
+        self.decoder_kind = parts.decoder_kind(rngs=rngs)
 
     def __call__(
         self,
@@ -92,15 +90,114 @@ class Transformer(nnx.Module):
         target_segments: Target | None = None,
         *,
         dropout_key: DropoutKey = None,
-    ) -> Float[Array, "batch target_length vocab"]:
-        """Logits for each target token, given the source and the target tokens before it.
+    ) -> Logits:
+        """Returns the logits of each target token, given the source and the tokens before it.
 
-        Pass the target as it is to be predicted: the model shifts it right. Without segments,
-        each row is one sentence, followed by any padding. A model that is not autoregressive reads
-        the target as it is, with `pad_id` for each blank, and so needs its segments.
+        Args:
+            source: The source's token ids.
+            target: The target as it is to be predicted. The model shifts it right.
+            source_segments: For packed rows, the number of each token's sentence, from 1, with 0
+                for padding. By default a row is one sentence, followed by any padding.
+            target_segments: The same for the target.
+            dropout_key: One random key, or one for each row. Without it there is no dropout.
         """
         encoded = self.run_encoder(source, source_segments, dropout_key)
-        return self.scores(self.run_decoder(encoded, target, target_segments, dropout_key))
+        decoded = self.run_decoder(encoded, target, target_segments, dropout_key)
+        return self.output_layer(decoded)
+
+    def encode(
+        self, source: Source, segments: Source | None = None, *, dropout_key: DropoutKey = None
+    ) -> Float[Array, "batch source_length d_model"]:
+        """Returns a vector for each source token. This is the left half of figure 1."""
+        embedding_key, encoder_key = split_key(dropout_key, 2)
+        x, mask = self._encoder_inputs(source, segments, embedding_key)
+        return self.encoder(x, mask, dropout_key=encoder_key)
+
+    def run_encoder(
+        self, source: Source, segments: Source | None = None, dropout_key: DropoutKey = None
+    ) -> EncoderOutput:
+        """Encodes the source for `run_decoder`, which takes the same dropout key."""
+        segments = self._segments("source", source, segments)
+        memory = self.encode(source, segments, dropout_key=split_key(dropout_key, 3)[0])
+        return EncoderOutput(source, segments, memory)
+
+    def run_decoder(
+        self,
+        source: EncoderOutput,
+        target: Target,
+        segments: Target | None = None,
+        dropout_key: DropoutKey = None,
+        *,
+        with_attention: bool = False,
+    ) -> DecoderOutput:
+        """Returns a vector for each target token. This is the right half of figure 1."""
+        _, embedding_key, key = split_key(dropout_key, 3)
+        segments = self._target_segments(target, segments, len(source.tokens))
+        inputs = self.decoder_kind.inputs(target, segments, self.config.start_id)
+        x = self.embed(self.embedding, inputs, segment_positions(segments), embedding_key)
+        decode: Any = self.decoder.with_attention if with_attention else self.decoder
+        mask, memory_mask = SegmentMask(segments, segments), SegmentMask(segments, source.segments)
+        output = decode(x, source.memory, mask=mask, memory_mask=memory_mask, dropout_key=key)
+        features, *attention = output if with_attention else [output]
+        return DecoderOutput(features, segments, source, *attention)
+
+    def output_layer(self, decoded: DecoderOutput) -> Logits:
+        """Turns the decoder's vectors into logits, each position on its own."""
+        return self.head(self.logits(decoded.features), decoded)
+
+    def embed(
+        self,
+        embedding: Embedding,
+        tokens: Int[Array, "batch length"],
+        positions: Int[Array, "#batch #length"],
+        dropout_key: DropoutKey = None,
+    ) -> Float[Array, "batch length d_model"]:
+        """Computes Dropout(embedding * sqrt(d_model) + positional encoding), for either side."""
+        x = self.position_embedding(embedding(tokens), positions)
+        return dropout(x.astype(self.config.compute_dtype), self.config.dropout, dropout_key)
+
+    def logits(self, features: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
+        """Applies the output layer's linear map, whose result is always float32 (section 3.4)."""
+        logits = (self.output_embedding or self.embedding).logits(features)
+        return logits if self.output_bias is None else logits + self.output_bias[...]
+
+    def start_decoding(
+        self, source: Source, segments: Source | None = None, *, capacity: int, beams: int = 1
+    ) -> tuple[Step[DecoderCache], DecoderCache]:
+        """Encodes one sentence in each row, and prepares to decode from a cache.
+
+        Args:
+            source: The source's token ids.
+            segments: 1 for each token and 0 for padding. By default `pad_id` tells them apart.
+            capacity: The most tokens that will be generated.
+            beams: How many hypotheses grow side by side for each sentence.
+
+        Returns:
+            The step function and its first state, as `beam_search` and `sample` take them.
+        """
+        encoded = self.run_encoder(source, segments)
+        sentence, visible = encoded.segments.max(1, keepdims=True), encoded.segments[:, None, :] > 0
+
+        def step(
+            cache: DecoderCache, tokens: Array, parents: Array, position: Array
+        ) -> tuple[Array, DecoderCache]:
+            for name, x in (("tokens", tokens), ("parents", parents)):
+                check_array(name, x, jnp.integer, batch=len(source), beams=beams)
+            view, cache = advance_beams(cache, parents, visible)
+            features, past = self.step_decoder(tokens, position[None, None], view)
+            decoded = DecoderOutput(features, jnp.broadcast_to(sentence, tokens.shape), encoded)
+            return jax.nn.log_softmax(self.output_layer(decoded)), cache._replace(past=past)
+
+        return step, self.decoder.init_cache(encoded.memory, capacity=capacity, beams=beams)
+
+    def step_decoder(
+        self,
+        tokens: Int[Array, "batch length"],
+        positions: Int[Array, "#batch #length"],
+        view: CacheView,
+    ) -> tuple[Float[Array, "batch length d_model"], list[KeyValues]]:
+        """Does for the newest tokens what `run_decoder` does for all, as `Decoder.step` says."""
+        return self.decoder.step(self.embed(self.embedding, tokens, positions), view)
 
     def features(
         self,
@@ -111,46 +208,18 @@ class Transformer(nnx.Module):
         *,
         dropout_key: DropoutKey = None,
     ) -> Float[Array, "batch target_length d_model"]:
-        """The decoder's output: all of `__call__` but the output layer."""
+        """Returns the decoder's vectors, which `output_loss` takes along with `output_table`."""
         require(
-            not self.pointer, "With copy, the output layer needs the source too. Call the model."
+            Capability.FUSED_LOSS in self.head.traits.supports,
+            "This model's output layer needs the source too. Call the model.",
         )
         encoded = self.run_encoder(source, source_segments, dropout_key)
         return self.run_decoder(encoded, target, target_segments, dropout_key).features
 
-    def run_encoder(
-        self, source: Source, segments: Source | None, dropout_key: DropoutKey = None
-    ) -> Encoded:
-        """Internal: the first half of a call. Both halves take the same dropout key."""
-        segments = self._segments("source", source, segments)
-        memory = self.encode(source, segments, dropout_key=split_key(dropout_key, 3)[0])
-        return Encoded(source, segments, memory)
-
-    def run_decoder(
-        self,
-        source: Encoded,
-        target: Target,
-        segments: Target | None,
-        dropout_key: DropoutKey = None,
-        with_attention: bool = False,
-    ) -> Decoded:
-        """Internal: the second half, up to the output layer."""
-        _, embedding_key, key = split_key(dropout_key, 3)
-        x, masks = self._decoder_inputs(target, segments, source.segments, embedding_key)
-        segments, cross = masks["mask"].queries, None
-        if with_attention:
-            x, _, cross = self.decoder.with_attention(x, source.memory, **masks, dropout_key=key)
-        else:
-            x = self.decoder(x, source.memory, **masks, dropout_key=key)
-        return Decoded(x, segments, source, cross)
-
-    def encode(
-        self, source: Source, segments: Source | None = None, *, dropout_key: DropoutKey = None
-    ) -> Float[Array, "batch source_length d_model"]:
-        """The encoder's output, which the decoder attends to."""
-        embedding_key, encoder_key = split_key(dropout_key, 2)
-        x, mask = self._encoder_inputs(source, segments, embedding_key)
-        return self.encoder(x, mask, dropout_key=encoder_key)
+    @property
+    def output_table(self) -> Float[Array, "vocab d_model"]:
+        """The weights of the output layer."""
+        return (self.output_embedding or self.embedding).table[...]
 
     def attention_weights(
         self,
@@ -159,90 +228,26 @@ class Transformer(nnx.Module):
         source_segments: Source | None = None,
         target_segments: Target | None = None,
     ) -> AttentionWeights:
-        """Of every layer and head. The decoder's query i is the one that predicts target[i]."""
-        x, mask = self._encoder_inputs(source, source_segments, None)
-        memory, encoder = self.encoder.with_attention(x, mask)
-        x, masks = self._decoder_inputs(target, target_segments, mask.keys, None)
-        weights: Any = self.decoder.with_attention(x, memory, **masks, dropout_key=None)[1:]
-        return AttentionWeights(encoder, *weights)
-
-    def start_decoding(
-        self, source: Source, segments: Source | None = None, *, capacity: int, beams: int = 1
-    ) -> tuple[Step[DecoderCache], DecoderCache]:
-        """Encodes one sentence in each row. Returns a step function for search, and its state."""
-        encoded = self.run_encoder(source, segments)
-        sentence, visible = encoded.segments.max(1, keepdims=True), encoded.segments[:, None, :] > 0
-
-        def step(
-            cache: DecoderCache, tokens: Array, parents: Array, position: Array
-        ) -> tuple[Array, DecoderCache]:
-            x = self.embed(self.embedding, tokens, position[None, None])
-            x, cache = self.decoder.extend_beams(x, cache, parents, visible)
-            return self.log_probs(
-                Decoded(x, jnp.broadcast_to(sentence, tokens.shape), encoded)
-            ), cache
-
-        return step, self.decoder.init_cache(encoded.memory, capacity=capacity, beams=beams)
-
-    def embed(
-        self,
-        embedding: Embedding,
-        tokens: Int[Array, "batch length"],
-        positions: Int[Array, "#batch #length"],
-        dropout_key: DropoutKey = None,
-    ) -> Float[Array, "batch length d_model"]:
-        """Dropout(embedding * sqrt(d_model) + positional encoding)."""
-        x = embedding(tokens)
-        if self.position_embedding:
-            x += self.position_embedding(positions)
-        elif self.config.positions == "sinusoidal":
-            x += sinusoids(positions, self.config.d_model)
-        return dropout(x.astype(self.config.compute_dtype), self.config.dropout, dropout_key)
-
-    @property
-    def output_table(self) -> Float[Array, "vocab d_model"]:
-        """The weights of the output layer."""
-        return (self.output_embedding or self.embedding).table[...]
-
-    def logits(self, features: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
-        """The paper's output layer, whose result is always float32. It leaves out copying."""
-        logits = (self.output_embedding or self.embedding).logits(features)
-        return logits if self.output_bias is None else logits + self.output_bias[...]
-
-    def scores(self, decoded: Decoded) -> Float[Array, "batch length vocab"]:
-        """Internal: the logits of the whole output layer."""
-        logits = self.logits(decoded.features)
-        return self.pointer(logits, decoded) if self.pointer else logits
-
-    def log_probs(self, decoded: Decoded) -> Float[Array, "batch length vocab"]:
-        """Internal: `scores`, normalised, as a pointer's are already."""
-        return self.scores(decoded) if self.pointer else jax.nn.log_softmax(self.scores(decoded))
+        """Returns the weights of every layer and head. The decoder's query i predicts target[i]."""
+        _, encoder = self.encoder.with_attention(*self._encoder_inputs(source, source_segments))
+        encoded = self.run_encoder(source, source_segments)
+        decoded: Any = self.run_decoder(encoded, target, target_segments, with_attention=True)
+        return AttentionWeights(encoder, decoded.self_attention, decoded.cross_attention)
 
     def _encoder_inputs(
-        self, source: Source, segments: Source | None, dropout_key: DropoutKey
+        self, source: Source, segments: Source | None, dropout_key: DropoutKey = None
     ) -> tuple[Array, SegmentMask]:
         segments = self._segments("source", source, segments)
         embedding = self.source_embedding or self.embedding
         x = self.embed(embedding, source, segment_positions(segments), dropout_key)
         return x, SegmentMask(segments, segments)
 
-    def _decoder_inputs(
-        self, target: Target, segments: Target | None, source_segments: Source, key: DropoutKey
-    ) -> tuple[Array, dict[str, SegmentMask]]:
-        """Each sentence shifted right, with the masks of self-attention and cross-attention."""
+    def _target_segments(self, target: Target, given: Target | None, batch: int) -> Target:
         require(
-            self.config.autoregressive or segments is not None,
-            "With autoregressive=False, pass target_segments: blanks look like padding.",
+            given is not None or not self.decoder_kind.reads_padding,
+            "For this decoder, pass target_segments: its masked tokens look like padding.",
         )
-        segments = self._segments("target", target, segments, len(source_segments))
-        positions = segment_positions(segments)
-        if self.config.autoregressive:
-            target = jnp.where(positions == 0, self.config.start_id, jnp.roll(target, 1, axis=1))
-        masks = {
-            "mask": SegmentMask(segments, segments),
-            "memory_mask": SegmentMask(segments, source_segments),
-        }
-        return self.embed(self.embedding, target, positions, key), masks
+        return self._segments("target", target, given, batch)
 
     def _segments(
         self, name: str, tokens: Array, given: Array | None, batch: int | None = None

@@ -2,14 +2,15 @@
 
 import functools
 import math
+from typing import Any
 
-import jax
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from t2t_jax.layers import Execution
 from t2t_jax.model.config import TransformerConfig
+from t2t_jax.model.factory import build_model
 from t2t_jax.model.transformer import Transformer
 
 # Keys are paths such as "encoder.layers.0.self_attention.query.kernel".
@@ -17,20 +18,30 @@ Weights = dict[str, Array]
 
 
 def get_weights(model: Transformer) -> Weights:
-    """The model's parameters by name."""
+    """Returns the model's parameters by name.
+
+    >>> config = TransformerConfig(vocab_size=100, d_model=32, d_ff=64, num_heads=2)
+    >>> get_weights(abstract_model(config))["embedding.table"].shape
+    (100, 32)
+    """
     flat = nnx.to_flat_state(nnx.state(model))
-    return {".".join(map(str, path)): parameter.get_value() for path, parameter in flat}
+    return {_name(model, path): parameter.get_value() for path, parameter in flat}
 
 
 def with_weights(
     config: TransformerConfig, weights: Weights, execution: Execution = Execution()
 ) -> Transformer:
-    """The model that holds these weights. This is free under `jax.jit`."""
-    structure, state = nnx.split(_abstract_model(config, execution))
-    filled = nnx.map_state(
-        lambda path, parameter: parameter.replace(weights[".".join(map(str, path))]), state
-    )
+    """Returns the config's model, holding these weights. This is free under `jax.jit`."""
+    empty = abstract_model(config, execution)
+    structure, state = nnx.split(empty)
+    filled = nnx.map_state(lambda path, x: x.replace(weights[_name(empty, path)]), state)
     return nnx.merge(structure, filled)
+
+
+def _name(model: Transformer, path: tuple[Any, ...]) -> str:
+    """A part with a `weight_prefix` keeps its weights' names, whatever role it has."""
+    first, *rest = map(str, path)
+    return ".".join([getattr(getattr(model, first, None), "weight_prefix", first), *rest])
 
 
 def cast_linear(weights: Weights, dtype: DTypeLike) -> Weights:
@@ -41,17 +52,19 @@ def cast_linear(weights: Weights, dtype: DTypeLike) -> Weights:
 
 
 def weight_shapes(config: TransformerConfig) -> dict[str, tuple[int, ...]]:
-    """The name and shape of every weight, found without allocating any."""
-    return {
-        name: weight.shape
-        for name, weight in get_weights(_abstract_model(config, Execution())).items()
-    }
+    """Returns the name and shape of every weight, without allocating any."""
+    return {name: weight.shape for name, weight in get_weights(abstract_model(config)).items()}
 
 
 def count_parameters(config: TransformerConfig) -> int:
     return sum(map(math.prod, weight_shapes(config).values()))
 
 
+def abstract_model(config: TransformerConfig, execution: Execution = Execution()) -> Transformer:
+    """Returns the model with shapes in place of its weights."""
+    return _traced(config, execution)
+
+
 @functools.lru_cache(16)
-def _abstract_model(config: TransformerConfig, execution: Execution) -> Transformer:
-    return jax.eval_shape(lambda: Transformer(config, rngs=nnx.Rngs(0), execution=execution))
+def _traced(config: TransformerConfig, execution: Execution) -> Transformer:
+    return nnx.eval_shape(lambda: build_model(config, nnx.Rngs(0), execution))

@@ -16,12 +16,12 @@ from t2t_jax.errors import UserError
 
 
 def is_leader() -> bool:
-    """Whether this is the one process that writes logs and results."""
+    """Tells whether this is the one process that writes logs and results."""
     return jax.process_index() == 0
 
 
 def true_everywhere(condition: bool) -> bool:
-    """Whether the condition holds in all processes, each of which must ask."""
+    """Tells whether the condition holds in all processes, each of which must ask."""
     return bool(multihost_utils.process_allgather(np.array(condition)).all())
 
 
@@ -66,7 +66,10 @@ def stop_requests() -> Iterator[Callable[[int], bool]]:
             os.kill(os.getpid(), signal.SIGTERM)
 
     numbers = (signal.SIGINT, signal.SIGTERM) if alone else (signal.SIGINT,)
-    before = {number: signal.signal(number, request) for number in numbers}
+    # Only the main thread can take signals, and only a handler set from Python can be put back.
+    in_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if in_main and signal.getsignal(number) is not None]
+    before = {number: signal.signal(number, request) for number in taken}
     try:
         yield (
             (lambda _: requested.is_set())

@@ -1,6 +1,7 @@
 """Which axis of each array is split over which axis of the mesh. The layers know nothing of it."""
 
 import math
+import operator
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -26,7 +27,7 @@ _RULES = {
 
 
 def weight_spec(name: str, *, gathered: bool = False) -> P:
-    """How a weight is stored or, if `gathered`, how it is used: whole along the fsdp axis."""
+    """Returns how a weight is stored or, if `gathered`, used: whole along the fsdp axis."""
     axes = next((axes for end, axes in _RULES.items() if re.search(rf"\b{end}$", name)), ())
     return P(*(None if gathered and axis == "fsdp" else axis for axis in axes))
 
@@ -47,12 +48,18 @@ def require_even_split(mesh: Mapping[str, int], d_model: int, d_ff: int, num_hea
 
 
 def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
-    """The shardings of any tree that keeps weights, or Adam's moments, under their names."""
+    """Returns the shardings of a tree that keeps weights, or Adam's moments, under their names."""
 
-    def sharding(path: tuple[Any, ...], _: Any) -> NamedSharding:
-        return NamedSharding(
-            mesh, weight_spec(str(getattr(path[-1], "key", "")), gathered=gathered)
+    def sharding(path: tuple[Any, ...], weight: Any) -> NamedSharding:
+        name = str(getattr(path[-1], "key", ""))
+        spec = weight_spec(name, gathered=gathered)
+        parts = [mesh.shape[axis] if axis else 1 for axis in spec]
+        require(
+            len(parts) <= weight.ndim and not any(map(operator.mod, weight.shape, parts)),
+            f"By its name, the weight {name} of shape {weight.shape} is split over {tuple(spec)}, "
+            "which does not fit it. Give it another name, and every device will keep a copy.",
         )
+        return NamedSharding(mesh, spec)
 
     return jax.tree.map_with_path(sharding, tree)
 
@@ -87,13 +94,13 @@ def by_rows(mesh: Mesh) -> NamedSharding:
 
 
 def filled_rows(rows: int, mesh: Mesh, micro_batches: int = 1) -> int:
-    """`rows`, and as many empty ones as it takes to give each device the same number."""
+    """Rounds `rows` up, so that each device and micro-batch gets the same number."""
     multiple = micro_batches * math.prod(mesh.shape[axis] for axis in BATCH_AXES)
     return multiple * math.ceil(rows / multiple)
 
 
 def own_rows(rows: int, mesh: Mesh) -> slice:
-    """The stretch of a global batch that covers this process's devices."""
+    """Returns the stretch of a global batch that covers this process's devices."""
     indices = by_rows(mesh).addressable_devices_indices_map((rows,)).values()
     spans = [index[0].indices(rows) for index in indices if index]
     return slice(min(span[0] for span in spans), max(span[1] for span in spans))

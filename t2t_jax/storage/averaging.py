@@ -1,11 +1,13 @@
 """Checkpoint averaging (section 6.1)."""
 
+import functools
 import logging
 from collections.abc import Sequence
 
 from etils import epath
 
 from t2t_jax.model import Weights
+from t2t_jax.model.factory import AllowImport
 from t2t_jax.storage.checkpoints import read_weights
 
 log = logging.getLogger(__name__)
@@ -19,11 +21,14 @@ def periodic_steps(steps: Sequence[int], every: int) -> list[int]:
     return [step for step in steps if step % every == 0 or step == steps[-1]]
 
 
-def average_weights(folder: epath.Path, steps: Sequence[int]) -> Weights:
+def average_weights(
+    folder: epath.Path, steps: Sequence[int], allow_import: AllowImport = None
+) -> Weights:
     """The mean of these checkpoints, of which one is in memory at a time."""
     log.info("Taking the weights of step %s", " + ".join(map(str, steps)))
-    total = {name: w.astype("float64") for name, w in read_weights(folder, steps[0]).items()}
+    read = functools.partial(read_weights, folder, allow_import=allow_import)
+    total = {name: weight.astype("float64") for name, weight in read(steps[0]).items()}
     for step in steps[1:]:
-        for name, weight in read_weights(folder, step).items():
+        for name, weight in read(step).items():
             total[name] += weight
     return {name: (weight / len(steps)).astype("float32") for name, weight in total.items()}

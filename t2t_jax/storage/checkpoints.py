@@ -17,6 +17,7 @@ from etils import epath
 from t2t_jax.errors import UserError
 from t2t_jax.files import FORMAT_VERSION, is_remote, require_format
 from t2t_jax.model import Weights
+from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.checksums import checksums
 from t2t_jax.storage.failures import brief, may_pass, mend_for_saving
@@ -85,14 +86,19 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
 
 
 def restore(
-    folder: epath.Path, step: int, weights: Weights, training: Tree
+    folder: epath.Path,
+    step: int,
+    weights: Weights,
+    training: Tree,
+    allow_import: AllowImport = None,
 ) -> tuple[Weights, Tree, dict[str, Any]]:
     """What `save` was given. The arguments are abstract arrays, on whichever mesh is wanted.
 
     A process does this alone. Once all have, they `verify` the result together.
     """
     named = _by_name(training)
-    items = _read(folder, step, ModelSpec.load(folder), weights=weights, training=named)
+    spec = ModelSpec.load(folder, allow_import)
+    items = _read(folder, step, spec, weights=weights, training=named)
     leaves = [items.training[name] for name in named]
     return items.weights, jax.tree.unflatten(jax.tree.structure(training), leaves), items.notes
 
@@ -107,9 +113,9 @@ def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -
                 raise _damaged(folder / str(step), f"{name} does not match its checksum")
 
 
-def read_weights(folder: epath.Path, step: int) -> Weights:
+def read_weights(folder: epath.Path, step: int, allow_import: AllowImport = None) -> Weights:
     """One checkpoint's weights, as NumPy arrays."""
-    spec = ModelSpec.load(folder)
+    spec = ModelSpec.load(folder, allow_import)
     shapes = weight_shapes(spec.settings.model)
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
     items = _read(folder, step, spec, weights=weights)

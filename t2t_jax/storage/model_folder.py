@@ -16,6 +16,7 @@ from t2t_jax.errors import UserError, require
 from t2t_jax.files import read_json, replacing, write_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.model.factory import AllowImport, Factory
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.settings import from_dict
 
@@ -39,13 +40,14 @@ class ModelSettings:
 
 
 class ModelSpec(NamedTuple):
-    """All of a trained model but its weights."""
+    """All that describes a trained model, apart from its weights."""
 
     settings: ModelSettings
     vocabulary: Vocabulary
 
     @classmethod
-    def load(cls, folder: epath.Path) -> "ModelSpec":
+    def load(cls, folder: epath.Path, allow_import: AllowImport = None) -> "ModelSpec":
+        """Reads the folder. It imports nothing, and a factory that is not allowed never will."""
         path = folder / CONFIG_FILE
         require(path.exists(), f"{path} does not exist. Restore it, or name another folder.")
         content = read_json(path)
@@ -53,6 +55,10 @@ class ModelSpec(NamedTuple):
             settings = from_dict(ModelSettings, content)
         except UserError as error:
             raise UserError(f"{path} is damaged, or from a later release. {error}") from error
+        if name := settings.model.factory:
+            factory = Factory.stored(name, folder, allow_import)
+            model = dataclasses.replace(settings.model, factory=factory)
+            settings = dataclasses.replace(settings, model=model)
         return cls(settings, Vocabulary.load(folder))
 
     def save(self, folder: epath.Path) -> None:
@@ -67,12 +73,15 @@ class ModelSpec(NamedTuple):
             "Restore the vocabulary files of the same run.",
         )
         expected = weight_shapes(self.settings.model)
+        mend = "Restore both from the same run."
+        if factory := self.settings.model.factory:
+            mend = f"Has {factory} changed since? Use the code that it was trained with."
         for name in sorted(expected | weights):
             found = weights[name].shape if name in weights else "absent"
             require(
                 found == expected.get(name),
                 f"{where} does not fit its {CONFIG_FILE}: {name} is {found}, and should be "
-                f"{expected.get(name, 'absent')}. Restore both from the same run.",
+                f"{expected.get(name, 'absent')}. {mend}",
             )
 
 
@@ -89,7 +98,7 @@ def save_model(folder: epath.Path, spec: ModelSpec, weights: Weights) -> None:
     spec.save(folder)
 
 
-def read_model(folder: epath.Path) -> tuple[ModelSpec, Weights]:
+def read_model(folder: epath.Path, allow_import: AllowImport = None) -> tuple[ModelSpec, Weights]:
     """Reads a model folder, or the one inside a work folder."""
     require(folder.is_dir(), f"{folder} is not a folder. Name a model folder or a work folder.")
     if not (folder / WEIGHTS_FILE).exists() and (folder / "model").is_dir():
@@ -103,7 +112,7 @@ def read_model(folder: epath.Path) -> tuple[ModelSpec, Weights]:
         "`--last 1` takes its newest checkpoint, and `t2t-jax average` makes a model of it.",
     )
     require(path.exists(), f"{path} does not exist. Name a model folder or a work folder.")
-    spec = ModelSpec.load(folder)
+    spec = ModelSpec.load(folder, allow_import)
     content = path.read_bytes()
     try:
         weights: Weights = safetensors.numpy.load(content)  # type: ignore[assignment]
@@ -120,7 +129,7 @@ def read_model(folder: epath.Path) -> tuple[ModelSpec, Weights]:
 
 
 def _header(content: bytes) -> tuple[dict[str, Any], int]:
-    """The header, and where it ends. safetensors gives the metadata of local files only."""
+    """Returns the header, and where it ends. safetensors gives the metadata of local files only."""
     end = 8 + int.from_bytes(content[:8], "little")
     return json.loads(content[8:end]), end
 

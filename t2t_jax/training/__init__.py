@@ -1,4 +1,4 @@
-"""The loss and the schedule, which any model can use. The step and the loop are internal."""
+"""The loss and the schedule, which any model can use. `t2t_jax.train` runs the rest."""
 
 from t2t_jax.training.loss import LossSums, output_loss
 from t2t_jax.training.schedule import paper_schedule, warmup_schedule

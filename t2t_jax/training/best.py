@@ -1,22 +1,31 @@
 """The best validation so far, and the patience that counts from it."""
 
-import dataclasses
 import math
+from typing import Any, NamedTuple
 
 from t2t_jax.training.config import TrainConfig
 
+_STORED_AS = ("step", "bleu", "perplexity", "measure")  # in a checkpoint's notes
 
-@dataclasses.dataclass(frozen=True)
-class Best:
+
+class Best(NamedTuple):
     step: int = 0  # 0 until there has been a validation
-    bleu: float = -1.0
+    score: float = -1.0  # BLEU, or the metric of `train.metric`
     perplexity: float = 0.0
-    measure: str = ""  # tells validation sets apart, whose scores cannot be compared
+    measure: str = ""  # tells validation sets and metrics apart, whose scores cannot be compared
 
-    def updated(self, step: int, bleu: float, perplexity: float) -> "Best":
-        """Perplexity breaks ties, which are common while BLEU is still 0."""
-        better = math.isfinite(perplexity) and (bleu, -perplexity) > (self.bleu, -self.perplexity)
-        return Best(step, bleu, perplexity, self.measure) if better else self
+    @classmethod
+    def from_notes(cls, notes: dict[str, Any]) -> "Best":
+        return cls(*(notes[key] for key in _STORED_AS))
+
+    def as_notes(self) -> dict[str, Any]:
+        return dict(zip(_STORED_AS, self, strict=True))
+
+    def updated(self, step: int, score: float, perplexity: float) -> "Best":
+        """Returns the better of the two. Perplexity breaks ties, as while BLEU is still 0."""
+        better = not self.step or (score, -perplexity) > (self.score, -self.perplexity)
+        finite = math.isfinite(score) and math.isfinite(perplexity)
+        return Best(step, score, perplexity, self.measure) if better and finite else self
 
     def out_of_patience(self, step: int, config: TrainConfig) -> bool:
         validations_since = step // config.eval_every - self.step // config.eval_every

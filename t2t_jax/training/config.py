@@ -3,19 +3,20 @@
 import dataclasses
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
+from t2t_jax.plugins import require_import_name
 from t2t_jax.training.schedule import DECAYS
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """The defaults are the paper's (section 5)."""
+    """The settings of training. The defaults are the paper's (section 5)."""
 
     init_from: str = ""  # a MODEL, whose architecture, vocabulary and weights the run starts with
     steps: int = 100_000
     batch_tokens: int = 25_000  # per side and step, over all devices and micro-batches
     label_smoothing: float = 0.1
 
-    # Beyond the paper: see training/objectives.
+    # Beyond the paper: see training/extensions.
     scheduled_sampling: float = 0.0  # the highest share of predictions among the decoder's inputs
     scheduled_sampling_steps: int | None = None  # in which that share rises; warmup_steps if unset
     guided_attention: float = 0.0  # the weight of its penalty
@@ -46,7 +47,8 @@ class TrainConfig:
     eval_every: int = 1000
     checkpoint_every: int = 1500  # the paper's ten minutes
     keep_checkpoints: int = 5  # the last ones; the best is kept as well
-    patience: int | None = None  # stop after this many validations without a better BLEU
+    metric: str = ""  # "package.module:function", which ranks checkpoints in place of BLEU
+    patience: int | None = None  # stop after this many validations without a better score
     final_weights: str = "last"
     average_last: int = 5  # how many checkpoints final_weights="average" takes at most
 
@@ -70,6 +72,8 @@ class TrainConfig:
             f"decay_steps is {self.decay_steps}; the {self.schedule} schedule needs more than "
             f"train.warmup_steps ({self.warmup_steps}).",
         )
+        if self.metric:
+            require_import_name("metric", self.metric)
         self._check_objective()
 
     def _check_objective(self) -> None:

@@ -10,10 +10,13 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
-from t2t_jax.errors import require
-from t2t_jax.layers import SegmentMask, scaled_dot_product_attention
-from t2t_jax.layers.attention import AttentionFunction, Heads, head_sizes
-from t2t_jax.model.config import Architecture
+from t2t_jax.compatibility import Capability
+from t2t_jax.errors import UserError, require
+from t2t_jax.layers import Mask, SegmentMask, scaled_dot_product_attention
+from t2t_jax.layers.attention import AttentionFunction, Heads, Scores, head_sizes
+from t2t_jax.layers.dropout import DropoutKey
+from t2t_jax.model.config import Architecture, dtype_on
+from t2t_jax.model.support import obstacles
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.parallel.sharding import BATCH_AXES, on_each_device
 
@@ -54,19 +57,19 @@ def _obstacle(kernel: str, model: Architecture, chip: Chip) -> str:
     d_k, d_v = head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v)
     if kernel != "xla" and model.attention_dropout:
         return "has no attention dropout"
-    if kernel != "xla" and model.positions == "relative":
-        return "has no relative positions"
+    if kernel != "xla" and (settings := obstacles(model, Capability.FUSED_ATTENTION)):
+        return f"does not go with {settings[0]}"
     if kernel == "cudnn" and (chip.compute_capability or 0) < 8:
         return "needs an NVIDIA GPU of compute capability 8.0 or more"
     if kernel == "cudnn" and (
-        model.dtype_on(chip) != "bfloat16" or d_k != d_v or d_k % 8 or d_k > 128
+        dtype_on(model, chip) != "bfloat16" or d_k != d_v or d_k % 8 or d_k > 128
     ):
         return "needs bfloat16, and d_k = d_v, a multiple of 8 up to 128"
     return ""
 
 
 def attention_function(kernel: str, mesh: Mesh) -> AttentionFunction:
-    """Equation 1 by the named kernel. A fused one takes a `SegmentMask`, and no dropout."""
+    """Returns a function that computes equation 1 by the named kernel."""
     if kernel == "xla":
         return scaled_dot_product_attention
     if kernel == "cudnn":
@@ -79,7 +82,22 @@ def attention_function(kernel: str, mesh: Mesh) -> AttentionFunction:
     specs = (heads, heads, heads, P(BATCH_AXES))
     sharded = on_each_device(fused, mesh, specs, heads)
 
-    def attend(query: Heads, key: Heads, value: Heads, mask: SegmentMask, **_: Any) -> Heads:
+    def attend(
+        query: Heads,
+        key: Heads,
+        value: Heads,
+        mask: Mask | None = None,
+        *,
+        bias: Scores | None = None,
+        dropout_rate: float = 0.0,
+        dropout_key: DropoutKey = None,
+    ) -> Heads:
+        drops = dropout_rate and dropout_key is not None
+        if drops or bias is not None or not isinstance(mask, SegmentMask):
+            raise UserError(
+                f"The {kernel} kernel takes a SegmentMask, and neither a bias nor dropout. "
+                "Set train.attention to xla."
+            )
         return sharded(query, key, value, mask)
 
     return attend

@@ -24,12 +24,13 @@ Metrics = dict[str, float]
 
 @dataclasses.dataclass
 class Hooks:
-    """All that the loop knows of the world outside."""
+    """The functions through which the loop saves, stops, logs and validates."""
 
     save: Callable[[int, TrainState, Best], None]
     should_stop: Callable[[int], bool]
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
-    validate: Callable[[Weights], Metrics] | None = None  # gives valid_bleu and valid_perplexity
+    validate: Callable[[Weights], Metrics] | None = None  # gives valid_perplexity, and `ranked_by`
+    ranked_by: str = "valid_bleu"
     after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
 
@@ -68,7 +69,7 @@ def train(
             if hooks.validate and (validation_due or last):
                 with meter.outside_steps(counts_for_speed=False):
                     metrics |= hooks.validate(state.weights)
-                best = best.updated(step, metrics["valid_bleu"], metrics["valid_perplexity"])
+                best = best.updated(step, metrics[hooks.ranked_by], metrics["valid_perplexity"])
             with meter.outside_steps():
                 hooks.report(step, metrics | {"outside_steps": meter.share_outside()})
         # An extra line at the last step keeps its tally, so that training on logs the same means.

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def read_metrics(path: epath.Path) -> list[dict[str, Any]]:
-    """The lines of a metrics.jsonl, but for blank ones and a last one that a kill tore."""
+    """Reads a metrics.jsonl, skipping blank lines and a last one that a kill has cut short."""
     lines = path.read_bytes().split(b"\n") if path.exists() else []
     records = []
     for number, line in enumerate(lines, 1):
@@ -67,7 +67,8 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
     def advance(self) -> None:
         self._bar.update()
 
-    def write(self, step: int, metrics: dict[str, float]) -> None:
+    def write(self, step: int, metrics: dict[str, float]) -> dict[str, float]:
+        """Logs a step's metrics, and returns them as they were logged."""
         metrics = metrics | {"seconds": self._earlier_seconds + metrics["seconds"]}
         if self._peak:
             metrics["mfu"] = metrics["tokens_per_second"] / self._peak
@@ -76,6 +77,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         self._file.append(_line(self.last_line))
         self._write_events(step, finite)
         self._show(step, metrics)
+        return metrics
 
     def _show(self, step: int, metrics: dict[str, float]) -> None:
         speed = f"loss {metrics['loss']:.3f}, {metrics['tokens_per_second']:,.0f} tokens/s"
@@ -90,10 +92,11 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         else:
             self._bar.set_postfix_str(speed)
         if "valid_bleu" in metrics:
-            bleu, perplexity = metrics["valid_bleu"], metrics["valid_perplexity"]
-            log.info(
-                "Step %d: validation BLEU %.2f (greedy), perplexity %.2f", step, bleu, perplexity
-            )
+            scores = {k.removeprefix("valid_"): x for k, x in metrics.items() if "valid_" in k}
+            bleu, perplexity = scores.pop("bleu"), scores.pop("perplexity")
+            own = "".join(f", {name} {score:.4g}" for name, score in scores.items())
+            form = "Step %d: validation BLEU %.2f (greedy), perplexity %.2f%s"
+            log.info(form, step, bleu, perplexity, own)
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()

@@ -12,16 +12,19 @@ from jaxtyping import Array, Float, Int, Key
 
 from t2t_jax.data.rows import Batch
 from t2t_jax.layers import Execution
-from t2t_jax.model import Transformer, TransformerConfig, Weights, get_weights, with_weights
+from t2t_jax.model import TransformerConfig, Weights, get_weights, with_weights
+from t2t_jax.model.config import dtype_on
+from t2t_jax.model.factory import build_model, in_stages
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import by_rows, tree_shardings
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel, compiler_options
 from t2t_jax.training.loss import LossSums
-from t2t_jax.training.objectives import StepContext, make_objective
+from t2t_jax.training.objective import make_objective
 from t2t_jax.training.optimizer import make_optimizer
 from t2t_jax.training.schedule import paper_peak, warmup_schedule
+from t2t_jax.training.step_context import StepContext
 from t2t_jax.training.tuning import Tuning
 
 
@@ -60,8 +63,8 @@ class Trainer:
         tuning: Tuning | None = None,
     ) -> None:
         chip = chip_of(mesh)
-        self.model = dataclasses.replace(model, dtype=model.dtype_on(chip))
-        self.tuning = tuning = (tuning or Tuning.all(config.tuned)).in_dtype(self.model.dtype)
+        self.model = dataclasses.replace(model, dtype=dtype_on(model, chip))
+        self.tuning = tuning = (tuning or Tuning.all(config.tuned)).for_model(self.model)
         self.config, self.mesh, self.seed = config, mesh, seed
         self.attention = choose_kernel(config.attention, model, chip, row_length)
         attend = attention_function(self.attention, mesh)
@@ -73,7 +76,7 @@ class Trainer:
             peak, config.warmup_steps, config.schedule, config.decay_steps
         )
         self.optimizer = make_optimizer(config)
-        self.objective = make_objective(model, config, mesh, spec, tuning.output_loss(chip))
+        self.objective = make_objective(config, mesh, spec, tuning.output_loss(chip))
 
         shapes = jax.eval_shape(self._initial_state)
         self.shardings: TrainState = tree_shardings(shapes, mesh)
@@ -95,12 +98,13 @@ class Trainer:
         return jax.random.fold_in(jax.random.key(self.seed), purpose)
 
     def initial_state(self, weights: Weights | None = None) -> TrainState:
-        """With the given weights, or else with random ones."""
-        weights = weights and jax.device_put(weights, self.shardings.weights)
+        """Returns the state of step 0, with random weights in place of any that are not given."""
+        weights = weights and jax.device_put(weights, tree_shardings(weights, self.mesh))
         return jax.jit(self._initial_state, out_shardings=self.shardings)(weights)
 
     def _initial_state(self, weights: Weights | None = None) -> TrainState:
-        weights = weights or get_weights(Transformer(self.model, rngs=nnx.Rngs(self._key(0))))
+        new = build_model(self.model, nnx.Rngs(self._key(0)), Execution())
+        weights = get_weights(new) | (weights or {})
         zero = jnp.zeros((), jnp.int32)
         return TrainState(zero, weights, self.optimizer.init(weights), zero, Tally.empty())
 
@@ -142,9 +146,9 @@ class Trainer:
             return jax.vmap(jax.random.fold_in, (None, 0))(step_key, jnp.arange(len(batch.target)))
 
         def loss(weights: Weights, rows: tuple[Batch, Array, Array]) -> tuple[Array, LossSums]:
-            batch, dropout_keys, draw_keys = rows
-            model = with_weights(self.model, weights, self.execution)
-            sums = self.objective(model, batch, StepContext(step, dropout_keys, draw_keys))
+            batch, dropout_keys, sampling_keys = rows
+            model = in_stages(with_weights(self.model, weights, self.execution))
+            sums = self.objective(model, batch, StepContext(step, dropout_keys, sampling_keys))
             return sums.loss, sums
 
         rows, parts = (batch, keys(1), keys(2)), self.config.micro_batches

@@ -8,8 +8,11 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.layers import Execution
 from t2t_jax.layers.fast import lean_normalise, lean_relu
+from t2t_jax.model import TransformerConfig
+from t2t_jax.model.support import supports
 from t2t_jax.model.weights import Weights, cast_linear
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.training.fast_loss import fast_output_loss
@@ -38,10 +41,12 @@ class Tuning:
     def all(cls, on: bool) -> "Tuning":
         return cls(**{field.name: on for field in dataclasses.fields(cls)})
 
-    def in_dtype(self, dtype: str) -> "Tuning":
-        """In float32 it leaves out what would change the rounding, since little is saved there."""
-        exact = dataclasses.replace(self, norm=False, loss=False, grouping=False)
-        return exact if dtype == "float32" else self
+    def for_model(self, model: TransformerConfig) -> "Tuning":
+        """Leaves out what gains too little in the model's dtype, or could change its result."""
+        if model.dtype == "float32":  # little would be saved, and the rounding would change
+            return dataclasses.replace(self, norm=False, loss=False, grouping=False)
+        grouping = self.grouping and supports(model, Capability.EARLY_CAST)
+        return dataclasses.replace(self, grouping=grouping)
 
     def execution(self, plain: Execution) -> Execution:
         return dataclasses.replace(

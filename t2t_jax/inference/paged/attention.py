@@ -24,13 +24,13 @@ class Pages(NamedTuple):
 
 
 def empty_pool(pages: int, heads: int, d_k: int, d_v: int, dtype: Any) -> KeyValues:
-    """Keys are kept transposed, as their product wants them."""
+    """Returns empty pages, whose keys are kept transposed, as their product wants them."""
     shapes = (pages, heads, d_k, PAGE), (pages, heads, PAGE, d_v)
     return KeyValues(*(np.zeros(shape, dtype) for shape in shapes))  # type: ignore[arg-type]
 
 
 def write(slots: Int[Array, " rows"], pool: KeyValues, new: KeyValues) -> KeyValues:
-    """Slots count through the whole pool. One past its end takes nothing."""
+    """Writes each row's key and value to its slot. A slot past the pool's end takes nothing."""
     page, slot = jnp.divmod(slots, PAGE)
     key, value = (x[0].swapaxes(0, 1) for x in new)
     return KeyValues(
@@ -46,9 +46,11 @@ def attend(
     pages: Pages,
     *,
     bias: Float[Array, "pages heads 1 slots"] | None,
-    **no_dropout: Any,
+    dropout_rate: float,
+    dropout_key: None,
 ) -> Float[Array, "1 heads rows d_v"]:
-    """Each row's softmax is summed up chunk by chunk, relative to its highest score so far."""
+    """Attends chunk by chunk, keeping each row's sums relative to its highest score so far."""
+    assert dropout_key is None
     queries = query[0].swapaxes(0, 1) * query.shape[-1] ** -0.5
 
     def read(chunk: Array, sums: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

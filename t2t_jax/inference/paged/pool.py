@@ -15,7 +15,7 @@ NOWHERE = 2**30  # a slot or a row past the end of any array
 
 
 class Pool:
-    """Every decoder layer's keys and values, in pages. It doubles when it runs out."""
+    """Holds every decoder layer's keys and values in pages, and doubles when it runs out."""
 
     def __init__(self, config: TransformerConfig, pages: int, device: Any) -> None:
         sizes = head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v)
@@ -27,7 +27,7 @@ class Pool:
         self.size, self.free = pages, list(range(pages))
 
     def place(self, pages: list[int], slot: int) -> int:
-        """Where a sentence's slot lies in the pool. Its `pages` grow as needed."""
+        """Returns where a sentence's slot lies in the pool. Its `pages` grow as needed."""
         if slot == len(pages) * PAGE:
             if not self.free:
                 self.layers = jax.tree.map(lambda x: jnp.concatenate([x, x]), self.layers)
@@ -36,7 +36,11 @@ class Pool:
         return pages[slot // PAGE] * PAGE + slot % PAGE
 
     def table(self, readers: Iterable[tuple[list[int], range, Sequence[int]]], beams: int) -> Pages:
-        """From each sentence's pages and rows, and a bit for each slot that a row, or all, sees."""
+        """Builds the table of pages to read.
+
+        Each reader is a sentence's pages, its rows, and the slots that each row sees, as the bits
+        of an integer. A single integer stands for all of its rows.
+        """
         numbers = np.zeros(self.size, np.int32)
         rows = np.full((self.size, beams), NOWHERE, np.int32)
         bits, count = np.zeros((self.size, beams, PAGE // 8), np.uint8), 0

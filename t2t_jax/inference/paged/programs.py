@@ -1,17 +1,16 @@
 """The two compiled programs of the paged search."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from t2t_jax.decoding.combinators import only
+from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.paged.attention import Pages, attend, write
-from t2t_jax.inference.programs import TokenRules
-from t2t_jax.layers import Execution, KeyValues
-from t2t_jax.layers.decoder import View
+from t2t_jax.layers import CacheView, Execution, KeyValues
 from t2t_jax.model import TransformerConfig, Weights, with_weights
 
 _BLOCK = 64
@@ -26,8 +25,8 @@ class Rows(NamedTuple):
     slot: Int[Array, " rows"]  # where its key and value go
 
 
-class Sight(NamedTuple):
-    """What the rows attend to."""
+class PageTables(NamedTuple):
+    """The pages that the rows attend to."""
 
     past: Pages
     offsets: Int[Array, "pages 1 slots"]  # of each past slot's position from its readers'
@@ -61,16 +60,13 @@ def step(
     past: list[KeyValues],
     memory: list[KeyValues | None],
     rows: Rows,
-    sight: Sight,
+    tables: PageTables,
 ) -> tuple[tuple[Float[Array, "rows choices"], Int[Array, "rows choices"]], list[KeyValues]]:
-    """Each row's likeliest next tokens with their log-probabilities, and the new `past`."""
+    """Returns each row's likeliest next tokens with their log-probabilities, and the new `past`."""
     model = with_weights(config, weights, Execution(attend=attend))
-    relative = model.decoder.position_bias
-    view: tuple[Any, ...] = sight.past, relative and relative(sight.offsets), sight.memory
-    x = model.embed(model.embedding, rows.token[None], rows.position[None])
-    x, past = model.decoder.through_cache(
-        x, past, memory, View(*view), functools.partial(write, rows.slot)
-    )
+    into_slots = functools.partial(write, rows.slot)
+    view = CacheView(past, memory, into_slots, tables.past, tables.memory, tables.offsets)
+    x, past = model.step_decoder(rows.token[None], rows.position[None], view)
     logits = model.logits(x[0])
     allowed = only(rows.forced, rules.visible_text(logits, rows.token, rows.position))
     best, tokens = top_k(allowed, min(choices, config.vocab_size))
@@ -78,7 +74,7 @@ def step(
 
 
 def top_k(x: Float[Array, "rows n"], k: int) -> tuple[Array, Array]:
-    """The k largest lie in the k blocks with the largest maxima, and maxima are quick to find."""
+    """Computes `jax.lax.top_k` faster: the k largest lie in the k blocks of largest maxima."""
     padded = jnp.pad(x, [(0, 0), (0, -x.shape[1] % _BLOCK)], constant_values=-jnp.inf)
     blocks = padded.reshape(len(x), -1, _BLOCK)
     chosen = jnp.sort(jax.lax.top_k(blocks.max(-1), min(k, blocks.shape[1]))[1])

@@ -11,11 +11,12 @@ import jax
 import numpy as np
 
 from t2t_jax.decoding.host_beam import HostBeamSearch
-from t2t_jax.inference.batching import Ids, round_up
+from t2t_jax.decoding.padding import round_up
+from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.inference.batching import Ids
 from t2t_jax.inference.paged import programs
 from t2t_jax.inference.paged.attention import CHUNK, PAGE
 from t2t_jax.inference.paged.pool import NOWHERE, Pool
-from t2t_jax.inference.programs import TokenRules
 from t2t_jax.model import TransformerConfig, Weights
 
 _ENCODED_TOGETHER = 256  # tokens
@@ -24,7 +25,7 @@ _FEWEST_ROWS = 8  # below this, a step takes as long as reading the weights
 
 @dataclasses.dataclass
 class Sentence:
-    """The state of each beam of its search has a bit for each slot that the beam attends to."""
+    """A sentence in search. Each beam's state has a bit for each slot that the beam attends to."""
 
     source: Ids
     prefix: Ids
@@ -34,7 +35,7 @@ class Sentence:
     positions: list[int] = dataclasses.field(default_factory=list)  # of what each slot holds
 
     def take_slots(self) -> list[int]:
-        """One for each live beam, of those that no live beam attends to."""
+        """Returns a slot for each live beam, from those that no live beam attends to."""
         taken, slots = functools.reduce(operator.or_, (b.state for b in self.search.alive)), []
         for _ in self.search.alive:
             slot = (~taken & (taken + 1)).bit_length() - 1
@@ -76,7 +77,7 @@ class Scheduler:
         return sum(len(sentence.search.alive) for sentence in self._busy) < self._rows
 
     def _encode(self) -> None:
-        """As many of the waiting sentences as fit one row."""
+        """Encodes as many of the waiting sentences as fit one row."""
         least = _ENCODED_TOGETHER if self._rows > self._beams else 64
         width = round_up(len(self._waiting[0].source), least, 2)
         columns: list[tuple[int, int, int]] = []
@@ -91,7 +92,7 @@ class Scheduler:
         )
 
     def _step(self) -> None:
-        """The oldest sentences advance, as far as there are rows. The others wait."""
+        """Advances the oldest sentences by a token, as far as there are rows. The others wait."""
         rows: list[tuple[int, int, int, int]] = []
         states: list[int] = []
         moving: list[tuple[Sentence, range]] = []
@@ -115,7 +116,7 @@ class Scheduler:
         (log_probs, tokens), self._past.layers = programs.step(
             self._config, HostBeamSearch.choices(self._beams), self._weights, self._rules,
             self._past.layers, self._memory.layers, programs.Rows(*columns),
-            self._sight(moving, states),
+            self._page_tables(moving, states),
         )  # fmt: skip
         results = list(zip(log_probs.tolist(), tokens.tolist(), states, strict=False))
         for sentence, own in moving:
@@ -125,7 +126,9 @@ class Scheduler:
                 self._memory.free += sentence.memory_pages
         self._busy = [sentence for sentence in self._busy if sentence.search.alive]
 
-    def _sight(self, moving: list[tuple[Sentence, range]], states: list[int]) -> programs.Sight:
+    def _page_tables(
+        self, moving: list[tuple[Sentence, range]], states: list[int]
+    ) -> programs.PageTables:
         past = ((s.past_pages, own, states[own.start : own.stop]) for s, own in moving)
         memory = ((s.memory_pages, own, [2 ** len(s.source) - 1]) for s, own in moving)
         offsets: Any = np.zeros(self._past.size * PAGE, np.int32)
@@ -134,7 +137,7 @@ class Scheduler:
             span = slice(start, start + len(sentence.positions))
             offsets[span] = np.subtract(sentence.positions, sentence.search.length)
             start += len(sentence.past_pages) * PAGE
-        return programs.Sight(
+        return programs.PageTables(
             self._past.table(past, self._beams),
             offsets.reshape(-1, 1, PAGE),
             self._memory.table(memory, self._beams),

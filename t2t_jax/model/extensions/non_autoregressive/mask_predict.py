@@ -20,7 +20,7 @@ def mask_predict(
     blank_id: int,
     eos_id: int,
 ) -> tuple[Tokens, Float[Array, " batch"]]:
-    """Sequences of these lengths, which count the end token, and their words' mean log P.
+    """Returns sequences of these lengths, which count the end token, and their mean log P.
 
     Of N words, round r of R (from 0) predicts the N (R - r) / R that are least likely so far.
     """

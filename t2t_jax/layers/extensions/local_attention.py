@@ -1,21 +1,23 @@
 """Attention within a window, in time and memory that grow as the length does."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from t2t_jax.layers.attention import AttentionFunction, Heads, attention_weights
+from t2t_jax.compatibility import Capability, Traits
+from t2t_jax.errors import require
+from t2t_jax.layers.attention import AttentionFunction, Heads, Scores, attention_weights
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.masks import Mask, MaskRule, Positions
+from t2t_jax.layers.patterns import AttentionPattern
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class WindowMask(MaskRule):
-    """Of what another mask of self-attention allows, only the positions nearby."""
+    """Allows only the nearby ones of the positions that another mask allows."""
 
     other: Mask | None
     length: int = dataclasses.field(metadata={"static": True})
@@ -23,7 +25,7 @@ class WindowMask(MaskRule):
     causal: bool = dataclasses.field(metadata={"static": True})
 
     def at(self, queries: Positions, keys: Positions) -> Bool[Array, "#batch *pairs"]:
-        """The positions may lie past the ends."""
+        """Returns the mask at these positions, which may lie past the ends."""
         other, ahead = jax.tree.map(jnp.asarray, self.other), 0 if self.causal else self.window
         near = (keys >= jnp.maximum(queries - self.window, 0)) & (keys <= queries + ahead)
         near = (near & (keys < self.length))[None]
@@ -37,21 +39,57 @@ class WindowMask(MaskRule):
 
 
 @dataclasses.dataclass(frozen=True)
-class LocalAttention:
+class LocalAttention(AttentionPattern):
+    """Lets each position attend only to those at most `window` away."""
+
+    traits = Traits(~(Capability.POSITION_BIAS | Capability.PAGED_CACHE | Capability.EXPORT))
+
+    window: int
+
+    def mask(self, given: Mask | None, length: int, causal: bool) -> WindowMask:
+        return WindowMask(given, length, self.window, causal)
+
+    def cached_mask(
+        self, visible: Bool[Array, "batch queries keys"], offsets: Int[Array, "1 queries keys"]
+    ) -> Bool[Array, "batch queries keys"]:
+        return visible & (offsets >= -self.window)
+
+    def attention_function(self, attend: AttentionFunction) -> AttentionFunction:
+        return BlockAttention(attend)
+
+    def keys_per_query(self, length: int, causal: bool) -> int:
+        return min(length, (2 if causal else 3) * self.window)
+
+
+@dataclasses.dataclass(frozen=True)
+class BlockAttention:
     """An attention function that computes only the scores near a `WindowMask`'s diagonal."""
 
     otherwise: AttentionFunction  # for any other mask
 
-    def __call__(self, query: Heads, key: Heads, value: Heads, mask: Mask, **options: Any) -> Heads:
-        if not isinstance(mask, WindowMask):
-            return self.otherwise(query, key, value, mask, **options)
-        return _in_blocks(query, key, value, mask, options["dropout_rate"], options["dropout_key"])
+    def __call__(
+        self,
+        query: Heads,
+        key: Heads,
+        value: Heads,
+        mask: Mask | None,
+        *,
+        bias: Scores | None = None,
+        dropout_rate: float = 0.0,
+        dropout_key: DropoutKey = None,
+    ) -> Heads:
+        if isinstance(mask, WindowMask):
+            require(bias is None, "Attention within a window takes no bias.")
+            return _in_blocks(query, key, value, mask, dropout_rate, dropout_key)
+        return self.otherwise(
+            query, key, value, mask, bias=bias, dropout_rate=dropout_rate, dropout_key=dropout_key
+        )
 
 
 def _in_blocks(
     query: Heads, key: Heads, value: Heads, mask: WindowMask, rate: float, dropout_key: DropoutKey
 ) -> Heads:
-    """Blocks as long as the window: each attends to itself and to its neighbours."""
+    """Cuts a row into blocks as long as the window. Each attends to itself and its neighbours."""
     batch, heads, length, _ = query.shape
     size = min(mask.window, length)
     count = -(-length // size)

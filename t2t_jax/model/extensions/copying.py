@@ -3,31 +3,41 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
 
+from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.layers import SegmentMask
 from t2t_jax.layers.attention import attention_weights
 from t2t_jax.layers.linear import Linear
-from t2t_jax.model.halves import Decoded
-
-Scores = Float[Array, "batch length vocab"]
+from t2t_jax.model.head import OutputHead
+from t2t_jax.model.outputs import DecoderOutput, Logits
 
 _NEVER = 1e-30  # for the tokens that the source lacks, since log(0) has no gradient
 
 
-class PointerGenerator(nnx.Module):
+class PointerGenerator(OutputHead):
     """P(y) = g softmax(logits)[y] + (1 - g) (the attention on the source's tokens that are y).
 
     The attention is one head of its own. The gate g sees the decoder's output and what it reads.
     """
+
+    traits = Traits(
+        Capability.STEPWISE
+        | Capability.CACHE
+        | Capability.FUSED_ATTENTION
+        | Capability.EARLY_CAST
+        | Capability.ATTENTION_WEIGHTS
+        | Capability.POSITION_BIAS
+        | Capability.TEACHER_FORCING
+    )
+    weight_prefix = "pointer"
 
     def __init__(self, d_model: int, *, rngs: nnx.Rngs) -> None:
         # W^Q and W^K in one, so that search has no keys to keep.
         self.match = Linear(d_model, d_model, use_bias=False, rngs=rngs)
         self.gate = Linear(2 * d_model, 1, use_bias=True, rngs=rngs)
 
-    def __call__(self, logits: Scores, decoded: Decoded) -> Scores:
-        """log P, from the logits of the vocabulary."""
+    def __call__(self, logits: Logits, decoded: DecoderOutput) -> Logits:
+        """Returns log P, given the logits of the vocabulary."""
         features, source = decoded.features, decoded.source
         mask = SegmentMask(decoded.segments, source.segments)
         pointed = attention_weights(self.match(features)[:, None], source.memory[:, None], mask)

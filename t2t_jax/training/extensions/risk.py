@@ -8,18 +8,19 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
+from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.data.rows import Batch
 from t2t_jax.layers.segments import most_sentences, sentence_lengths, sentence_sums
 from t2t_jax.metrics.utility import bleu_utility, chrf_utility
 from t2t_jax.model import Transformer, get_weights, with_weights
 from t2t_jax.model.by_position import by_position, of_token
-from t2t_jax.model.halves import Encoded
+from t2t_jax.model.outputs import EncoderOutput
 from t2t_jax.parallel.sharding import by_rows, on_each_device
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.extensions.packed_samples import Samples, sample_rows
 from t2t_jax.training.loss import LossSums
-from t2t_jax.training.objectives.objective import StepContext
-from t2t_jax.training.objectives.packed_samples import Samples, sample_rows
+from t2t_jax.training.step_context import StepContext
 
 BySample = Float[Array, "rows samples sentences"]
 
@@ -30,6 +31,8 @@ class MinimumRisk:
     Q is P^sharpness, normalised over those samples. Each sentence counts as often as its
     reference has tokens. There is no dropout, so that P is the model that drew them.
     """
+
+    traits = Traits(~Capability.TEACHER_FORCING, needs=Capability.STEPWISE | Capability.CACHE)
 
     def __init__(self, config: TrainConfig, spec: ModelSpec, mesh: Mesh) -> None:
         settings, vocabulary = spec
@@ -53,21 +56,21 @@ class MinimumRisk:
         return LossSums(*((x * lengths).sum(dtype=jnp.float32) for x in (risk, nll, 1)))
 
     def draw(
-        self, model: Transformer, source: Encoded, batch: Batch, context: StepContext
+        self, model: Transformer, source: EncoderOutput, batch: Batch, context: StepContext
     ) -> Samples:
         weights, source = jax.lax.stop_gradient((get_weights(model), source))
         return sample_rows(
             with_weights(model.config, weights),  # without fused kernels, which have no cache
             source,
             batch.target_segments,
-            context.draw_keys,
+            context.sampling_keys,
             self._tokenizer,
             self._config.risk_samples,
             self._config.risk_temperature,
         )
 
     def _judge(self, samples: Samples, batch: Batch) -> tuple[BySample, Bool[Array, "..."]]:
-        """Scores are of text, so each device hands its own rows to its host."""
+        """Scores the samples as text, for which each device hands its own rows to its host."""
 
         def own_rows(samples: Samples, batch: Batch) -> tuple[Array, Array]:
             shape = (*samples.tokens.shape[:2], most_sentences(batch.target_segments))
@@ -103,9 +106,9 @@ def _sentence(
 
 
 def _sentence_log_probs(
-    model: Transformer, source: Encoded, samples: Samples, sentences: int
+    model: Transformer, source: EncoderOutput, samples: Samples, sentences: int
 ) -> tuple[BySample, Int[Array, "rows samples sentences"]]:
-    """log P and the length of each sampled sentence."""
+    """Returns log P and the length of each sampled sentence."""
     rows, count, length = samples.tokens.shape
     tokens, segments = (x.reshape(rows * count, length) for x in samples)
     decoded = model.run_decoder(source.repeated(count), tokens, segments)

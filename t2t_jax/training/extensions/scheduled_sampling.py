@@ -5,27 +5,31 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from t2t_jax.compatibility import Capability, needing
 from t2t_jax.data.rows import Batch
-from t2t_jax.model import Transformer
+from t2t_jax.model import EncoderOutput, Transformer
 from t2t_jax.model.by_position import by_position
-from t2t_jax.model.halves import Encoded
-from t2t_jax.training.objectives.likelihood import Lesson
-from t2t_jax.training.objectives.objective import StepContext
+from t2t_jax.model.decoder_kind import TrainingInputs
+from t2t_jax.training.step_context import StepContext
 
 
 @dataclasses.dataclass(frozen=True)
 class ScheduledSampling:
     """Shows the decoder some of its own predictions, so that it learns to go on after a mistake."""
 
+    traits = needing(Capability.TEACHER_FORCING | Capability.STEPWISE)
+
     highest_rate: float
     ramp_steps: int  # in which the rate rises from 0
 
     def __call__(
-        self, model: Transformer, source: Encoded, batch: Batch, context: StepContext
-    ) -> Lesson:
+        self, model: Transformer, source: EncoderOutput, batch: Batch, context: StepContext
+    ) -> TrainingInputs:
         model, source = jax.lax.stop_gradient((model, source))
         first_pass = model.run_decoder(source, batch.target, batch.target_segments)
         predicted = by_position(model, first_pass, lambda log_probs: log_probs.argmax(-1))
         rate = self.highest_rate * jnp.minimum(context.step / self.ramp_steps, 1)
-        replaced = context.uniform(predicted.shape[1]) < rate
-        return Lesson(jnp.where(replaced, predicted, batch.target), batch.target_segments > 0)
+        uniform = jax.vmap(lambda key: jax.random.uniform(key, predicted.shape[1:]))
+        replaced = uniform(context.sampling_keys) < rate
+        mixed = jnp.where(replaced, predicted, batch.target)
+        return TrainingInputs(mixed, batch.target_segments > 0)

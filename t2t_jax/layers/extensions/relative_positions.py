@@ -6,15 +6,20 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.embedding import look_up
+from t2t_jax.layers.positions import PositionalEncoding, PositionBias
 
 
-class RelativePositionBias(nnx.Module):
-    """One number for each head and each bucket of offsets from query to key.
+class RelativePositionBias(PositionBias):
+    """Learns one number for each head and each bucket of offsets from query to key.
 
     Half of the buckets hold one distance each. The others widen logarithmically up to
     `max_distance`. Unless attention is `causal`, each direction has half of all buckets.
+
+    >>> RelativePositionBias(2, causal=False, rngs=nnx.Rngs(0))(jnp.zeros((1, 3, 5), int)).shape
+    (1, 2, 3, 5)
     """
 
     def __init__(
@@ -31,19 +36,19 @@ class RelativePositionBias(nnx.Module):
             f"relative positions have {num_buckets} buckets for a distance of {max_distance}; "
             "they need at least 4, and fewer than twice the distance.",
         )
-        self.causal, self.max_distance = causal, max_distance
+        self.num_heads, self.causal, self.max_distance = num_heads, causal, max_distance
         self.by_bucket = nnx.Param(0.1 * jax.random.normal(rngs.params(), (num_buckets, num_heads)))
 
     def __call__(
         self, offsets: Int[Array, "batch queries keys"]
     ) -> Float[Array, "batch heads queries keys"]:
-        """An offset is the key's position minus the query's."""
+        """Returns the bias for each offset, which is the key's position minus the query's."""
         by_offset = look_up(self.by_bucket[...], jnp.asarray(self._buckets()))
         reach = self.max_distance
         return jnp.moveaxis(look_up(by_offset, jnp.clip(offsets, -reach, reach) + reach), -1, 1)
 
     def _buckets(self) -> Int[np.ndarray, " offsets"]:
-        """Of the offsets from -max_distance to max_distance."""
+        """Returns the bucket of each offset from -max_distance to max_distance."""
         offsets = np.arange(-self.max_distance, self.max_distance + 1)
         each_way = self.by_bucket.shape[0] // (1 if self.causal else 2)
         distance = np.maximum(-offsets, 0) if self.causal else np.abs(offsets)
@@ -52,3 +57,16 @@ class RelativePositionBias(nnx.Module):
         wide = exact + (far * (each_way - exact) + 1e-9).astype(int)  # 1e-9: exact borders
         bucket = np.where(distance < exact, distance, np.minimum(wide, each_way - 1))
         return bucket if self.causal else bucket + each_way * (offsets > 0)
+
+
+class RelativePositions(PositionalEncoding):
+    """Adds nothing to the embeddings, and gives each stack a `RelativePositionBias`."""
+
+    traits = Traits(~Capability.FUSED_ATTENTION, needs=Capability.POSITION_BIAS)
+
+    def __init__(self, num_heads: int, buckets: int, distance: int, *, rngs: nnx.Rngs) -> None:
+        self.num_heads, self.buckets, self.distance = num_heads, buckets, distance
+
+    def attention_bias(self, *, causal: bool, rngs: nnx.Rngs) -> RelativePositionBias:
+        sizes = {"num_buckets": self.buckets, "max_distance": self.distance}
+        return RelativePositionBias(self.num_heads, causal=causal, rngs=rngs, **sizes)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Key
 
@@ -9,9 +10,10 @@ from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.decoding import sample
 from t2t_jax.decoding.combinators import only
 from t2t_jax.layers import DecoderCache, SegmentMask
+from t2t_jax.layers.cache import advance_beams
 from t2t_jax.layers.segments import Segments, most_sentences, sentence_lengths
 from t2t_jax.model import Transformer
-from t2t_jax.model.halves import Decoded, Encoded
+from t2t_jax.model.outputs import DecoderOutput, EncoderOutput
 
 STRETCH = 1.5  # a sample ends at this many times its reference's length, so that all of them fit
 
@@ -21,7 +23,7 @@ class Samples(NamedTuple):
     segments: Int[Array, "rows samples length"]
 
 
-class _Place(NamedTuple):
+class _Cursor(NamedTuple):
     """Where each sample wrote its last token."""
 
     cache: DecoderCache
@@ -31,38 +33,36 @@ class _Place(NamedTuple):
 
 def sample_rows(
     model: Transformer,
-    source: Encoded,
+    source: EncoderOutput,
     references: Segments,
     keys: Key[Array, " rows"],
     tokenizer: Tokenizer,
     count: int,
     temperature: float,
 ) -> Samples:
-    """`count` times, translates each row's sentences one after the other, each on its own."""
+    """Draws `count` samples of each row, translating its sentences one after the other."""
     config, eos_id = model.config, tokenizer.eos_id
     capacity = int(STRETCH * references.shape[1])
     caps = (STRETCH * sentence_lengths(references, most_sentences(references))).astype(int)
     banned = tokenizer.banned(config.vocab_size)
 
     def step(
-        place: _Place, tokens: Array, parents: Array, slot: Array
-    ) -> tuple[Float[Array, "rows samples vocab"], _Place]:
+        cursor: _Cursor, tokens: Array, parents: Array, slot: Array
+    ) -> tuple[Float[Array, "rows samples vocab"], _Cursor]:
         anew = tokens == eos_id
-        sentence, position = place.sentence + anew, jnp.where(anew, 0, place.position + 1)
-        cache = place.cache._replace(ancestors=place.cache.ancestors & ~anew[:, :, None])
-        x = model.embed(model.embedding, jnp.where(anew, config.start_id, tokens), position)
-        x, cache = model.decoder.extend_beams(
-            x, cache, parents, SegmentMask(sentence, source.segments)
-        )
-        log_probs = model.log_probs(Decoded(x, sentence, source))
+        sentence, position = cursor.sentence + anew, jnp.where(anew, 0, cursor.position + 1)
+        cache = cursor.cache._replace(ancestors=cursor.cache.ancestors & ~anew[:, :, None])
+        view, cache = advance_beams(cache, parents, SegmentMask(sentence, source.segments))
+        x, past = model.step_decoder(jnp.where(anew, config.start_id, tokens), position, view)
+        log_probs = jax.nn.log_softmax(model.output_layer(DecoderOutput(x, sentence, source)))
 
         cap = jnp.take_along_axis(caps, sentence - 1, axis=1, mode="fill", fill_value=0)
         forced = jnp.select([cap == 0, position + 1 >= cap], [config.pad_id, eos_id], -1)
         allowed = jnp.where(forced[:, :, None] < 0, jnp.where(banned, -jnp.inf, log_probs), 0)
-        return only(forced, allowed), _Place(cache, sentence, position)
+        return only(forced, allowed), _Cursor(cache._replace(past=past), sentence, position)
 
     zeros = jnp.zeros((len(references), count), int)
-    start = _Place(
+    start = _Cursor(
         model.decoder.init_cache(source.memory, capacity=capacity, beams=count), zeros, zeros
     )
     tokens = sample(

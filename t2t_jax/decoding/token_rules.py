@@ -1,0 +1,42 @@
+"""Keeps search from tokens that are no text, and from translations that would be empty."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from t2t_jax.decoding.step import State, Step
+
+
+class TokenRules(NamedTuple):
+    """What search has to know about the target vocabulary."""
+
+    eos_id: int
+    banned: Bool[Array, " vocab"]
+    blank: Bool[Array, " vocab"]  # the tokens that show nothing
+
+    @property
+    def is_end(self) -> Bool[Array, " vocab"]:
+        return jnp.arange(len(self.banned)) == self.eos_id
+
+    def visible_text(
+        self, scores: Float[Array, "*batch vocab"], last: Int[Array, "*batch"], position: Array
+    ) -> Float[Array, "*batch vocab"]:
+        """Rules out the banned tokens, and any translation that would be an empty line."""
+        # One blank may come first: SentencePiece begins many a sentence with a lone space.
+        blank_so_far = ((position == 1) & self.blank[last])[..., None]
+        too_soon = self.is_end & (position == 0)[..., None]
+        banned = self.banned | too_soon | (self.blank & blank_so_far)
+        return jnp.where(banned, -jnp.inf, scores)
+
+
+def with_rules(step: Step[State], rules: TokenRules) -> Step[State]:
+    """Returns a step that gives no probability to what the rules forbid."""
+
+    def restricted(
+        state: State, tokens: Array, parents: Array, position: Array
+    ) -> tuple[Array, State]:
+        log_probs, state = step(state, tokens, parents, position)
+        return rules.visible_text(log_probs, tokens, position), state
+
+    return restricted

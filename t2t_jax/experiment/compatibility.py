@@ -1,0 +1,29 @@
+"""Checks that all that a config asks for goes together, before any long work starts."""
+
+from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
+from t2t_jax.errors import require
+from t2t_jax.experiment.config import Config
+from t2t_jax.model.support import model_traits
+from t2t_jax.training.objective import objective_traits
+
+
+def check_config(config: Config) -> None:
+    """Refuses a config whose parts do not go together. It imports any `model.factory`."""
+    data, train, method = config.data, config.train, config.decode.method
+    settings = [
+        ("data.joint_vocab=False", not data.joint_vocab, Capability.TWO_VOCABULARIES),
+        ("data.source_vocab", data.source_vocab, Capability.TWO_VOCABULARIES),
+        (f"decode.method={method}", method != "beam", Capability.STEPWISE),
+    ]
+    uses: dict[str, Traits] = {label: needing(needs) for label, on, needs in settings if on}
+    check_compatible(uses | objective_traits(train) | model_traits(config.model))
+    require(
+        train.init_from or train.objective != "risk",
+        "train.objective=risk fine-tunes a trained model. Name one in train.init_from.",
+    )
+    for key, on in (
+        ("train.patience", train.patience),
+        ('train.final_weights="best"', train.final_weights == "best"),
+        ("train.metric", train.metric),
+    ):
+        require(data.valid or not on, f"{key} needs a validation set. Name data.valid.")

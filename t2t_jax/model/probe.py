@@ -1,0 +1,95 @@
+"""Tries a user's own model on a few tokens, for the mistakes that would otherwise go unnoticed."""
+
+import dataclasses
+import functools
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from t2t_jax.compatibility import Capability
+from t2t_jax.errors import require
+from t2t_jax.model.config import TransformerConfig, decoder_kind, position_limit
+from t2t_jax.model.support import supports
+from t2t_jax.model.transformer import Transformer
+from t2t_jax.model.weights import Weights, with_weights
+
+log = logging.getLogger(__name__)
+
+_LENGTH = 6
+_TOLERANCE = 5e-3  # in log-probabilities, which float32 computes far more exactly
+
+
+def check_own_model(config: TransformerConfig, weights: Weights) -> None:
+    """Refuses a decoder that sees ahead or a cache that is wrong, and warns of leaks in packing."""
+    if not config.factory or position_limit(config) < 2 * _LENGTH:
+        return
+    label = f"model.factory={config.factory}"
+    with jax.default_matmul_precision("highest"):
+        exact = dataclasses.replace(config, dtype="float32")
+        ahead, packed, cached = np.asarray(_differences(exact, weights))
+    require(
+        not (decoder_kind(config).causal and ahead > _TOLERANCE),
+        f"With {label}, the logits for a token depend on that token or on later ones, so the model "
+        "would learn to read them off. Make its decoder causal, and apply the masks given.",
+    )
+    require(
+        not cached > _TOLERANCE,
+        f'{label} has "cache" in its `supports`, but decoding from the cache gives other '
+        "probabilities than a call of the model does. Take it out.",
+    )
+    if packed > _TOLERANCE:
+        _warn_once(
+            config.factory,
+            f"With {label}, a sentence's result depends on the others in its row, or on its place "
+            "there. Training packs several into a row, and search does not. Use the segments.",
+        )
+
+
+@functools.cache
+def _warn_once(factory: str, message: str) -> None:
+    log.warning("%s", message)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _differences(config: TransformerConfig, weights: Weights) -> Float[Array, "3"]:
+    """Returns how far later tokens, packing and the cache each move the log-probabilities."""
+    # A new part often starts out at zero, which would hide what it does.
+    key = jax.random.key(0)
+    weights = {
+        name: jnp.where(x.any(), x, 0.1 * jax.random.normal(key, x.shape))
+        for name, x in weights.items()
+    }
+    model = with_weights(config, weights)
+    size = min(config.vocab_size, config.source_vocab_size or config.vocab_size)
+    source, target = jnp.asarray(np.random.default_rng(0).integers(size, size=(2, 2, _LENGTH)))
+
+    # Three rows hold the first pair: alone, with its later tokens changed, and behind the other.
+    half, (alone, packed) = _LENGTH // 2, jnp.array([[1, 0], [1, 2]]).repeat(_LENGTH, axis=1)
+    changed = target.at[0, half:].set((target[0, half:] + 1) % size)
+    sources = jnp.stack([source.ravel(), source.ravel(), source[::-1].ravel()])
+    targets = jnp.stack([target.ravel(), changed.ravel(), target[::-1].ravel()])
+    segments = jnp.stack([alone, alone, packed])
+    log_probs = jax.nn.log_softmax(model(sources, targets, segments, segments))
+
+    expected = log_probs[0, :_LENGTH]
+    has_cache = supports(config, Capability.CACHE)
+    found = [
+        expected.at[: half + 1].set(log_probs[1, : half + 1]),
+        log_probs[2, _LENGTH:],
+        _through_the_cache(model, sources[0], alone, target) if has_cache else expected,
+    ]
+    return jnp.abs(jnp.stack(found) - expected).max((1, 2), where=jnp.isfinite(expected), initial=0)
+
+
+def _through_the_cache(
+    model: Transformer, source: Array, segments: Array, targets: Array
+) -> Float[Array, "length vocab"]:
+    """Decodes two targets as two beams, and returns the log-probabilities of the first."""
+    step, cache = model.start_decoding(source[None], segments[None], capacity=_LENGTH, beams=2)
+    tokens = jnp.roll(targets, 1, axis=1).at[:, 0].set(model.config.start_id).T[:, None]
+    parents = jnp.broadcast_to(jnp.arange(2), tokens.shape)
+    inputs = tokens, parents, jnp.arange(_LENGTH)
+    return jax.lax.scan(lambda cache, x: step(cache, *x)[::-1], cache, inputs)[1][:, 0, 0]

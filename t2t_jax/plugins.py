@@ -1,0 +1,50 @@
+"""Finds the user's own code, which a config or a flag names as "package.module:name"."""
+
+import functools
+import importlib
+import re
+from collections.abc import Callable
+from typing import Any
+
+from t2t_jax.errors import UserError, require
+
+_NAME = re.compile(r"\w+(\.\w+)*:\w+")
+
+
+def require_import_name(key: str, name: str) -> None:
+    require(
+        _NAME.fullmatch(name),
+        f'{key} is {name!r}; it must be a module and a name in it, as in "my_package.models:Mine".',
+    )
+
+
+def import_named(key: str, name: str) -> Callable[..., Any]:
+    """Imports the class or function that `key` names. An error within the module passes through."""
+    require_import_name(key, name)
+    module_name, attribute = name.split(":")
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise UserError(
+            f"{key} is {name}, but there is no module {module_name}. "
+            "Install it, or add its folder to PYTHONPATH."
+        ) from error
+    found: Any = getattr(module, attribute, None)
+    require(
+        callable(found),
+        f"{key} is {name}, but {module_name} has no class or function of that name.",
+    )
+    return found
+
+
+def import_name(key: str, function: Callable[..., Any]) -> str:
+    """Returns the name by which `import_named` finds this very class or function."""
+    name = ":".join(map(functools.partial(getattr, function), ("__module__", "__qualname__"), "??"))
+    require(
+        _NAME.fullmatch(name) and import_named(key, name) is function,
+        f"{key} is {function!r}, which cannot be imported by name. "
+        "Define it at the top level of a module or a notebook.",
+    )
+    return name

@@ -1,0 +1,1 @@
+"""Objectives from later work, which change or replace the paper's likelihood."""
