@@ -11,21 +11,21 @@ from t2t_jax.languages import find_language, naming
 
 log = logging.getLogger(__name__)
 
-Columns = tuple[int, int]  # of the source and the target, from 0
+Columns = tuple[int, int]  # the indices of the source and target columns, from 0
 
 _ROLES = (
     {"source", "src", "original", "input"},
     {"target", "tgt", "trg", "translation", "translated", "reference", "ref", "output"},
 )
 _FILLERS = {"text", "texts", "sentence", "sentences", "sent", "segment", "phrase", "column", "col"}
-_KEYS = {"id", "no", "nr", "idx", "index", "key"}  # the first two are also languages
+_KEYS = {"id", "no", "nr", "idx", "index", "key"}  # "id" and "no" are also language codes
 _LABEL = re.compile(r"[^.!?。！？,;]{1,40}|\w+(\.\w+)+")
 _NUMBER_OR_ID = re.compile(r"[\W\d]*|\S*\d\S*|\w+://\S*", re.ASCII)
 
 
 @dataclasses.dataclass(frozen=True)
 class CorpusFile:
-    """A file that holds both sides of a corpus, and what is wanted of it."""
+    """A file that holds both sides of a corpus, with the languages or columns to read."""
 
     path: str
     languages: tuple[str, str]
@@ -34,12 +34,13 @@ class CorpusFile:
     _warned: set[str] = dataclasses.field(default_factory=set, compare=False)
 
     def warn(self, message: str) -> None:
-        """Once, although a corpus is read many times."""
+        """Logs a warning only once, although a corpus is read many times."""
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s%s", self.path, message)
 
     def unclear(self, cause: str) -> UserError:
+        """Returns the error for a file whose source and target columns cannot be found."""
         return UserError(
             f"{self.path}: {cause}.\nCheck the source and target languages, or name the two "
             f"columns by label or by number, as in {self.path}#SOURCE,TARGET."
@@ -47,8 +48,10 @@ class CorpusFile:
 
 
 def by_labels(file: CorpusFile, labels: Sequence[str]) -> Columns:
-    """The columns that were chosen, or else those that the labels give to the two languages."""
-    found = _chosen(file, labels) if file.columns else _named(file.languages, labels)
+    """Returns the columns that the user chose, or else those labelled with the two languages."""
+    found = (
+        _chosen_columns(file, labels) if file.columns else _language_columns(file.languages, labels)
+    )
     if len(found[0]) == len(found[1]) == 1 and found[0] != found[1]:
         if not file.columns and (tags := _language_tags(labels, found[0] + found[1])):
             file.warn(f": {tags[0]!r} is not read. All pairs count as {'-'.join(file.languages)}.")
@@ -59,53 +62,56 @@ def by_labels(file: CorpusFile, labels: Sequence[str]) -> Columns:
 
 
 def _language_tags(labels: Sequence[str], used: list[int]) -> list[str]:
-    """The labels of other columns that may give each pair a direction of its own."""
+    """Returns the labels of unused columns that may give each pair its own direction."""
     others = (label for i, label in enumerate(labels) if i not in used)
     return [label for label in others if {"lang", "language"} & set(_words(label))]
 
 
 def require_sentences(file: CorpusFile, label: str, cells: Sequence[str]) -> None:
-    """Refuses a column of ids that was taken for Indonesian or Norwegian."""
+    """Refuses a column of ids whose label was mistaken for Indonesian or Norwegian."""
     if label.strip().lower() in _KEYS and not file.columns and cells and all(map(_is_id, cells)):
         raise file.unclear(f"its column {label!r} holds ids, and no sentences")
 
 
-def _chosen(file: CorpusFile, labels: Sequence[str]) -> list[list[int]]:
+def _chosen_columns(file: CorpusFile, labels: Sequence[str]) -> list[list[int]]:
     return [
-        _spelled(name, labels) or [i for i in range(len(labels)) if name == str(i + 1)]
+        _exact_matches(name, labels) or [i for i in range(len(labels)) if name == str(i + 1)]
         for name in file.columns
     ]
 
 
-def _spelled(name: str, labels: Sequence[str]) -> list[int]:
+def _exact_matches(name: str, labels: Sequence[str]) -> list[int]:
     return [i for i, label in enumerate(labels) if label.strip().lower() == name.lower()]
 
 
-def _named(languages: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
-    words = _telling_words(labels)
+def _language_columns(languages: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
+    """Returns each language's candidate columns: by code or name, or else by role ("source")."""
+    words = _distinctive_words(labels)
     # The column "en_id" holds neither English sentences nor the English of Indonesia.
-    codes = ["" if "id" in each[1:] and each[0] != "id" else _less_role(each) for each in words]
-    # A role decides only where the label says no more: "Source (French)" is not English.
+    codes = ["" if "id" in each[1:] and each[0] != "id" else _without_role(each) for each in words]
+    # A role decides only if it is the whole label: "Source (French)" is not English.
     roles = [[i for i, each in enumerate(words) if each and role >= set(each)] for role in _ROLES]
-    named = [_spelled(x, labels) or (naming(x, codes) if any(codes) else []) for x in languages]
-    # Beside two languages, "source" says where a pair was found.
-    if any(named) and not all(named) and sum(bool(_large_language(x)) for x in codes) > 1:
+    named = [
+        _exact_matches(x, labels) or (naming(x, codes) if any(codes) else []) for x in languages
+    ]
+    # Next to two language columns, a "source" column holds the pair's provenance.
+    if any(named) and not all(named) and sum(bool(_major_language(x)) for x in codes) > 1:
         return named
     return [columns or role for columns, role in zip(named, roles, strict=True)]
 
 
-def _telling_words(labels: Sequence[str]) -> list[list[str]]:
-    """Each label's words, less those that only tie labels together, as in "de_raw" and "en_raw"."""
+def _distinctive_words(labels: Sequence[str]) -> list[list[str]]:
+    """Returns each label's words, without shared affixes such as "raw" in "de_raw", "en_raw"."""
     words = [_words(label) for label in labels]
     counts = collections.Counter(word for each in words if len(each) > 1 for word in set(each))
     shared = {word for word, count in counts.items() if count > 1 and _meaning(word) is None}
-    told = [[word for word in each if word not in shared] for each in words]
-    # "source_lang" beside "source" is another column, and must not become its double.
-    return [each if short in words else short for each, short in zip(words, told, strict=True)]
+    shortened = [[word for word in each if word not in shared] for each in words]
+    # "source_lang" must not be shortened to "source" if another column has that label.
+    return [each if short in words else short for each, short in zip(words, shortened, strict=True)]
 
 
 def _words(label: str) -> list[str]:
-    """Those that say something: "sentence_deu" and "GermanText1" each have one."""
+    """Returns a label's words without fillers: "sentence_deu" and "GermanText1" have one each."""
     if not _LABEL.fullmatch(label.strip()):
         return []
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])\d$", " ", label.strip())
@@ -114,35 +120,36 @@ def _words(label: str) -> list[str]:
     ]
 
 
-def _less_role(words: list[str]) -> str:
+def _without_role(words: list[str]) -> str:
     return " ".join(word for word in words if not any(word in role for role in _ROLES))
 
 
 def names_both(file: CorpusFile, cells: Sequence[str]) -> bool:
-    """Whether a row labels the two columns that are wanted."""
+    """Returns whether a row holds the labels of both wanted columns."""
     chosen = [name for name in file.columns if not name.isdigit()]
-    if all(_spelled(name, cells) for name in chosen or file.languages):
+    if all(_exact_matches(name, cells) for name in chosen or file.languages):
         return True
     if chosen:
         return False
     if sum(map(_is_label, cells)) < 2:
         return False
-    source, target = _named(file.languages, cells)
+    source, target = _language_columns(file.languages, cells)
     return bool(source and target and source != target)
 
 
 def is_header(file: CorpusFile, cells: Sequence[str]) -> bool:
-    """Whether a first row holds labels, even if they are not the wanted ones."""
+    """Returns whether a first row holds labels, even if they are not the wanted ones."""
     if sum(map(_is_label, cells)) < 2:
         return False
-    told = _telling_words([cell.partition("(")[0] for cell in cells])
+    words = _distinctive_words([cell.partition("(")[0] for cell in cells])
     meanings = {
-        _meaning(" ".join(x) or c) for x, c in zip(told, cells, strict=True) if _is_label(c)
+        _meaning(" ".join(x) or c) for x, c in zip(words, cells, strict=True) if _is_label(c)
     }
-    names = [_less_role(_words(cell)) for cell in cells]
-    # "German" beside "deutsch" is a dictionary's entry, and "German" beside "Mine" is not.
+    names = [_without_role(_words(cell)) for cell in cells]
+    # The row "German", "deutsch" is a dictionary entry, whereas "German", "Mine" is a header.
     return len(meanings - {None}) > 1 or (
-        None in meanings and any(_spelled(x, cells) or naming(x, names) for x in file.languages)
+        None in meanings
+        and any(_exact_matches(x, cells) or naming(x, names) for x in file.languages)
     )
 
 
@@ -151,20 +158,24 @@ def _is_label(cell: str) -> bool:
 
 
 def _meaning(label: str) -> str | None:
-    name = _less_role(_words(label))
+    """Returns the role, key or language that a label names, or None for other text."""
+    name = _without_role(_words(label))
     if not name or name in _KEYS:
         return label.strip().lower()
-    return _large_language(name)
+    return _major_language(name)
 
 
-def _large_language(name: str) -> str | None:
-    """Most short words are the code or the name of one of seven thousand small languages."""
+def _major_language(name: str) -> str | None:
+    """Returns the two-letter code of the language that `name` stands for, if it has one.
+
+    Other languages are ignored: most short words are the code or name of one of seven thousand.
+    """
     language = find_language(name) if name and name not in _KEYS else None
     return language.language if language and len(str(language.language)) == 2 else None
 
 
 def by_content(file: CorpusFile, rows: Sequence[Sequence[str]]) -> Columns:
-    """Without a header: the chosen columns, or the two that hold sentences."""
+    """Returns the chosen columns of a headerless table, or else the two that hold sentences."""
     width = max(map(len, rows), default=0)
     if file.columns:
         return by_labels(file, max(rows, key=len) if rows else file.columns)
@@ -200,7 +211,7 @@ def _is_id(cell: str) -> bool:
 
 
 def _holds_text(cells: Sequence[str]) -> bool:
-    """Numbers, ids and addresses do not, and nor do a few tags that keep coming back."""
+    """Returns whether a column holds text, and not numbers, ids, URLs or a few repeated tags."""
     tags = 2 * len(set(cells)) <= len(cells) and all(
         re.fullmatch(r"[\w-]+", x, re.A) for x in cells
     )

@@ -1,4 +1,4 @@
-"""Opens a file for reading, decompressed as its name says."""
+"""Opens a file for reading, and decompresses it according to its suffix."""
 
 import contextlib
 import importlib
@@ -13,7 +13,7 @@ from etils import epath
 from t2t_jax.errors import UserError, require
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-# Each ending has its format's name and the module that opens it.
+# Maps a suffix to the format's name and the module that opens it.
 COMPRESSIONS = {
     ".gz": ("gzip", "gzip"),
     ".xz": ("xz", "lzma"),
@@ -23,18 +23,19 @@ COMPRESSIONS = {
 
 
 def suffixes(path: str) -> list[str]:
-    """The endings of a name, less that of its compression: [".de", ".xml"] for "a.de.XML.gz"."""
+    """Returns a path's suffixes without the compression's: [".de", ".xml"] for "a.de.XML.gz"."""
     endings = epath.Path(path.lower()).suffixes
     return endings[:-1] if endings and endings[-1] in COMPRESSIONS else endings
 
 
 def suffix(path: str) -> str:
-    """What kind of file a name promises, compressed or not: ".tsv" for "a.TSV.gz"."""
+    """Returns the suffix that gives a file's format, compressed or not: ".tsv" for "a.TSV.gz"."""
     return "".join(suffixes(path)[-1:])
 
 
 @contextlib.contextmanager
 def reading(path: str) -> Iterator[IO[bytes]]:
+    """Opens a file as a stream of decompressed bytes."""
     file = epath.Path(path)
     require(file.exists(), f"{path} does not exist. Check the path.")
     require(not file.is_dir(), f"{path} is a folder; name a file.")
@@ -45,11 +46,16 @@ def reading(path: str) -> Iterator[IO[bytes]]:
             return
         kind, module = COMPRESSIONS[file.suffix.lower()]
         library = importlib.import_module(module)
-        damage = OSError, EOFError, zlib.error, getattr(library, "ZstdError", lzma.LZMAError)
+        corruption_errors = (
+            OSError,
+            EOFError,
+            zlib.error,
+            getattr(library, "ZstdError", lzma.LZMAError),
+        )
         try:
             with library.open(stream) as decompressed:
                 yield decompressed
-        except damage as error:
+        except corruption_errors as error:
             raise UserError(
                 f"{path} is not a whole {kind} file ({error}). Fetch it again."
             ) from error

@@ -13,6 +13,8 @@ MAX_ROW_LENGTH = 16_384
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
+    """The corpora of a run, and how they are filtered, tokenised and packed."""
+
     train: str | list[Any] = ""  # a corpus, or a list of corpora or of (corpus, weight)
     valid: str = ""
     test: str = ""
@@ -23,12 +25,12 @@ class DataConfig:
     tfds_dir: str = ""  # TFDS's own default unless set
     deduplicate: bool = False
     max_length_ratio: float | None = None
-    vocab_size: int = 37_000  # at most; a small corpus may yield fewer pieces
+    vocab_size: int = 37_000  # an upper bound; a small corpus may yield fewer pieces
     vocab_type: str = "bpe"
     joint_vocab: bool = True
     vocab: str = ""  # a SentencePiece model to use instead of training one
-    source_vocab: str = ""  # with `vocab`, another one for the source side
-    row_length: int = 0  # 0 fits it to the corpus
+    source_vocab: str = ""  # with `vocab`, a separate SentencePiece model for the source
+    row_length: int = 0  # in tokens; 0 fits the length to the corpus
 
     def __post_init__(self) -> None:
         require_at_least(0, self, "row_length")
@@ -49,17 +51,17 @@ class DataConfig:
 
     @property
     def corpora(self) -> list[str]:
-        """The names in `train`."""
+        """Returns the names of the training corpora."""
         entries = [self.train] if isinstance(self.train, str) else self.train
         return [entry if isinstance(entry, str) else entry[0] for entry in entries if entry]
 
     def require_corpora(self) -> None:
-        """Internal: refuses a config that leaves the training corpus to be named."""
+        """Refuses a config that names no training corpus."""
         require(self.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
 
     @property
     def weights(self) -> list[float]:
-        """Of the corpora; empty where they are simply joined."""
+        """Returns the training corpora's weights, or [] if they are simply concatenated."""
         return [entry[1] for entry in self.train if not isinstance(entry, str)]
 
 

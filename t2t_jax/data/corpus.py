@@ -19,9 +19,9 @@ from t2t_jax.errors import UserError, require
 
 log = logging.getLogger(__name__)
 
-Entries = Iterator[Sequence[str]]  # each is a source and its references, as they are written
+Entries = Iterator[Sequence[str]]  # each is a source and its references, not normalised
 
-# Files of these kinds hold both sides. The last two kinds may also hold a single one.
+# Files in these formats hold both sides. A .txt or .xml file may hold both sides or just one.
 PAIRED: dict[str, Callable[[CorpusFile], Entries]] = {
     ".tsv": tables.read_tsv,
     ".csv": tables.read_csv,
@@ -41,23 +41,23 @@ class Corpus:
     name: str
     read: Callable[[], Iterator[Pair]]
     files: tuple[str, ...] = ()
-    columns: tuple[str, ...] = ()  # those that the name chose
-    entries: Callable[[], Entries] | None = None  # where the files say more than `read` does
+    columns: tuple[str, ...] = ()  # those chosen after "#" in the name
+    entries: Callable[[], Entries] | None = None  # unlike `read`: all references, not normalised
 
     def sides(self) -> tuple[list[str], list[str]]:
-        """All sources and all targets, for a corpus that is small enough to hold."""
+        """Returns all sources and all targets, for a corpus that fits in memory."""
         sources, targets, *_ = self.test_set()
         return sources, list(map(clean, targets))
 
     def test_set(self) -> list[list[str]]:
-        """The clean sources, and then each set of references as it is written."""
+        """Returns the normalised sources, followed by each set of references as written."""
         entries = list((self.entries or self.read)())
         require(entries, f"{self.name} holds no sentence pairs. Check the file.")
         sources, *references = zip(*entries, strict=True)
         return [list(map(clean, sources)), *map(list, references)]
 
     def fingerprint(self) -> str:
-        """A hash of the content, which survives copying to another machine."""
+        """Returns a hash of the content, which survives copying to another machine."""
         digest = hashlib.sha256(b"" if self.files else self.name.encode())
         for path in self.files:
             with epath.Path(path).open("rb") as file:
@@ -71,7 +71,7 @@ class Corpus:
 def open_corpus(
     name: str, languages: Languages, encoding: str = "utf-8", tfds_dir: str = ""
 ) -> Corpus:
-    """Finds the corpus, downloading it if it is public. Nothing is read yet."""
+    """Finds a corpus by name, and downloads it if it is public. Reads no pairs yet."""
     scheme, _, split = name.partition(":")
     if scheme == "numbers":
         return Corpus(name, functools.partial(numbers.read, split, languages))
@@ -97,7 +97,7 @@ def open_configured(name: str, config: DataConfig) -> Corpus:
 
 def _open_files(name: str, languages: Languages, encoding: str) -> Corpus:
     path = os.path.expanduser(name)  # a shell leaves the ~ in --config.data.train=~/train.tsv
-    sides = [_with_any_ending(f"{path}.{language}") for language in languages]
+    sides = [_with_any_suffix(f"{path}.{language}") for language in languages]
     if any(epath.Path(side).exists() for side in sides):
         return _aligned(name, sides, encoding)
     columns: tuple[str, ...] = ()
@@ -149,7 +149,7 @@ def _split_columns(name: str) -> tuple[str, tuple[str, ...]]:
     return (rest, tuple(map(str.strip, columns.split(",")))) if mark else (name, ())
 
 
-def _with_any_ending(path: str) -> str:
+def _with_any_suffix(path: str) -> str:
     names = (path + ending for ending in ("", *COMPRESSIONS, ".xml"))
     return next((name for name in names if epath.Path(name).exists()), path)
 

@@ -1,4 +1,4 @@
-"""Sentence pairs, and the plainest form of them: files that match line by line."""
+"""Sentence pairs, and their plainest format: files that are aligned line by line."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ Languages = tuple[str, str]  # source, target
 
 
 def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
-    """Line N of one file with line N of the other."""
+    """Yields line N of the source file with line N of the target file."""
     pairs = itertools.zip_longest(read_written(source, encoding), read_written(target, encoding))
     for count, pair in enumerate(pairs):
         if pair[0] is None or pair[1] is None:
@@ -22,7 +22,7 @@ def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
 
 
 def read_parallel(paths: Sequence[str], encoding: str) -> list[list[str]]:
-    """The whole of several files that match line by line."""
+    """Returns all lines of several files, which must be aligned line by line."""
     texts = [list(read_written(path, encoding)) for path in paths]
     for path, text in zip(paths, texts, strict=True):
         if len(text) != len(texts[0]):
@@ -38,11 +38,12 @@ def unequal_lengths(first: str, first_count: int, second: str, second_count: int
 
 
 def one_line(text: str | None) -> str:
+    """Returns the text as a single normalised line."""
     return clean(unbroken(text))
 
 
 def unbroken(text: str | None) -> str:
-    """With a space for each line break, and otherwise as it is written."""
+    """Returns the text stripped and with a space for each line break, but not normalised."""
     line = ("" if text is None else text).strip().replace("\r\n", " ").replace("\n", " ")
-    line.encode()  # JSON can spell half a surrogate pair, which is not text
+    line.encode()  # raises on a lone surrogate, which JSON can encode
     return line

@@ -1,4 +1,4 @@
-"""Test sets in XML: IWSLT's and NIST's with one side in a file, and WMT's with every side."""
+"""Reads XML test sets: IWSLT's and NIST's have one side per file, and WMT's have all sides."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _LINE_BREAK = re.compile(r"\s*\n\s*")
 
 
 def elements(path: str, tag: str) -> Iterator[Any]:
-    """Each element of one kind, which is forgotten when the next one is asked for."""
+    """Yields each element with this tag, and frees it when the next one is requested."""
     from lxml import etree
 
     try:
@@ -35,7 +35,7 @@ def text_of(element: Any) -> str:
 
 
 def read_segments(path: str) -> Iterator[str]:
-    """The sentences of a file that holds one side."""
+    """Yields the sentences of an XML file that holds one side."""
     first = None
     for segment in elements(path, "seg"):
         side = _side_of(segment)
@@ -58,7 +58,7 @@ def _side_of(segment: Any) -> str:
 
 
 def read_test_set(file: CorpusFile) -> Iterator[tuple[str, ...]]:
-    """WMT's sources with all their references. What sacreBLEU leaves out is left out here."""
+    """Yields each source of a WMT test set with its references. Skips what sacreBLEU skips."""
     require(not file.columns, f"{file.path} has no columns to choose. Leave out the part from #.")
     translators = _translators(file)
     for document in _documents(file):
@@ -75,7 +75,7 @@ def _documents(file: CorpusFile) -> Iterator[Any]:
 
 
 def _translators(file: CorpusFile) -> list[str]:
-    """It also checks that the file runs in the wanted direction."""
+    """Returns the names of the reference translators, and checks the file's direction."""
     translators, directions = set(), set()
     for document in _documents(file):
         for reference in document.iter("ref"):

@@ -31,7 +31,7 @@ SHA256 = {
 
 
 def files(edition: str, split: str, languages: Languages) -> list[str]:
-    """The source and target files: from $T2T_JAX_DATA if they are there, or else downloaded."""
+    """Returns the source and target files, from $T2T_JAX_DATA if present, or else downloaded."""
     require_choice(f"The split of {edition}:", split, ("train", "val", "test_2016_flickr"))
     require(set(languages) == {"en", "de"}, f"{edition} has the languages en and de only.")
     data = os.environ.get("T2T_JAX_DATA")

@@ -18,7 +18,8 @@ _GERMAN_TENS = "zwanzig dreißig vierzig fünfzig sechzig siebzig achtzig neunzi
 
 
 def english(number: int) -> str:
-    """
+    """Spells a number in English.
+
     >>> english(1021)
     'one thousand twenty-one'
     """
@@ -33,7 +34,8 @@ def english(number: int) -> str:
 
 
 def german(number: int) -> str:
-    """
+    """Spells a number in German.
+
     >>> german(1021), german(101)
     ('eintausendeinundzwanzig', 'einhunderteins')
     """
@@ -52,13 +54,16 @@ def _german_stem(number: int) -> str:
 
 
 def split_of(number: int) -> str:
-    """The only split that may hold this number. Numbers below 20 are words to learn, not guess."""
+    """Returns the only split that may hold this number.
+
+    Numbers below 20 are always in the training split, since their names cannot be inferred.
+    """
     held_out = {0: "test", 1: "test", 2: "valid"}
     return held_out.get(zlib.crc32(b"%d" % number) % 20, "train") if number >= 20 else "train"
 
 
 def draw(split: str) -> list[int]:
-    """Numbers of every length. Training repeats the short ones, of which there are few."""
+    """Draws a split's numbers, of every length. Only training repeats the few short ones."""
     generator = random.Random(split)
     numbers: list[int] = []
     while len(numbers) < _DRAWS[split]:

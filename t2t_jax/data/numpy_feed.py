@@ -1,4 +1,4 @@
-"""Reads the batches of `tf_feed` with NumPy alone, for a host without TensorFlow."""
+"""Reads the same batches as `tf_feed` with NumPy alone, for a host without TensorFlow."""
 
 import collections
 import itertools
@@ -37,25 +37,26 @@ def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Ite
 
 
 def _rebatched(windows: Iterator[Rows], rows: int) -> Iterator[Rows]:
-    held = next(windows)
+    buffer = next(windows)
     while True:
-        while len(held) < rows:
-            held = np.vstack([held, next(windows)])
-        yield held[:rows]
-        held = held[rows:]
+        while len(buffer) < rows:
+            buffer = np.vstack([buffer, next(windows)])
+        yield buffer[:rows]
+        buffer = buffer[rows:]
 
 
-def _prefetched(endless: Iterator[Item], ahead: int) -> Iterator[Item]:
+def _prefetched(items: Iterator[Item], ahead: int) -> Iterator[Item]:
     with ThreadPoolExecutor(1) as thread:
-        coming = collections.deque(thread.submit(next, endless) for _ in range(ahead))
+        pending = collections.deque(thread.submit(next, items) for _ in range(ahead))
         while True:
-            coming.append(thread.submit(next, endless))
-            yield coming.popleft().result()
+            pending.append(thread.submit(next, items))
+            yield pending.popleft().result()
 
 
 def _segments(
     tokens: Int[np.ndarray, "rows length"], eos_id: int
 ) -> Int[np.ndarray, "rows length"]:
+    """Numbers each row's sentences from 1. The padding after the last end token gets 0."""
     ends = tokens == eos_id
     ends_before = ends.cumsum(1, dtype=np.int32) - ends
     return np.where(ends_before < ends.sum(1, keepdims=True), ends_before + 1, 0)

@@ -2,7 +2,7 @@
 
 Each epoch visits the blocks in a new order. That endless sequence is cut into windows of a few
 blocks, and each window's rows are shuffled. Both orders are functions of the seed and a counter,
-so a run can start at any step at once, and has no state to save.
+so a run can resume at any step immediately, and has no state to save.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ _WINDOW_BLOCKS = 8
 
 @dataclasses.dataclass(frozen=True)
 class RowOrder:
-    """The rows that follow the first `rows_done`, a window at a time."""
+    """The order of the rows after the first `rows_done`, one shuffle window at a time."""
 
     layout: RowLayout
     seed: int
@@ -29,12 +29,17 @@ class RowOrder:
         return min(_WINDOW_BLOCKS, self.layout.blocks)
 
     def window(self, number: int) -> tuple[Int[np.ndarray, " blocks"], Int[np.ndarray, " rows"]]:
-        """Returns the blocks to join, and the rows to take from them. Window 0 is the next one."""
+        """Returns the blocks to concatenate, and the rows to take from them.
+
+        Window 0 is the one that holds the next unread row.
+        """
         window_rows = self.window_blocks * self.layout.block_rows
         first, skipped = divmod(self.rows_done, window_rows)
         window = first + number
         visits = range(window * self.window_blocks, (window + 1) * self.window_blocks)
-        places = (divmod(visit, self.layout.blocks) for visit in visits)
-        blocks = [permutation(self.layout.blocks, self.seed, 2 * epoch)[i] for epoch, i in places]
+        positions = (divmod(visit, self.layout.blocks) for visit in visits)
+        blocks = [
+            permutation(self.layout.blocks, self.seed, 2 * epoch)[i] for epoch, i in positions
+        ]
         rows = permutation(window_rows, self.seed, 2 * window + 1)
         return np.array(blocks), rows if number else rows[skipped:]

@@ -1,4 +1,4 @@
-"""Where a command writes text, and the checks that keep it from destroying a file."""
+"""Opens a command's output, and checks that writing it destroys no input or model file."""
 
 import contextlib
 import gzip
@@ -18,7 +18,7 @@ from t2t_jax.files import is_remote, replacing
 
 STANDARD = (None, "-", "/dev/stdout", "/dev/fd/1")
 
-# What our models and runs, and Hugging Face's, keep beside their config.json.
+# The files that a model or work folder, ours or Hugging Face's, keeps beside its config.json.
 _MODEL_FILE = re.compile(
     r".*\.(safetensors|model|spm|bin)|metrics\.jsonl|results\.json"
     r"|.*(config|vocab|token|index).*\.json"
@@ -27,7 +27,7 @@ _MODEL_FILE = re.compile(
 
 @contextlib.contextmanager
 def writing(path: str | None) -> Iterator[IO[bytes]]:
-    """Opens standard output, or a file that appears once it is complete, compressed if so named."""
+    """Opens standard output, or a file that is written atomically and compressed by its suffix."""
     if path is None or path in STANDARD:
         sys.stdout.flush()
         yield sys.stdout.buffer
@@ -36,7 +36,7 @@ def writing(path: str | None) -> Iterator[IO[bytes]]:
     with contextlib.ExitStack() as stack:
         stream: Any = stack.enter_context(replacing(epath.Path(path).expanduser()))
         ending = os.path.splitext(path)[1].lower()
-        if ending == ".gz":  # which would otherwise record the name of the partial file
+        if ending == ".gz":  # gzip.open would record the name of the temporary file
             stream = stack.enter_context(gzip.GzipFile("", "wb", fileobj=stream))
         elif ending in COMPRESSIONS:
             library = importlib.import_module(COMPRESSIONS[ending][1])
@@ -45,7 +45,7 @@ def writing(path: str | None) -> Iterator[IO[bytes]]:
 
 
 def require_harmless(output: str | None, inputs: Iterable[str | None]) -> None:
-    """Refuses to write to an input, or to a part of a model. None stands for a standard stream."""
+    """Refuses an output that is an input or part of a model. None means a standard stream."""
     shown = "Standard output" if output in STANDARD else output
     written = _identity(1 if output in STANDARD else str(output))
     for name in inputs:
@@ -59,7 +59,7 @@ def require_harmless(output: str | None, inputs: Iterable[str | None]) -> None:
 
 
 def _identity(file: str | int) -> object:
-    """Tells regular files apart, by whichever name or descriptor. Anything else gives None."""
+    """Returns a key that identifies a regular file by any name or descriptor, or else None."""
     if isinstance(file, str) and is_remote(epath.Path(file)):
         return file
     try:
@@ -75,8 +75,9 @@ def _belongs_to_a_model(path: epath.Path) -> bool:
         folders = [x.parent for x in path.parents if x.name in ("checkpoints", "prepared")]
         return any((x / "config.json").exists() for x in [*folders, *[path.parent] * named])
 
-    # Both ends of a link count: the Hub's cache is made of links, and so may an output be.
+    # Check a symlink and its target: the Hub's cache consists of links, and an output may be one.
     ends = [path] if is_remote(path) else [os.path.abspath(path), os.path.realpath(path)]
-    return (path.exists() or "vocab." in path.name) and any(  # a new vocabulary would be read
+    # Even a new vocabulary file does harm, since the model would load it.
+    return (path.exists() or "vocab." in path.name) and any(
         is_part(epath.Path(end)) for end in ends
     )

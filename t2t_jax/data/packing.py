@@ -11,9 +11,10 @@ _SHORTEST_FITTED, _LONGEST_FITTED = 32, 256
 
 
 def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
-    """The shortest rows that pack well and hold nearly every pair: attention pays for length.
+    """Returns the shortest source and target row lengths that pack well and fit nearly all pairs.
 
-    The two sides are in the ratio of the languages' lengths, so that they fill up together.
+    Short rows make attention cheaper. The two lengths are in the ratio of the languages' mean
+    sentence lengths, so that both sides fill up together.
     """
     mean = lengths.mean(0)
     ratio = float(np.clip(mean[0] / mean[1], 1 / 4, 4))
@@ -25,7 +26,7 @@ def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
 
 
 def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:
-    """The row of each pair. Every pair must fit a row alone."""
+    """Returns the index of the row that each pair is packed into. Each pair must fit a row."""
     sizes = np.zeros((-(-len(lengths) // _GROUP), _GROUP, 2), np.int16)
     sizes.reshape(-1, 2)[: len(lengths)] = lengths
     typical = (0.9 * lengths.mean(0)).astype(np.int16)
@@ -38,12 +39,12 @@ def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pa
 def _pack_groups(
     sizes: Int[np.ndarray, "groups pairs 2"], row_lengths: tuple[int, int], typical: np.ndarray
 ) -> Int[np.ndarray, "groups pairs"]:
-    """Fills one row at a time, in all groups at once.
+    """Returns each pair's row within its group, filling one row at a time in all groups at once.
 
-    A row begins with the longest pair that is left. Then it takes a pair that fills it exactly, or
+    A row begins with the longest remaining pair. Then it takes a pair that fills it exactly, or
     else one that leaves room for a typical pair, or else the one that wastes least.
     """
-    group, never = np.arange(len(sizes)), np.int16(2**15 - 1)
+    group, sentinel = np.arange(len(sizes)), np.int16(2**15 - 1)
     sources, targets = sizes[:, :, 0].copy(), sizes[:, :, 1].copy()
     empty = np.array(row_lengths, np.int16)
     room, row = np.tile(empty, (len(sizes), 1)), np.zeros(len(sizes), np.int64)
@@ -53,12 +54,12 @@ def _pack_groups(
         room[full], row = empty, row + full
         source_left, target_left = room[:, :1] - sources, room[:, 1:] - targets
         begun = (room != empty).any(1, keepdims=True)
-        roomy = begun & (source_left >= typical[0]) & (target_left >= typical[1])
-        # Among those that leave room, prefer the ones that leave it evenly on both sides.
+        leaves_room = begun & (source_left >= typical[0]) & (target_left >= typical[1])
+        # Among pairs that leave room, prefer those that leave it evenly on both sides.
         uneven = np.abs(source_left - target_left - (typical[0] - typical[1])) > 2
-        waste = np.where(roomy, uneven + np.int16(1), source_left + target_left)
-        pair = np.where((source_left | target_left) < 0, never, waste).argmin(1)
+        waste = np.where(leaves_room, uneven + np.int16(1), source_left + target_left)
+        pair = np.where((source_left | target_left) < 0, sentinel, waste).argmin(1)
         rows[group, pair] = row
         room -= sizes[group, pair]
-        sources[group, pair] = never
+        sources[group, pair] = sentinel
     return rows

@@ -1,6 +1,6 @@
-"""Random permutations that no version of any library can change, since runs resume on them.
+"""Random permutations that are independent of library versions, since resuming relies on them.
 
-They are those of TensorFlow's stateless generator, which is Philox4x32-10 (Salmon et al. 2011).
+They match TensorFlow's stateless generator, which is Philox4x32-10 (Salmon et al. 2011).
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ _SEEDING_KEY = 0x3EC8F720, 0x02461E29
 
 
 def permutation(size: int, seed: int, stream: int) -> Int[np.ndarray, " size"]:
-    """Returns the numbers below `size` in an order that the seed and the stream decide."""
+    """Returns a permutation of range(size) that depends only on the seed and the stream."""
     words = [np.array((x >> shift) & _WORD, np.uint64) for x in (seed, stream) for shift in (0, 32)]
     key_0, key_1, *rest = philox(words, _SEEDING_KEY)
     counter = np.arange(-(-size // 4), dtype=np.uint64)
@@ -24,7 +24,7 @@ def permutation(size: int, seed: int, stream: int) -> Int[np.ndarray, " size"]:
 
 
 def philox(counter: list[Words], key: tuple[int, int]) -> list[Words]:
-    """Scrambles a counter of four words into four random ones."""
+    """Returns the four random 32-bit words for a four-word counter and a key."""
     a, b, c, d = counter
     for number in range(10):
         keys = [(k + number * step) & _WORD for k, step in zip(key, _KEY_STEPS, strict=True)]

@@ -20,7 +20,7 @@ def batches(
 ) -> Iterator[Batch]:
     """Yields endless batches of `rows` rows, of which this process keeps `own_rows`.
 
-    Where `own_rows` reaches past the batch, the rows are empty.
+    Any part of `own_rows` beyond the end of the batch is filled with empty rows.
     """
     if importlib.util.find_spec("tensorflow"):
         from t2t_jax.data.tf_feed import feed

@@ -32,7 +32,7 @@ from t2t_jax.files import read_json, write_json, write_whole
 
 log = logging.getLogger(__name__)
 
-# More than this hardly changes a vocabulary, and SentencePiece holds all of it in memory.
+# More pairs than this hardly change a vocabulary, and SentencePiece holds them all in memory.
 VOCABULARY_SAMPLE = 500_000
 _SUMMARY = (
     "Kept {kept:,} pairs; dropped {empty:,} empty, {too_long:,} too long, {lopsided:,} of unlike "
@@ -44,7 +44,7 @@ _DIGEST_BYTES_PER_PAIR = 16
 
 
 class Preparation:
-    """The training corpora, on their way into one folder."""
+    """The preparation of the training corpora in one folder: the vocabulary, then the rows."""
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class Preparation:
         }
 
     def vocabulary_changes(self) -> list[str]:
-        """How the vocabulary that is asked for differs from the one in the folder, if any."""
+        """Lists how the requested vocabulary differs from the stored one, if there is one."""
         if not (stored := self._manifest("vocabulary")):
             return []
         if given := self.given:
@@ -85,7 +85,10 @@ class Preparation:
         ]
 
     def vocabulary(self, check: Callable[[Vocabulary], None] = lambda _: None) -> Vocabulary:
-        """One that `check` refuses is not stored, where it would stand in the right one's way."""
+        """Returns the stored vocabulary if it is up to date, or else stores a new one.
+
+        A vocabulary that `check` refuses is not stored, since it would block the correct one.
+        """
         if not self.vocabulary_changes() and (vocabulary := self._stored_vocabulary()):
             check(vocabulary)
             return vocabulary
@@ -100,7 +103,10 @@ class Preparation:
         return vocabulary
 
     def rows(self, vocabulary: Vocabulary, resuming: bool = False) -> RowLayout:
-        """Refuses text that the vocabulary mostly cannot spell, unless a run is `resuming`."""
+        """Writes the packed rows unless the stored ones are up to date, and returns their layout.
+
+        Refuses text that is mostly unknown to the vocabulary, unless a run is `resuming`.
+        """
         inputs = self._text_inputs | {
             "vocabulary": vocabulary.fingerprint,
             "data.prefix": self.config.prefix,
@@ -111,8 +117,8 @@ class Preparation:
             "seed": self.seed,
         }
         manifest = self._manifest("rows")
-        measured = resuming or "unknown" in manifest  # earlier releases did not measure
-        if manifest and manifest["inputs"] == inputs and measured and self._whole(manifest):
+        measured = resuming or "unknown" in manifest  # older manifests lack the unknown shares
+        if manifest and manifest["inputs"] == inputs and measured and self._is_intact(manifest):
             log.info("Reusing the prepared corpus in %s", self.folder)
         else:
             (self.folder / "rows.json").unlink(missing_ok=True)
@@ -130,7 +136,7 @@ class Preparation:
         return RowLayout(**manifest["layout"])
 
     def trained_on(self, pairs: Sequence[Pair]) -> selection.Flags:
-        """For each pair, whether its source or its target is also in the prepared rows."""
+        """Returns for each pair whether its source or its target is in the prepared rows."""
         known = np.frombuffer((self.folder / _DIGESTS_FILE).read_bytes(), "<u8")
         wanted = selection.digests(pairs)
         return (known.take(np.searchsorted(known, wanted), mode="clip") == wanted).any(1)
@@ -148,8 +154,8 @@ class Preparation:
         log.warning("The vocabulary in %s is damaged, so it is made again.", self.folder)
         return None
 
-    def _whole(self, manifest: dict[str, Any]) -> bool:
-        """Whether the files have their sizes, and their checksums if the manifest has any."""
+    def _is_intact(self, manifest: dict[str, Any]) -> bool:
+        """Returns whether the files match the manifest's sizes, and its checksums if any."""
         checksums = manifest.get("checksums", {})
         if checksums and checksums.get("layout") != zlib.crc32(repr(manifest["layout"]).encode()):
             log.warning("%s is damaged, so the rows are made again.", self.folder / "rows.json")
@@ -189,7 +195,7 @@ class Preparation:
         )
 
     def _write_rows(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        """Returns what the manifest says of them."""
+        """Tokenises, filters, packs and writes the rows, and returns their manifest entries."""
         source, target, digests, origins, unknown = tokenise(
             self._read("Tokenising"), vocabulary, self.config.prefix
         )
@@ -240,7 +246,7 @@ class Preparation:
     def _filter(
         self, lengths: Lengths, digests: np.ndarray
     ) -> tuple[selection.Flags, tuple[int, int], dict[str, float]]:
-        """The pairs that stay, the rows' lengths, and how many were dropped for each reason."""
+        """Returns a mask of the kept pairs, the row lengths, and the drop counts by reason."""
         usable, dropped = np.ones(len(lengths), bool), dict[str, float]()
 
         def drop(reason: str, flags: Any) -> None:
@@ -258,6 +264,7 @@ class Preparation:
 
 
 def given_vocabulary(config: DataConfig) -> Vocabulary | None:
+    """Loads the vocabulary that the config names, or returns None if one is to be learnt."""
     if not config.vocab:
         return None
     target = Tokenizer.load(epath.Path(config.vocab).expanduser())
@@ -270,7 +277,7 @@ def prepared_layout(folder: epath.Path) -> RowLayout:
 
 
 def _sample(pairs: Iterator[Pair], size: int) -> list[Pair]:
-    """A uniform sample in one pass (a reservoir), the same for the same corpus."""
+    """Returns a uniform reservoir sample, which is always the same for the same corpus."""
     generator = random.Random(0)
     sample = list(itertools.islice(pairs, size))
     for seen, pair in enumerate(pairs, size + 1):

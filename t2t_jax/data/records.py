@@ -46,11 +46,11 @@ def read_parquet(file: CorpusFile) -> Iterator[Pair]:
 
 
 def _pairs(file: CorpusFile, unit: str, records: Iterator[tuple[int, Any]]) -> Iterator[Pair]:
-    """The first record decides which fields are read. A null is an empty sentence."""
+    """Yields each record's pair, from the fields found in the first record. Null reads as ""."""
     keys: list[str] = []
     for number, record in records:
         try:
-            nested = record.get("translation")  # as Hugging Face keeps them
+            nested = record.get("translation")  # the layout of Hugging Face's datasets
             fields = nested if isinstance(nested, dict) else record
             if not keys:
                 keys = [list(fields)[column] for column in by_labels(file, list(fields))]

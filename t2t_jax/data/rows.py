@@ -18,7 +18,10 @@ TOKEN = np.dtype("<u2")
 
 
 class Batch(NamedTuple):
-    """Packed rows, in NumPy or JAX. Segments number a row's sentences from 1; 0 is padding."""
+    """A batch of packed rows, in NumPy or JAX.
+
+    Segment ids number a row's sentences from 1, and 0 marks padding.
+    """
 
     source: Int[Any, "rows source_length"]
     target: Int[Any, "rows target_length"]
@@ -28,7 +31,7 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RowLayout:
-    """What it takes to read the blocks."""
+    """The sizes and end-token ids that are needed to read a prepared corpus's blocks."""
 
     source_length: int
     target_length: int
@@ -43,7 +46,7 @@ class RowLayout:
 
 
 class Side(NamedTuple):
-    """The sentences of one language, as spans of one long array."""
+    """The tokenised sentences of one language, as spans of one long array."""
 
     tokens: UInt16[np.ndarray, " tokens"]
     starts: Int[np.ndarray, " pairs"]
@@ -68,11 +71,11 @@ def write_blocks(
     bounds = np.searchsorted(rows[by_row], np.arange(layout.blocks + 1) * layout.block_rows)
     for block in range(layout.blocks):
         pairs = by_row[bounds[block] : bounds[block + 1]]
-        halves = [
+        sides = [
             _fill(side, pairs, rows[pairs] % layout.block_rows, (layout.block_rows, length))
             for side, length in ((source, layout.source_length), (target, layout.target_length))
         ]
-        content = np.hstack(halves).tobytes()
+        content = np.hstack(sides).tobytes()
         write_whole(block_path(folder, block), content)
         checksums.append(zlib.crc32(content))
     return checksums
@@ -81,6 +84,7 @@ def write_blocks(
 def _fill(
     side: Side, pairs: Int[np.ndarray, " n"], rows: Int[np.ndarray, " n"], shape: tuple[int, int]
 ) -> UInt16[np.ndarray, "rows length"]:
+    """Returns one side of a block, padded. The pairs must be sorted by row."""
     lengths = side.lengths[pairs]
     shift = side.starts[pairs] - (np.cumsum(lengths) - lengths)
     tokens = side.tokens[np.repeat(shift, lengths) + np.arange(lengths.sum())]

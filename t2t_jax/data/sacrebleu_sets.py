@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def files(name: str, chosen: Sequence[str], languages: Languages) -> tuple[str, ...]:
-    """The source's file, and then those of the chosen references or of all."""
+    """Returns the source file, then the files of the chosen references (by default, all)."""
     from sacrebleu.dataset import DATASETS
     from sacrebleu.utils import SACREBLEU_DIR
 
@@ -29,7 +29,7 @@ def files(name: str, chosen: Sequence[str], languages: Languages) -> tuple[str, 
     )
     try:
         paths = dict(zip(dataset.fieldnames(pair), dataset.get_files(pair), strict=True))
-    except (Exception, SystemExit) as error:  # it exits on a wrong checksum
+    except (Exception, SystemExit) as error:  # sacreBLEU exits on a wrong checksum
         raise UserError(
             f"sacreBLEU could not fetch {name} ({error!r:.200}).\nDelete {SACREBLEU_DIR}/{name} "
             "and try again, or copy that folder from a machine that has it."

@@ -1,4 +1,4 @@
-"""Which pairs are trained on, and how often."""
+"""Selects which pairs are trained on, and how often."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ _RATIO_SLACK = 5
 
 
 def digests(pairs: Iterable[Pair]) -> UInt64[np.ndarray, "pairs 2"]:
-    """Eight bytes for each sentence, so that sentences can be compared without being held."""
+    """Returns an 8-byte hash of each sentence, to compare sentences without keeping them."""
     joined = b"".join(
         hashlib.blake2b(text.encode(), digest_size=8).digest() for pair in pairs for text in pair
     )
@@ -27,13 +27,13 @@ def digests(pairs: Iterable[Pair]) -> UInt64[np.ndarray, "pairs 2"]:
 
 
 def lopsided(lengths: Lengths, config: DataConfig) -> Flags:
-    """Pairs whose sides differ so much in length that they hardly translate each other."""
+    """Flags the pairs whose length ratio is too large for a plausible translation."""
     ratio = (lengths.max(1) + _RATIO_SLACK) / (lengths.min(1) + _RATIO_SLACK)
     return ratio > (config.max_length_ratio or np.inf)
 
 
 def repeated(pairs: UInt64[np.ndarray, "pairs 2"]) -> Flags:
-    """All but the first of equal pairs."""
+    """Flags each pair that duplicates an earlier one, given the pairs' digests."""
     flags = np.ones(len(pairs), bool)
     flags[np.unique(pairs[:, 0] * 3 + pairs[:, 1], return_index=True)[1]] = False
     return flags
@@ -44,7 +44,7 @@ def mix(
     weights: Sequence[float],
     generator: np.random.Generator,
 ) -> Int[np.ndarray, " mixed"]:
-    """Repeats pairs until the corpora's sizes are in the ratio of their weights."""
+    """Returns pair indices, oversampled so that the corpora's sizes match their weights."""
     scale = max(len(pairs) / weight for pairs, weight in zip(corpora, weights, strict=True))
     require(
         scale * sum(weights) <= MOST_PAIRS,

@@ -1,4 +1,4 @@
-"""How much of a corpus a vocabulary cannot spell."""
+"""Measures how much of a corpus is unknown to a vocabulary."""
 
 import collections
 import dataclasses
@@ -11,23 +11,23 @@ from t2t_jax.errors import require
 
 log = logging.getLogger(__name__)
 
-# Shares of characters, not of tokens: a whole sentence of unknown ones is a single token.
+# These are shares of characters, not of tokens: a run of unknown characters is a single token.
 WARNED_ABOVE = 0.001
 REFUSED_ABOVE = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
 class UnknownShares:
-    """The shares of one side that are unknown, and its commonest unknown characters."""
+    """The shares of one side's tokens and characters that are unknown to the vocabulary."""
 
     tokens: float
     characters: float
-    commonest: str
+    commonest: str  # the most frequent unknown characters
 
     def require_mostly_spelt(self, side: str) -> None:
         require(
             self.characters <= REFUSED_ABOVE,
-            f"{self._finding(side)}, so the model would learn little but <unk>.\nName a model in "
+            f"{self._summary(side)}, so the model would learn little but <unk>.\nName a model in "
             "train.init_from that knows this script, or leave that and data.vocab empty to learn "
             "a vocabulary.",
         )
@@ -35,9 +35,9 @@ class UnknownShares:
     def report(self, side: str) -> None:
         log.info("%.2f%% of the %s tokens are unknown.", 100 * self.tokens, side)
         if self.characters > WARNED_ABOVE:
-            log.warning("%s. The model can neither read nor write them.", self._finding(side))
+            log.warning("%s. The model can neither read nor write them.", self._summary(side))
 
-    def _finding(self, side: str) -> str:
+    def _summary(self, side: str) -> str:
         return (
             f"The vocabulary cannot spell {self.characters:.1%} of the {side} characters, "
             f"such as {' '.join(self.commonest)}"
@@ -45,12 +45,13 @@ class UnknownShares:
 
 
 class UnknownCounter:
-    """Adds up one side of a corpus as it is tokenised."""
+    """A running count of the unknown tokens and characters on one side of a corpus."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._tokens = self._unknown_tokens = self._characters = 0
-        self._suspects = collections.Counter[str]()  # of the sentences with an unknown token
+        # The characters of all sentences that have an unknown token.
+        self._candidates = collections.Counter[str]()
 
     def add(self, sentences: Sequence[str], ids: Sequence[list[int]]) -> None:
         unknown = [tokens.count(self._tokenizer.unk_id) for tokens in ids]
@@ -58,16 +59,16 @@ class UnknownCounter:
         self._unknown_tokens += sum(unknown)
         text = "".join(sentences)
         self._characters += len(text) - text.count(" ")
-        suspects = "".join(s for s, count in zip(sentences, unknown, strict=True) if count)
+        candidates = "".join(s for s, count in zip(sentences, unknown, strict=True) if count)
         # An accent that is unknown alone may be known with its letter.
-        self._suspects.update(unicodedata.normalize("NFC", suspects))
+        self._candidates.update(unicodedata.normalize("NFC", candidates))
 
     def result(self) -> UnknownShares:
-        suspects = [character for character, _ in self._suspects.most_common()]
-        alone = zip(suspects, self._tokenizer.encode(suspects), strict=True)
-        lost = [character for character, ids in alone if self._tokenizer.unk_id in ids]
+        candidates = [character for character, _ in self._candidates.most_common()]
+        encoded = zip(candidates, self._tokenizer.encode(candidates), strict=True)
+        unknown = [character for character, ids in encoded if self._tokenizer.unk_id in ids]
         return UnknownShares(
             tokens=self._unknown_tokens / max(self._tokens, 1),
-            characters=sum(self._suspects[c] for c in lost) / max(self._characters, 1),
-            commonest="".join(lost[:10]),
+            characters=sum(self._candidates[c] for c in unknown) / max(self._characters, 1),
+            commonest="".join(unknown[:10]),
         )

@@ -1,4 +1,4 @@
-"""Sentence pairs from tables whose cells are parted by tabs, commas or semicolons."""
+"""Sentence pairs from tables whose cells are separated by tabs, commas or semicolons."""
 
 import collections
 import contextlib
@@ -20,7 +20,7 @@ from t2t_jax.data.formats import Pair, unbroken
 from t2t_jax.data.text import read_lines
 from t2t_jax.errors import UserError, require
 
-_MOST_TITLE_ROWS = 10
+_MAX_TITLE_ROWS = 10
 _SAMPLE_ROWS = 100
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
@@ -35,7 +35,7 @@ class _Row(NamedTuple):
 
 
 def read_tsv(file: CorpusFile) -> Iterator[Pair]:
-    """A row is always one line, since the quotes of real corpora need not match."""
+    """Yields the pairs of a TSV file. A row is always one line: real corpora have stray quotes."""
     lines = enumerate(read_lines(file.path, file.encoding), 1)
     rows = (_Row(number, line.split("\t")) for number, line in lines if line.strip())
     top = list(itertools.islice(rows, _SAMPLE_ROWS))
@@ -62,18 +62,22 @@ def read_tsv(file: CorpusFile) -> Iterator[Pair]:
         if len(cells) > width and not warned and "".join(cells[width:]).strip():
             warned = True
             file.warn(f", line {line}: over {width} columns. A tab in a sentence misplaces text.")
-        if cells != header:  # which files that were joined have more than once
+        if cells != header:  # concatenated files repeat the header
             yield _unquoted(cells[source], all_quoted), _unquoted(cells[target], all_quoted)
 
 
 def _unquoted(cell: str, all_quoted: bool) -> str:
-    """Quotes are text, unless they must be a spreadsheet's: around doubled ones, or on all."""
+    """Strips a cell, and removes its quotes only if a spreadsheet must have added them.
+
+    That is the case if they enclose doubled quotes, or if all cells are quoted.
+    """
     quoted = _QUOTED.fullmatch(cell.strip())
-    spreadsheets = quoted and (all_quoted or '"' in quoted[1])
-    return (quoted[1].replace('""', '"') if quoted and spreadsheets else cell).strip()
+    is_escaped = quoted and (all_quoted or '"' in quoted[1])
+    return (quoted[1].replace('""', '"') if quoted and is_escaped else cell).strip()
 
 
 def read_csv(file: CorpusFile) -> Iterator[Pair]:
+    """Yields the pairs of a CSV file, whose delimiter is detected."""
     delimiter = _delimiter(file)
     rows = _csv_rows(file, delimiter)
     top = list(itertools.islice(rows, _SAMPLE_ROWS))
@@ -96,7 +100,7 @@ def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:
     line = 1
     try:
         for cells in reader:
-            if "".join(cells).strip() and (line, cells[0]) != (1, "sep="):  # Excel's hint
+            if "".join(cells).strip() and (line, cells[0]) != (1, "sep="):  # Excel's delimiter hint
                 yield _Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
@@ -107,14 +111,17 @@ def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:
 
 
 def _delimiter(file: CorpusFile) -> str:
-    """The one that gives the most rows of one width. Sentences are full of the others."""
+    """Returns the delimiter that reveals a header, or else gives the most rows of one width.
+
+    Counting delimiters would not do, since sentences are full of commas and semicolons.
+    """
     fits = {}
     for delimiter in ",;\t":
         top: list[_Row] = []
-        with contextlib.suppress(UserError):  # reading the table will raise it again
+        with contextlib.suppress(UserError):  # reading the table will raise the error again
             top.extend(itertools.islice(_csv_rows(file, delimiter), _SAMPLE_ROWS))
-        headed = any(names_both(file, row.cells) for row in top[: _MOST_TITLE_ROWS + 1])
-        fits[delimiter] = headed, _usual_width(top)[1]
+        has_header = any(names_both(file, row.cells) for row in top[: _MAX_TITLE_ROWS + 1])
+        fits[delimiter] = has_header, _usual_width(top)[1]
     first, second, _ = sorted(fits, key=fits.__getitem__, reverse=True)
     require(
         fits[first] > fits[second] or not fits[first][1],
@@ -125,18 +132,18 @@ def _delimiter(file: CorpusFile) -> str:
 
 
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:
-    """The commonest number of cells above one, and how many rows have it."""
+    """Returns the most common number of cells above one, and how many rows have that many."""
     widths = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     return widths.most_common(1)[0] if widths else (2, 0)
 
 
 def _layout(file: CorpusFile, top: list[_Row]) -> tuple[int, tuple[int, int]]:
-    """How many rows stand above the pairs, and the columns of the source and the target."""
-    if top and top[0].cells in (["0", "1"], ["", "0", "1"]):  # as pandas labels them
+    """Returns the number of rows above the first pair, and the source and target columns."""
+    if top and top[0].cells in (["0", "1"], ["", "0", "1"]):  # pandas's default header
         file.warn(f", line {top[0].line}: taken for a header, and left out.")
         return 1, by_content(file, [row.cells for row in top[1:]])
     try:
-        start = _rows_to_header(file, top[: _MOST_TITLE_ROWS + 1])
+        start = _rows_to_header(file, top[: _MAX_TITLE_ROWS + 1])
     except ModuleNotFoundError as error:  # a host with only what training needs
         file.warn(f" is taken to have no header, since {error.name} is not installed.")
         start = 0
@@ -152,12 +159,13 @@ def _layout(file: CorpusFile, top: list[_Row]) -> tuple[int, tuple[int, int]]:
 
 
 def _starts_with_languages(file: CorpusFile, rows: list[_Row]) -> bool:
-    """Whether what looks like a header goes on in the next row, beside other sentences."""
+    """Returns whether an apparent header is a data row: the next has the same two languages."""
     first, second = rows[0].cells, rows[-1].cells
     return first != second and first[:2] == second[:2] and is_header(file, first[:2])
 
 
 def _rows_to_header(file: CorpusFile, top: list[_Row]) -> int:
+    """Returns the number of rows up to and including the header, or 0 if there is none."""
     for index, row in enumerate(top):
         above = top[:index]
         if _starts_with_languages(file, top[index : index + 2]):

@@ -1,4 +1,4 @@
-"""Lines of text in a file. A line ends at LF alone, and is normalised to NFC and no further."""
+"""Reads lines of text. Only LF ends a line, and the only Unicode normalisation is NFC."""
 
 import codecs
 import io
@@ -14,7 +14,7 @@ from t2t_jax.errors import UserError, require
 
 MAX_LINE_LENGTH = 10_000_000
 
-# Bad bytes decode to a character that no text holds, so that their line can be named.
+# Invalid bytes decode to a lone surrogate, so that the error can give their line number.
 _BAD_BYTES = "\udcff"
 codecs.register_error("t2t_jax", lambda error: (_BAD_BYTES, error.end))
 
@@ -23,17 +23,17 @@ _MARKUP = re.compile(r"\s*<(\?xml\s|(mteval|srcset|refset|tstset)\b)", re.IGNORE
 
 
 def clean(text: str) -> str:
-    """Text as a model is given it."""
+    """Returns the text as a model receives it: in NFC, and stripped."""
     return unicodedata.normalize("NFC", text).strip()
 
 
 def read_sentences(path: str, encoding: str = "utf-8") -> Iterator[str]:
-    """The clean lines of a text file, or the segments of a test set in SGML or XML."""
+    """Yields the normalised lines of a text file, or the segments of an SGML or XML test set."""
     return map(clean, read_written(path, encoding))
 
 
 def read_written(path: str, encoding: str = "utf-8") -> Iterator[str]:
-    """The same sentences in the file's own normal form, which is how sacreBLEU scores them."""
+    """Yields a file's sentences without Unicode normalisation, as sacreBLEU scores them."""
     require(
         suffix(path) not in (".tmx", ".parquet"),
         f"{path} is a whole corpus, and not one sentence on each line. Name it alone, as --data.",
@@ -43,12 +43,12 @@ def read_written(path: str, encoding: str = "utf-8") -> Iterator[str]:
     lines = read_lines(path, encoding)
     if suffix(path) not in (".sgm", ".sgml"):
         return plain_sentences(lines, path)
-    # Not XML, since it has bare ampersands.
+    # An XML parser would reject SGML's bare ampersands.
     return (text.replace("\n", " ").strip() for text in _SEGMENT.findall("\n".join(lines)))
 
 
 def plain_sentences(lines: Iterator[str], name: str) -> Iterator[str]:
-    """Refuses a test set's markup, whose tags would be translated and scored as words."""
+    """Yields stripped lines. Refuses markup, whose tags would be translated and scored as words."""
     for first in itertools.islice(lines, 1):
         require(
             not _MARKUP.match(first),
@@ -59,21 +59,21 @@ def plain_sentences(lines: Iterator[str], name: str) -> Iterator[str]:
 
 
 def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
-    """The lines of a file, which may be compressed, without their line ends."""
+    """Yields the lines of a file, which may be compressed, without their line ends."""
     with reading(path) as stream:
         yield from decode_lines(stream, path, encoding)
 
 
 def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
-    """The lines of an open stream, each as soon as it is complete."""
-    mend = "Save it as UTF-8, or name its encoding (--encoding, or data.encoding in a config)."
+    """Yields the lines of an open stream, each as soon as it is complete."""
+    advice = "Save it as UTF-8, or name its encoding (--encoding, or data.encoding in a config)."
     try:
         text = io.TextIOWrapper(stream, encoding, errors="t2t_jax", newline="\n")
         lines = iter(lambda: text.readline(MAX_LINE_LENGTH + 1), "")
-        for number, line in enumerate(_unless_ended_by_cr(lines, name), 1):
+        for number, line in enumerate(_refuse_cr_line_ends(lines, name), 1):
             # NUL is what UTF-16 without a byte-order mark looks like.
             if _BAD_BYTES in line or (number == 1 and "\0" in line):
-                raise UserError(f"{name}, line {number}: not {encoding} text. {mend}")
+                raise UserError(f"{name}, line {number}: not {encoding} text. {advice}")
             if len(line) > MAX_LINE_LENGTH:
                 raise UserError(
                     f"{name}, line {number}: over {MAX_LINE_LENGTH:,} characters. "
@@ -86,11 +86,14 @@ def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Itera
             f"There is no encoding {encoding!r}. Try utf-8, utf-16 or cp1252."
         ) from None
     except UnicodeError as error:
-        raise UserError(f"{name}: not {encoding} text ({error}). {mend}") from error
+        raise UserError(f"{name}: not {encoding} text ({error}). {advice}") from error
 
 
-def _unless_ended_by_cr(lines: Iterator[str], name: str) -> Iterator[str]:
-    """A CR inside a line is text, unless that line is all that the file holds."""
+def _refuse_cr_line_ends(lines: Iterator[str], name: str) -> Iterator[str]:
+    """Yields the lines unchanged, but refuses a file whose lines end in CR alone.
+
+    A CR inside a line counts as text, unless that line is the only one in the file.
+    """
     top = list(itertools.islice(lines, 1))
     if top and "\r" in top[0].strip() and "\0" not in top[0]:
         for line in lines:

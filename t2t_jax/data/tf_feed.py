@@ -1,4 +1,4 @@
-"""Reads batches with tf.data, whose threads do not compete with the training loop for Python."""
+"""Reads batches with tf.data, whose threads do not compete with the training loop for the GIL."""
 
 from collections.abc import Iterator
 
@@ -32,8 +32,8 @@ def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Ite
         empty_rows = own_rows.stop - own_rows.start - tokens.shape[0]
         return Batch(*(tf.pad(x, [[0, empty_rows], [0, 0]]) for x in (source, target, *segments)))
 
-    # Parallel maps work ahead as `prefetch` would. But that warns of "SEVERE STARVATION"
-    # whenever what it has fetched waits ten seconds for its turn, as a window often does.
+    # Parallel maps read ahead in place of `prefetch`, which warns of "SEVERE STARVATION"
+    # whenever an element waits ten seconds to be consumed, as a window often does.
     dataset = (
         tf.data.Dataset.counter()
         .map(read_window, num_parallel_calls=1)
@@ -46,7 +46,7 @@ def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Ite
 
 
 def _read_object(path: tf.Tensor) -> tf.Tensor:
-    """Uses the client and credentials that wrote it, which TensorFlow's own need not be."""
+    """Reads a bucket object with the client and credentials that wrote it, not TensorFlow's."""
     content = tf.numpy_function(
         lambda name: epath.Path(name.decode()).read_bytes(), [path], tf.string
     )
@@ -54,7 +54,7 @@ def _read_object(path: tf.Tensor) -> tf.Tensor:
 
 
 def _segments(tokens: tf.Tensor, eos_id: int) -> tf.Tensor:
-    """Each end token closes a sentence. What follows the last one is padding."""
+    """Numbers each row's sentences from 1. The padding after the last end token gets 0."""
     ends = tf.cast(tokens == eos_id, tf.int32)
     has_end_ahead = tf.cumsum(ends, axis=1, reverse=True) > 0
     return tf.where(has_end_ahead, tf.cumsum(ends, axis=1, exclusive=True) + 1, 0)

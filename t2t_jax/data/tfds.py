@@ -21,7 +21,7 @@ _NAME = re.compile(r"tfds:(?P<dataset>[^:]+(:[\d.*]+)?):(?P<split>[a-z].*)")
 
 
 class Split:
-    """One split, downloaded and built if it is not in the data folder yet."""
+    """One split of a TFDS dataset, which is downloaded and built if it is not on disk yet."""
 
     def __init__(self, name: str, languages: Languages, data_dir: str) -> None:
         match = _NAME.fullmatch(name)
@@ -45,7 +45,7 @@ class Split:
         self.identity = f"{builder.info.full_name}:{match['split']}"
 
     def read(self) -> Iterator[Pair]:
-        """By the languages' names: a dataset's `supervised_keys` may run either way."""
+        """Yields the pairs by language name, since `supervised_keys` may be in either order."""
         if "translations" in self._features:  # each example has its own set of languages
             for example in self._dataset.as_numpy_iterator():
                 columns = example["translations"]
@@ -83,7 +83,7 @@ def _build(builder: Any) -> None:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
             builder.download_and_prepare(download_config=config)
-    except Exception as error:  # of requests, of TFDS's downloader, of its checksums, of a builder
+    except Exception as error:  # from requests, TFDS's downloader, its checksums or a builder
         lines = [f"TFDS could not build {builder.name}: {' '.join(str(error).split())[:400]}"]
         if missing := _missing_archives(builder, downloads, error):
             lines.append("These are missing or damaged. Try again, or fetch each of them by hand:")
@@ -92,7 +92,7 @@ def _build(builder: Any) -> None:
 
 
 def _missing_archives(builder: Any, downloads: epath.Path, error: Exception) -> dict[str, str]:
-    """Gives the URLs by file name. TFDS stops at the first failure, and names only that one."""
+    """Returns the URLs of all missing archives by file name. TFDS reports only the first."""
     from tensorflow_datasets.core.download import checksums, resource
 
     # A builder's own list lacks the archives that it shares with other datasets.
@@ -115,9 +115,9 @@ def _missing_archives(builder: Any, downloads: epath.Path, error: Exception) -> 
 
 
 def _wmt_archives(builder: Any) -> Iterator[tuple[str | None, str]]:
-    """Gives the URLs of one language pair, with a file name where TFDS cannot download it.
+    """Yields a language pair's archives as (file name if it needs a manual download, URL).
 
-    Other builders than WMT's do not say beforehand what they will download.
+    Only WMT's builders say beforehand what they will download, so others yield nothing.
     """
     from tensorflow_datasets.translate import wmt
 

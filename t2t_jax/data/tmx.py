@@ -15,7 +15,7 @@ _CODES = ("{*}bpt", "{*}ept", "{*}it", "{*}ph", "{*}ut")
 
 
 def read_tmx(file: CorpusFile) -> Iterator[Pair]:
-    """Each unit has its own languages. One that lacks either of ours is left out and counted."""
+    """Yields the pairs of a TMX file. Skips and counts the units that lack either language."""
     require(
         not any(map(str.isdigit, file.columns)),
         f"{file.path} has no numbered columns. Name its languages, as in {file.path}#en-GB,de-DE.",
@@ -51,6 +51,6 @@ def read_tmx(file: CorpusFile) -> Iterator[Pair]:
 def _text(segment: Any) -> str:
     for code in list(segment.iter(*_CODES)):
         code.clear(keep_tail=True)
-        if code.tag.endswith(("ph", "ut")):  # it may stand for a line break
+        if code.tag.endswith(("ph", "ut")):  # a placeholder may stand for a line break
             code.text = "\ufffc"
     return re.sub(r"(?<=\S)\ufffc+(?=\w)", " ", text_of(segment)).replace("\ufffc", "").strip()

@@ -1,4 +1,4 @@
-"""One pass over a corpus, which leaves its tokens on disk and a few numbers for each pair."""
+"""Tokenises a corpus in one pass. The tokens stay on disk, and a few numbers per pair in memory."""
 
 import itertools
 import tempfile
@@ -18,6 +18,8 @@ _CHUNK = 10_000
 
 
 class Tokenised(NamedTuple):
+    """The tokens of both sides of the training corpora, with each pair's hashes and origin."""
+
     source: Side
     target: Side
     digests: UInt64[np.ndarray, "pairs 2"]
@@ -26,7 +28,7 @@ class Tokenised(NamedTuple):
 
 
 def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: str) -> Tokenised:
-    """Streams both sides' tokens into nameless temporary files, and maps them."""
+    """Streams both sides' tokens into anonymous temporary files, and memory-maps those files."""
     tokenizers = (vocabulary.source, vocabulary.target)
     lengths: list[list[np.ndarray]] = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]
     hashes, origins = [digests([])], [np.zeros(0, np.int16)]

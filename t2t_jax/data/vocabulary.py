@@ -18,15 +18,27 @@ from t2t_jax.files import read_json, write_json, write_whole
 
 VOCAB_FILE = "vocab.model"
 SOURCE_VOCAB_FILE = "source_vocab.model"
-_IDS_ENDING = ".ids.json"  # beside a SentencePiece model whose pieces have other ids
-_ADDED_ENDING = ".added.json"  # beside one that has further tokens
+_IDS_SUFFIX = ".ids.json"  # beside a SentencePiece model whose pieces are renumbered
+_ADDED_SUFFIX = ".added.json"  # beside a SentencePiece model that has added tokens
 
 _LANGUAGE_TAG = re.compile(r">>[^<\s]+<<")
 _LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
 class Tokenizer:
-    """One SentencePiece model. Its special ids are whatever the model says they are."""
+    """A SentencePiece model that converts between text and token ids.
+
+    The special ids are read from the model, so they differ between vocabularies.
+
+    Args:
+        serialized: The content of a SentencePiece `.model` file.
+
+    Attributes:
+        size: The number of token ids, including padding.
+        pad_id: The id of padding.
+        eos_id: The id of the end token.
+        unk_id: The id of the unknown token.
+    """
 
     tags: Sequence[str] = ()  # such as >>de<<, which choose a Marian model's target language
 
@@ -36,12 +48,13 @@ class Tokenizer:
         self.piece_count: int = self._model.get_piece_size()
         self.unk_id: int = self._model.unk_id()
         self.eos_id: int = self._model.eos_id()
-        # By default SentencePiece has no padding. Then it takes a new id after the last piece.
+        # By default SentencePiece has no padding token. Padding then gets the id after the last.
         self.pad_id: int = self._model.pad_id() if self._model.pad_id() >= 0 else self.piece_count
         self.size = max(self.piece_count, self.pad_id + 1)
 
     @classmethod
     def load(cls, path: epath.Path) -> "Tokenizer":
+        """Reads a SentencePiece model, with any added tokens or renumbering saved beside it."""
         require(path.exists(), f"The vocabulary {path} does not exist. Check the path.")
         damaged = f"{path} is not a SentencePiece model. Name, or restore, the .model file."
         require(serialized := path.read_bytes(), damaged)
@@ -50,27 +63,27 @@ class Tokenizer:
         except (RuntimeError, ValueError) as error:
             raise UserError(damaged) from error
         require(tokenizer.eos_id >= 0, f"{path} has no end token. Train it with an eos_id.")
-        if (added := path.with_suffix(_ADDED_ENDING)).exists():
+        if (added := path.with_suffix(_ADDED_SUFFIX)).exists():
             return tokenizer.extended(read_json(added)["ids"])
-        ids = path.with_suffix(_IDS_ENDING)
+        ids = path.with_suffix(_IDS_SUFFIX)
         return tokenizer.renumbered(read_json(ids)["ids"]) if ids.exists() else tokenizer
 
     def save(self, path: epath.Path) -> None:
         write_whole(path, self.serialized)
-        for ending in (_IDS_ENDING, _ADDED_ENDING):
-            path.with_suffix(ending).unlink(missing_ok=True)
+        for suffix in (_IDS_SUFFIX, _ADDED_SUFFIX):
+            path.with_suffix(suffix).unlink(missing_ok=True)
 
     def extended(self, added: Mapping[str, int]) -> "Tokenizer":
-        """Returns the same pieces, with a T5's added tokens after them."""
-        return _Extended(self.serialized, added) if added else self
+        """Returns a tokenizer with the same pieces, followed by a T5's added tokens."""
+        return _ExtendedTokenizer(self.serialized, added) if added else self
 
     def renumbered(self, ids: Mapping[str, int]) -> "Tokenizer":
-        """The same pieces, with the ids of a Marian vocabulary."""
-        return self if ids == self.ids else _Renumbered(self.serialized, ids)
+        """Returns a tokenizer with the same pieces, but the ids of a Marian vocabulary."""
+        return self if ids == self.ids else _RenumberedTokenizer(self.serialized, ids)
 
     @classmethod
     def train(cls, sentences: Iterable[str], size: int, kind: str = "bpe") -> "Tokenizer":
-        """Learns at most `size` pieces, with which any text comes back as it went in."""
+        """Learns a lossless vocabulary of at most `size` pieces: decoding restores any text."""
         serialized = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -100,30 +113,43 @@ class Tokenizer:
         return cls(serialized.getvalue())
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """Each sentence's ids, ending in the end token."""
+        """Converts sentences to token ids.
+
+        Args:
+            sentences: A list of sentences, even if there is only one.
+
+        Returns:
+            One list of ids per sentence, unpadded and ending in `eos_id`.
+        """
         if len(sentences) == 1:  # for a list, SentencePiece starts threads
             return [self._model.encode(sentences[0], add_eos=True)]
         return list(self._model.encode(list(sentences), add_eos=True))
 
     def split(self, sentence: str) -> list[str]:
-        """Returns the text of each token but the end token, unknown ones included."""
+        """Returns the text of each token, including unknown tokens but not the end token."""
         return list(self._model.encode(sentence, out_type=str))
 
     def decode(self, ids: Sequence[int], unknowns: Iterable[str] = ()) -> str:
-        """Returns one line of text, even where byte pieces spell a line break.
+        """Converts the token ids of one sentence to text.
 
-        Unknown tokens become the `unknowns` in turn, and are left out where there are none.
+        Args:
+            ids: The token ids. End tokens, padding and ids beyond the vocabulary are skipped.
+            unknowns: The texts that replace the unknown tokens, in order. Any further unknown
+                tokens are left out.
+
+        Returns:
+            One line of text. Line breaks, which byte pieces can produce, become spaces.
         """
-        fillings = iter(unknowns)
+        replacements = iter(unknowns)
         pieces = [
-            next(fillings, "") if token == self.unk_id else self.pieces[token]
+            next(replacements, "") if token == self.unk_id else self.pieces[token]
             for token in ids
             if token < self.size and token not in (self.eos_id, self.pad_id)
         ]
-        return _LINE_BREAKS.sub(" ", self._spell(list(filter(None, pieces)))).strip()
+        return _LINE_BREAKS.sub(" ", self._detokenize(list(filter(None, pieces)))).strip()
 
     def language_tag(self, sentence: str) -> str:
-        """The tag that the sentence begins with, if this vocabulary has tags."""
+        """Returns the sentence's leading language tag if this vocabulary has tags, or else ""."""
         if not (self.tags and (tag := _LANGUAGE_TAG.match(sentence))):
             return ""
         if tag[0] not in self.ids:
@@ -131,7 +157,7 @@ class Tokenizer:
         return tag[0]
 
     def prefixed(self, prefix: str, sentence: str) -> str:
-        """A sentence's own language tag stays in front, and replaces the prefix's."""
+        """Prepends the prefix. A sentence's language tag stays first, and replaces the prefix's."""
         if tag := self.language_tag(sentence):
             return (
                 tag + prefix.removeprefix(self.language_tag(prefix)).strip() + sentence[len(tag) :]
@@ -140,7 +166,7 @@ class Tokenizer:
 
     @functools.cached_property
     def pieces(self) -> list[str]:
-        """By id."""
+        """Returns the text of every piece, indexed by token id."""
         pieces = self._model.id_to_piece(list(range(self.piece_count)))
         return [*pieces, "<pad>"][: self.size]
 
@@ -150,29 +176,33 @@ class Tokenizer:
 
     @property
     def identity(self) -> bytes:
+        """Returns bytes that are equal only for tokenizers with the same model and ids."""
         return self.serialized
 
     @functools.cached_property
     def blank_ids(self) -> list[int]:
-        """The tokens that show nothing, the end token among them."""
+        """Returns the ids that decode to no visible text, including the end token."""
         return [token for token in range(self.size) if not self.decode([token])]
 
     @property
     def banned_ids(self) -> list[int]:
-        """Those that no target holds. Without byte pieces, some hold the unknown token."""
+        """Returns the ids that never occur in a target, and so must not be generated.
+
+        The unknown token is among them only if the vocabulary has byte fallback.
+        """
         return [self.pad_id, self.unk_id] if "<0x00>" in self.ids else [self.pad_id]
 
     def banned(self, table_size: int) -> Bool[np.ndarray, " table_size"]:
-        """The same as flags, for a table that may have rows without a piece."""
+        """Returns a mask of `banned_ids` and of any embedding rows beyond the vocabulary."""
         ids = np.arange(table_size)
         return np.isin(ids, self.banned_ids) | (ids >= self.size)
 
-    def _spell(self, pieces: list[str]) -> str:
+    def _detokenize(self, pieces: list[str]) -> str:
         return str(self._model.decode_pieces(pieces)) if pieces else ""
 
 
-class _OwnIds(Tokenizer):
-    """A tokenizer whose ids are not all SentencePiece's, and so are looked up by piece."""
+class _LookupTokenizer(Tokenizer):
+    """A tokenizer that looks up ids by piece, since they are not all SentencePiece's own."""
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         return [
@@ -181,8 +211,8 @@ class _OwnIds(Tokenizer):
         ]
 
 
-class _Renumbered(_OwnIds):
-    """Marian cuts text with SentencePiece, but numbers the pieces in a file of its own."""
+class _RenumberedTokenizer(_LookupTokenizer):
+    """A Marian tokenizer, which segments with SentencePiece but takes its ids from vocab.json."""
 
     def __init__(self, serialized: bytes, ids: Mapping[str, int]) -> None:
         super().__init__(serialized)
@@ -198,7 +228,7 @@ class _Renumbered(_OwnIds):
 
     def save(self, path: epath.Path) -> None:
         super().save(path)
-        write_json(path.with_suffix(_IDS_ENDING), {"ids": self.ids})
+        write_json(path.with_suffix(_IDS_SUFFIX), {"ids": self.ids})
 
     @property
     def identity(self) -> bytes:
@@ -208,13 +238,13 @@ class _Renumbered(_OwnIds):
         tag = self.language_tag(sentence)
         return [tag] * bool(tag) + super().split(sentence.removeprefix(tag))
 
-    def _spell(self, pieces: list[str]) -> str:
-        # A piece of the other side's model comes back as it is.
-        return super()._spell(pieces).replace("\u2581", " ")
+    def _detokenize(self, pieces: list[str]) -> str:
+        # SentencePiece leaves the space mark in pieces that only the other side's model has.
+        return super()._detokenize(pieces).replace("\u2581", " ")
 
 
-class _Extended(_OwnIds):
-    """Hugging Face finds a T5's added tokens in the text first, and cuts what lies between."""
+class _ExtendedTokenizer(_LookupTokenizer):
+    """A T5 tokenizer that, like Hugging Face's, finds added tokens and then segments the rest."""
 
     def __init__(self, serialized: bytes, added: Mapping[str, int]) -> None:
         super().__init__(serialized)
@@ -224,16 +254,18 @@ class _Extended(_OwnIds):
         self._unused = [token for token in range(self.size) if token not in by_id]
         self.pieces = [by_id.get(token, f"<unused_{token}>") for token in range(self.size)]
         longest_first = sorted(added, key=len, reverse=True)
-        self._finder = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+        self._added_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
     def save(self, path: epath.Path) -> None:
         super().save(path)
-        write_json(path.with_suffix(_ADDED_ENDING), {"ids": self._added})
+        write_json(path.with_suffix(_ADDED_SUFFIX), {"ids": self._added})
 
     def split(self, sentence: str) -> list[str]:
-        cut = super().split
-        parts = self._finder.split(sentence)
-        return [piece for part in parts for piece in ([part] if part in self._added else cut(part))]
+        segment = super().split
+        parts = self._added_pattern.split(sentence)
+        return [
+            piece for part in parts for piece in ([part] if part in self._added else segment(part))
+        ]
 
     @property
     def identity(self) -> bytes:
@@ -243,14 +275,16 @@ class _Extended(_OwnIds):
     def banned_ids(self) -> list[int]:
         return super().banned_ids + self._unused
 
-    def _spell(self, pieces: list[str]) -> str:
+    def _detokenize(self, pieces: list[str]) -> str:
         # The ids do not tell whether a space stood before an added token. Mostly one did.
-        return super()._spell([f" {piece}" if piece in self._added else piece for piece in pieces])
+        return super()._detokenize(
+            [f" {piece}" if piece in self._added else piece for piece in pieces]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class Vocabulary:
-    """The tokenizers of both sides. A joint vocabulary has the same one twice."""
+    """The source and target tokenizers. In a joint vocabulary, they are the same."""
 
     source: Tokenizer
     target: Tokenizer
@@ -261,7 +295,7 @@ class Vocabulary:
 
     @property
     def fingerprint(self) -> str:
-        """Stored with weights, so that they are never used with another vocabulary."""
+        """Returns the hash that is saved with weights, so that a wrong vocabulary is refused."""
         return hashlib.sha256(self.source.identity + self.target.identity).hexdigest()
 
     @classmethod
@@ -273,7 +307,7 @@ class Vocabulary:
     def save(self, folder: epath.Path) -> None:
         self.target.save(folder / VOCAB_FILE)
         if self.joint:
-            for ending in (".model", _IDS_ENDING, _ADDED_ENDING):
-                (folder / SOURCE_VOCAB_FILE).with_suffix(ending).unlink(missing_ok=True)
+            for suffix in (".model", _IDS_SUFFIX, _ADDED_SUFFIX):
+                (folder / SOURCE_VOCAB_FILE).with_suffix(suffix).unlink(missing_ok=True)
         else:
             self.source.save(folder / SOURCE_VOCAB_FILE)
