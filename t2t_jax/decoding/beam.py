@@ -14,14 +14,25 @@ Length = TypeVar("Length", float, Array)
 
 
 def length_penalty(length: Length, alpha: Length | float) -> Length:
-    """((5 + length) / 6)^alpha. A hypothesis scores its log-probability divided by this."""
+    """Returns ((5 + length) / 6)^alpha, by which a hypothesis's log-probability is divided.
+
+    Args:
+        length: The number of tokens in the hypothesis, including the end token.
+        alpha: The strength of the penalty. 0 turns it off, and more favours longer hypotheses.
+
+    Returns:
+        The divisor, as a float or an array like `length`.
+
+    >>> length_penalty(7.0, alpha=1.0)
+    2.0
+    """
     return ((5 + length) / 6) ** alpha
 
 
-class _Search(NamedTuple):
+class _SearchState(NamedTuple):
     position: Int[Array, ""]
     state: Any
-    # The beams that are still growing.
+    # The live beams, which have not finished yet.
     tokens: Int[Array, "batch beams capacity"]
     log_probs: Float[Array, "batch beams"]
     parents: Int[Array, "batch beams"]
@@ -41,28 +52,48 @@ def beam_search(
     num_best: int = 1,
     margin: float = math.inf,
 ) -> Hypotheses:
-    """The `num_best` highest-scoring sequences that a beam of this size finds for each input.
+    """Finds the highest-scoring hypotheses for each input by beam search.
 
-    A sequence ends with `eos_id`, or whole at its input's entry in `max_lengths`. `capacity` is a
-    static bound on those. Where fewer sequences exist, the rest score -inf.
+    Args:
+        step: The model, as a function that scores each beam's next token.
+        state: The step's initial state.
+        max_lengths: Each input's limit in tokens. A hypothesis that reaches it counts as finished.
+        capacity: A static upper bound on `max_lengths`, and the length of the result's token axis.
+        start_id: The token that the step receives at position 0.
+        eos_id: The token that finishes a hypothesis.
+        beam_size: The number of live hypotheses per input.
+        alpha: The exponent of `length_penalty`.
+        num_best: The number of hypotheses to return per input, at most `beam_size`.
+        margin: If finite, makes the search approximate. It prunes a beam whose log-probability is
+            more than this below the best, or that would not win if it ended at the next step.
 
-    A finite `margin` makes the search approximate. It drops a beam whose log-probability is further
-    than that behind the best, or that would not win if it ended at once.
+    Returns:
+        `num_best` hypotheses per input, best first, scored by log-probability divided by the length
+            penalty. If fewer exist, the rest score -inf.
+
+    In this Markov chain, the likeliest first token does not begin the likeliest sequence:
+
+    >>> chain = jnp.log(jnp.array([[0.0, 0.6, 0.4], [0.4, 0.3, 0.3], [1.0, 0.0, 0.0]]))
+    >>> def step(state, tokens, parents, position):
+    ...     return chain[tokens], state
+    >>> best = beam_search(step, None, jnp.array([2]), capacity=2, start_id=0, eos_id=0)
+    >>> best.tokens.tolist()
+    [[[2, 0]]]
     """
     require(num_best <= beam_size, f"{num_best} best need a beam_size of at least {num_best}.")
     caps = length_caps(max_lengths, capacity)
     batch = len(caps)
 
-    def any_alive(search: _Search) -> Bool[Array, ""]:
+    def any_alive(search: _SearchState) -> Bool[Array, ""]:
         return (search.log_probs > -jnp.inf).any()
 
-    def advance(search: _Search) -> _Search:
+    def advance(search: _SearchState) -> _SearchState:
         position, length = search.position, search.position + 1
         last = jnp.where(position == 0, start_id, search.tokens[:, :, position - 1])
         next_log_probs, state = checked_step(step, search.state, last, search.parents, position)
         vocab = next_log_probs.shape[-1]
 
-        # Each beam can end in one way only, so twice the beam leaves enough that go on.
+        # Each beam has only one end token, so 2 * beam_size candidates leave enough live ones.
         extended = (search.log_probs[:, :, None] + next_log_probs).reshape(batch, -1)
         log_probs, choices = jax.lax.top_k(extended, min(2, vocab) * beam_size)
         parents, token = jnp.divmod(choices, vocab)
@@ -79,10 +110,10 @@ def beam_search(
         largest_penalty = length_penalty(length + 1, alpha)
         if margin == math.inf:
             largest_penalty = jnp.maximum(largest_penalty, length_penalty(caps, alpha))
-        hopeful = log_probs / largest_penalty > finished.scores[:, -1:]
-        going_on = ~ends & hopeful & (log_probs >= log_probs[:, :1] - margin)
-        log_probs, alive = jax.lax.top_k(jnp.where(going_on, log_probs, -jnp.inf), beam_size)
-        return _Search(
+        can_win = log_probs / largest_penalty > finished.scores[:, -1:]
+        continues = ~ends & can_win & (log_probs >= log_probs[:, :1] - margin)
+        log_probs, alive = jax.lax.top_k(jnp.where(continues, log_probs, -jnp.inf), beam_size)
+        return _SearchState(
             length,
             state,
             pick_beams(tokens, alive),
@@ -91,11 +122,11 @@ def beam_search(
             finished,
         )
 
-    start = _Search(
+    start = _SearchState(
         position=jnp.array(0),
         state=state,
         tokens=filled(caps, 0, beam_size, capacity),
-        # The beams start out alike, so only the first is alive.
+        # The beams start out identical, so only the first is alive.
         log_probs=jnp.where((jnp.arange(beam_size) == 0) & (caps > 0), 0.0, -jnp.inf),
         parents=filled(caps, 0, beam_size),
         finished=Hypotheses(
@@ -108,4 +139,5 @@ def beam_search(
 
 
 def pick_beams(x: Array, beams: Int[Array, "batch picked"]) -> Array:
+    """Gathers the given beams from axis 1 of `x`, separately for each input."""
     return jax.vmap(lambda row, indices: row[indices])(x, beams)

@@ -1,4 +1,4 @@
-"""Greedy search and sampling: each sequence takes one token at a time, and never looks back."""
+"""Greedy search and sampling, which extend each hypothesis independently and never backtrack."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,9 +22,28 @@ def greedy_search(
     start_id: int,
     eos_id: int,
 ) -> Hypotheses:
-    """One hypothesis per input, scored by its log-probability. Arguments are `beam_search`'s."""
-    ends = (max_lengths, capacity, start_id, eos_id)
-    return _follow(step, state, lambda log_probs, _: log_probs.argmax(-1), 1, *ends)
+    """Decodes each input by taking the likeliest token at every position.
+
+    Args:
+        step: The model, as a function that scores the next token.
+        state: The step's initial state.
+        max_lengths: Each input's limit in tokens.
+        capacity: A static upper bound on `max_lengths`, and the length of the result's token axis.
+        start_id: The token that the step receives at position 0.
+        eos_id: The token that finishes a hypothesis.
+
+    Returns:
+        One hypothesis per input, scored by its log-probability.
+
+    >>> chain = jnp.log(jnp.array([[0.0, 0.6, 0.4], [0.4, 0.3, 0.3], [1.0, 0.0, 0.0]]))
+    >>> def step(state, tokens, parents, position):
+    ...     return chain[tokens], state
+    >>> best = greedy_search(step, None, jnp.array([2]), capacity=2, start_id=0, eos_id=0)
+    >>> best.tokens.tolist()
+    [[[1, 0]]]
+    """
+    limits = (max_lengths, capacity, start_id, eos_id)
+    return _decode_loop(step, state, lambda log_probs, _: log_probs.argmax(-1), 1, *limits)
 
 
 def sample(
@@ -41,11 +60,34 @@ def sample(
     top_k: int | None = None,
     top_p: float | Float[Array, ""] = 1.0,
 ) -> Hypotheses:
-    """Independent samples for each input, from its own key, scored by their log-probability.
+    """Draws independent samples for each input, one token at a time.
 
-    After the temperature, only the `top_k` likeliest tokens stay, and of those the fewest that
-    hold `top_p` of their probability. The temperature and `top_p` may be traced arrays, so that
-    one compiled program serves all their values.
+    The temperature applies first, then `top_k`, then `top_p`. The temperature and `top_p` may be
+    traced arrays, so that one compiled program serves all their values.
+
+    Args:
+        step: The model, as a function that scores each sample's next token.
+        state: The step's initial state.
+        max_lengths: Each input's limit in tokens.
+        keys: One random key per input.
+        capacity: A static upper bound on `max_lengths`, and the length of the result's token axis.
+        start_id: The token that the step receives at position 0.
+        eos_id: The token that finishes a hypothesis.
+        num_samples: The number of samples per input.
+        temperature: The divisor of the log-probabilities. Below 1, it sharpens the distribution.
+        top_k: If given, keeps only this many of the likeliest tokens.
+        top_p: Keeps the fewest tokens that hold this share of the remaining probability.
+
+    Returns:
+        `num_samples` unsorted hypotheses per input, scored by their log-probability under `step`.
+
+    >>> chain = jnp.log(jnp.array([[0.0, 1.0], [1.0, 0.0]]))  # only one sequence is possible
+    >>> def step(state, tokens, parents, position):
+    ...     return chain[tokens], state
+    >>> keys = jax.random.key(0)[None]
+    >>> drawn = sample(step, None, jnp.array([2]), keys, capacity=2, start_id=0, eos_id=0)
+    >>> drawn.tokens.tolist()
+    [[[1, 0]]]
     """
     require_samplable(temperature, top_k, top_p)
     require(jax.random.key_data(keys).ndim == 2, "keys must hold one key for each input.")
@@ -54,20 +96,23 @@ def sample(
         best = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))[0]
         probs = jax.nn.softmax(best)
         needed = (jnp.cumsum(probs, -1) - probs < top_p) | (top_p == 1)
-        least = best.min(-1, keepdims=True, where=needed, initial=jnp.inf)
-        return jnp.where(logits >= least, logits, -jnp.inf)
+        threshold = best.min(-1, keepdims=True, where=needed, initial=jnp.inf)
+        return jnp.where(logits >= threshold, logits, -jnp.inf)
 
     def choose(log_probs: LogProbs, position: Array) -> Array:
         logits = log_probs / temperature
-        logits = jax.lax.cond(bool(top_k) or top_p < 1, truncated, lambda whole: whole, logits)
+        logits = jax.lax.cond(
+            bool(top_k) or top_p < 1, truncated, lambda unchanged: unchanged, logits
+        )
         return jax.vmap(jax.random.categorical)(
             jax.vmap(jax.random.fold_in, (0, None))(keys, position), logits
         )
 
-    return _follow(step, state, choose, num_samples, max_lengths, capacity, start_id, eos_id)
+    return _decode_loop(step, state, choose, num_samples, max_lengths, capacity, start_id, eos_id)
 
 
 def require_samplable(temperature: float | Array, top_k: int | None, top_p: float | Array) -> None:
+    """Checks the range of each sampling setting, unless it is a traced array."""
     if not isinstance(temperature, jax.core.Tracer):
         require(temperature > 0, f"temperature is {temperature}; it must be positive.")
     require(top_k is None or top_k >= 1, f"top_k is {top_k}; it must be at least 1.")
@@ -75,7 +120,7 @@ def require_samplable(temperature: float | Array, top_k: int | None, top_p: floa
         require(0 < top_p <= 1, f"top_p is {top_p}; it must be above 0 and at most 1.")
 
 
-def _follow(
+def _decode_loop(
     step: Step[State],
     state: State,
     choose: Callable[[LogProbs, Array], Int[Array, "batch paths"]],
@@ -85,24 +130,25 @@ def _follow(
     start_id: int,
     eos_id: int,
 ) -> Hypotheses:
+    """Extends `paths` hypotheses per input by the tokens that `choose` picks, until all finish."""
     caps = length_caps(max_lengths, capacity)
     zeros = filled(caps, 0, paths)
     parents = zeros + jnp.arange(paths)
 
     def advance(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        position, state, last, running, found = loop
+        position, state, last, running, hypotheses = loop
         log_probs, state = checked_step(step, state, last, parents, position)
         token = choose(log_probs, position)
         log_prob = jnp.take_along_axis(log_probs, token[:, :, None], axis=2)[:, :, 0]
-        found = Hypotheses(
-            found.tokens.at[:, :, position].set(token),
-            found.lengths + running,
-            found.scores + jnp.where(running, log_prob, 0),
+        hypotheses = Hypotheses(
+            hypotheses.tokens.at[:, :, position].set(token),
+            hypotheses.lengths + running,
+            hypotheses.scores + jnp.where(running, log_prob, 0),
         )
         running &= (token != eos_id) & (position + 1 < caps)
-        return position + 1, state, token, running, found
+        return position + 1, state, token, running, hypotheses
 
-    nothing = Hypotheses(filled(caps, 0, paths, capacity), zeros, filled(caps, 0.0, paths))
-    start = (jnp.array(0), state, zeros + start_id, zeros < caps, nothing)
-    found: Hypotheses = jax.lax.while_loop(lambda loop: loop[3].any(), advance, start)[-1]
-    return found
+    empty = Hypotheses(filled(caps, 0, paths, capacity), zeros, filled(caps, 0.0, paths))
+    start = (jnp.array(0), state, zeros + start_id, zeros < caps, empty)
+    hypotheses: Hypotheses = jax.lax.while_loop(lambda loop: loop[3].any(), advance, start)[-1]
+    return hypotheses
