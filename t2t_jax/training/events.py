@@ -1,6 +1,6 @@
-"""TensorBoard's event files, which a host without tensorboardX does without.
+"""Writes TensorBoard's event files, if tensorboardX is installed.
 
-Its own writer is not used: that blocks on a bucket, and hangs once a write has failed.
+The writer of tensorboardX is not used: it blocks on a bucket, and hangs once a write has failed.
 """
 
 import contextlib
@@ -25,9 +25,9 @@ WriteScalars = Callable[[int, Mapping[str, float]], None]
 def event_writer(
     folder: epath.Path, suffix: str = "", purge_step: int | None = None
 ) -> Iterator[WriteScalars]:
-    """Gives a function that writes a step's figures.
+    """Opens an event file, and yields a function that writes one step's scalars to it.
 
-    TensorBoard hides what earlier files hold from `purge_step` on.
+    TensorBoard hides the events of earlier files from `purge_step` on.
     """
     if not importlib.util.find_spec("tensorboardX"):
         log.warning("tensorboardX is not installed, so TensorBoard will show no curves.")

@@ -35,30 +35,33 @@ def fast_output_loss(
     padding = [(0, 0), (0, -length % chunks)]
     features = jnp.pad(features, [*padding, (0, 0)])
     targets, counted = jnp.pad(targets, padding), jnp.pad(counted, padding)
-    # The softmax ignores what all logits share, and without it bfloat16 rounds them more finely.
+    # Centring the logits leaves the softmax unchanged, and reduces their rounding in bfloat16.
     table, bias = jax.tree.map(lambda x: x - jax.lax.stop_gradient(x.mean(0)), (table, bias))
     chunk = functools.partial(_chunk, smoothing)
     return chunked_loss(chunk, chunks, features, table, targets, counted, bias)
 
 
 def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Array) -> ChunkResults:
-    """Never forms p - q. The products take exp(logits), and their small results are corrected."""
+    """Returns a chunk's sums and gradients without forming p - q.
+
+    The matrix products take exp(logits), and their much smaller results are corrected afterwards.
+    """
     # Without a barrier, the compiler may round an array for one of its uses and not for another.
     logits = jax.lax.optimization_barrier(jnp.einsum("td,vd->tv", x, table))
-    peak = logits.max(-1, keepdims=True).astype(jnp.float32)
-    odds = jnp.exp(logits - peak)
-    total, odds = odds.sum(-1, keepdims=True), odds.astype(x.dtype)
+    max_logit = logits.max(-1, keepdims=True).astype(jnp.float32)
+    exp_logits = jnp.exp(logits - max_logit)
+    total, exp_logits = exp_logits.sum(-1, keepdims=True), exp_logits.astype(x.dtype)
 
     counted = counted[:, None]
-    log_z = peak + jnp.log(total)
+    log_z = max_logit + jnp.log(total)
     nll = (log_z - jnp.take_along_axis(logits, target[:, None], 1)).sum(where=counted)
     loss = (1 - smoothing) * nll + smoothing * log_z.sum(where=counted)  # the mean logit is 0
 
-    wanted = (1 - smoothing) * table[target].astype(jnp.float32)
-    d_x = jnp.where(counted, product("tv,vd->td", odds, table) / total - wanted, 0)
+    target_term = (1 - smoothing) * table[target].astype(jnp.float32)
+    d_x = jnp.where(counted, product("tv,vd->td", exp_logits, table) / total - target_term, 0)
     # p's term and q's both take x as it is rounded here, so that they cancel where p is near q.
     scaled = jax.lax.optimization_barrier(jnp.where(counted, x / total, 0).astype(x.dtype))
     x_sum = x.sum(0, jnp.float32, where=counted)
-    d_table = product("tv,td->vd", odds, scaled) + x_sum * (-smoothing / len(table))
+    d_table = product("tv,td->vd", exp_logits, scaled) + x_sum * (-smoothing / len(table))
     d_table = d_table.at[target].add((smoothing - 1) * total * scaled)
     return jnp.stack([loss, nll]), d_x.astype(x.dtype), d_table.T

@@ -1,4 +1,4 @@
-"""Two ways to the gradient of a batch that is spread over a mesh, and cut into micro-batches."""
+"""Two ways to compute the gradient of a batch that is sharded and split into micro-batches."""
 
 import functools
 from collections.abc import Callable
@@ -23,7 +23,10 @@ Loss = Callable[[Weights, Rows], tuple[Float[Array, ""], LossSums]]
 def by_compiler(
     loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh
 ) -> tuple[Weights, LossSums]:
-    """Leaves the exchanges to the compiler, which makes them anew for every micro-batch."""
+    """Returns the gradients and loss sums, with the collectives that the compiler inserts.
+
+    Those collectives run again for each of the `parts` micro-batches.
+    """
     return _accumulated(
         lambda weights, rows: loss(gather(weights, mesh), rows), weights, rows, parts
     )
@@ -32,11 +35,11 @@ def by_compiler(
 def by_device(
     loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: DTypeLike
 ) -> tuple[Weights, LossSums]:
-    """Lets each device add up the gradient of its own rows in float32, and then sums those once.
+    """Returns the gradients and loss sums, accumulated per device in float32 and all-reduced once.
 
-    Matrices travel in `dtype`. With FSDP, each micro-batch gathers them and scatters the sums of
-    their gradients, so that no device has to keep more than its share from one to the next.
-    The mesh must not split the heads, since the layers know nothing of that.
+    Matrices are communicated in `dtype`. With FSDP, each micro-batch all-gathers them and
+    reduce-scatters their gradients, so that a device keeps only its shard between micro-batches.
+    The mesh must have no tensor parallelism, since the layers here are unaware of split heads.
     """
     axes = [axis for axis in BATCH_AXES if mesh.shape[axis] > 1]
     specs = {name: P(*(a if a in axes else None for a in weight_spec(name))) for name in weights}
@@ -50,16 +53,16 @@ def by_device(
         return whole.astype(weight.dtype)
 
     def summed(gradient: Array, spec: P) -> Array:
-        if not (copies := tuple(axis for axis in axes if axis not in spec)):
+        if not (replica_axes := tuple(axis for axis in axes if axis not in spec)):
             return gradient
         sent = gradient.astype(dtype) if gradient.ndim > 1 else gradient
-        return jax.lax.psum(sent, copies).astype(gradient.dtype)
+        return jax.lax.psum(sent, replica_axes).astype(gradient.dtype)
 
-    def own_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], LossSums]:
+    def local_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], LossSums]:
         return loss(jax.tree.map(gathered, shards, specs), rows)
 
     def total(shards: Weights, rows: Rows) -> tuple[Weights, LossSums]:
-        gradients, sums = _accumulated(own_loss, shards, rows, parts)
+        gradients, sums = _accumulated(local_loss, shards, rows, parts)
         return jax.tree.map(summed, gradients, specs), jax.lax.psum(sums, tuple(axes))
 
     return on_each_device(total, mesh, (specs, P(BATCH_AXES)), (specs, P()))(weights, rows)
@@ -70,7 +73,7 @@ def _accumulated(loss: Loss, weights: Weights, rows: Rows, parts: int) -> tuple[
     if parts == 1:
         gradients, sums = gradient(rows)
         return optax.tree.cast(gradients, jnp.float32), sums
-    # Every k-th row, so that each micro-batch is spread over all devices.
+    # A micro-batch takes every k-th row, so that it is spread over all devices.
     rows = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), rows)
     zeros = optax.tree.zeros_like(weights, jnp.float32), LossSums(*jnp.zeros(3))
     return jax.lax.scan(

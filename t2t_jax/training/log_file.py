@@ -1,4 +1,4 @@
-"""A log that grows, on a disk or in a bucket. Failing to write it never ends a run."""
+"""An append-only log, on a disk or in a bucket. A failure to write it never ends a run."""
 
 import contextlib
 import logging
@@ -18,12 +18,12 @@ _SECONDS_TO_FINISH = 60.0
 
 
 def open_log(path: epath.Path, content: bytes = b"") -> "LogFile":
-    """Replaces what the path holds by `content`, to which more can then be appended."""
+    """Returns a log that replaces the file with `content`, and can then be appended to."""
     return (UploadedLog if is_remote(path) else LogFile)(path, content)
 
 
 class LogFile(contextlib.AbstractContextManager["LogFile"]):
-    """It remembers all its content, so that the first write after a failure makes up for it."""
+    """A log on disk. It keeps its content in memory, to rewrite the file after a failed write."""
 
     def __init__(self, path: epath.Path, content: bytes) -> None:
         self.path, self._content = path, bytearray(content)
@@ -31,17 +31,17 @@ class LogFile(contextlib.AbstractContextManager["LogFile"]):
         self._warned = False
 
     def __enter__(self) -> Self:
-        self._catch_up()
+        self._flush()
         return self
 
     def append(self, more: bytes) -> None:
         self._content += more
-        self._catch_up()
+        self._flush()
 
     def __exit__(self, *exception: object) -> None:
-        self._catch_up()
+        self._flush()
 
-    def _catch_up(self) -> None:
+    def _flush(self) -> None:
         if (size := len(self._content)) == self._written:
             return
         try:
@@ -62,11 +62,11 @@ class LogFile(contextlib.AbstractContextManager["LogFile"]):
 
 
 class UploadedLog(LogFile):
-    """A bucket is slow and cannot append, so a thread uploads the whole log when it has grown."""
+    """A log in a bucket, which is slow and cannot append, so a thread uploads it whole."""
 
     def __enter__(self) -> Self:
         self._closing = False
-        self._uploader = threading.Thread(target=self._keep_up, daemon=True)
+        self._uploader = threading.Thread(target=self._upload_until_closed, daemon=True)
         self._uploader.start()
         return self
 
@@ -79,11 +79,11 @@ class UploadedLog(LogFile):
         if self._written != len(self._content):
             log.warning("%s lacks its last lines.", self.path)
 
-    def _keep_up(self) -> None:
+    def _upload_until_closed(self) -> None:
         while not self._closing:
-            self._catch_up()
+            self._flush()
             time.sleep(SECONDS_BETWEEN_UPLOADS)
-        self._catch_up()
+        self._flush()
 
     def _write(self, start: int | None, end: int) -> None:
         super()._write(None, end)

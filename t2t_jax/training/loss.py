@@ -16,24 +16,35 @@ Table = Float[Array, "vocab d_model"]
 Targets = Int[Array, "batch length"]
 Counted = Bool[Array, "batch length"]
 
-# The logits are the largest array of a training step, so only this fraction is held at a time.
+# The logits are the largest array of a training step, so they are computed in up to 8 chunks.
 _CHUNKS = 8
 
-# The summed loss and nll of some tokens, and the loss's gradients of their features and of table^T.
+# A chunk's summed loss and nll, and the loss's gradients with respect to features and table^T.
 ChunkResults = tuple[
     Float[Array, "2"], Float[Array, "tokens d_model"], Float[Array, "d_model vocab"]
 ]
-# It takes those tokens' features, the table, their targets and which of them count.
+# A function of a chunk's features, the table, the chunk's targets and its mask of counted tokens.
 Chunk = Callable[..., ChunkResults]
 
 product = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 
 class LossSums(NamedTuple):
-    """Sums over tokens, which stay exact when added across batches, unlike means."""
+    """The loss summed over tokens. Unlike means, sums can be added exactly across batches.
+
+    Attributes:
+        loss: The label-smoothed cross-entropy, in nats.
+        nll: The negative log-likelihood without smoothing, for perplexity.
+        tokens: The number of tokens in the sums.
+
+    >>> batches = LossSums(*jnp.array([6.0, 5.0, 3.0])), LossSums(*jnp.array([4.0, 3.0, 1.0]))
+    >>> total = jax.tree.map(jnp.add, *batches)
+    >>> print(total.loss / total.tokens)
+    2.5
+    """
 
     loss: Float[Array, ""]
-    nll: Float[Array, ""]  # without smoothing, for perplexity
+    nll: Float[Array, ""]
     tokens: Float[Array, ""]
 
 
@@ -46,10 +57,21 @@ def output_loss(
     *,
     bias: Float[Array, " vocab"] | None = None,
 ) -> LossSums:
-    """The cross-entropy of softmax(features table^T + bias), summed over the counted positions.
+    """Computes the label-smoothed cross-entropy of softmax(features table^T + bias).
 
-    The target distribution is q = (1 - smoothing) one_hot(target) + smoothing / vocab.
-    Only `loss` has a gradient, and the logits are never held whole.
+    The target distribution is q = (1 - smoothing) one_hot(target) + smoothing / vocab. The logits
+    are computed in gcd(length, 8) chunks, to save memory.
+
+    Args:
+        features: The decoder's output.
+        table: The output embedding, with one row per token id.
+        targets: The token to predict at each position.
+        counted: True at the positions that count, and False at padding.
+        smoothing: The probability that is spread evenly over the vocabulary.
+        bias: An optional bias of the logits.
+
+    Returns:
+        The sums over the counted positions. Only `loss` has a gradient.
 
     >>> targets = jnp.array([[3, 1, 0]])
     >>> sums = output_loss(jnp.zeros((1, 3, 8)), jnp.ones((10, 8)), targets, targets != 0)
@@ -68,19 +90,19 @@ def output_loss(
 
 
 def _chunk(smoothing: float, x: Array, table: Array, target: Array, counted: Array) -> ChunkResults:
-    """The gradient of the logits is p - q, so a chunk is finished as soon as p is known."""
+    """Returns a chunk's sums and gradients in one pass, since the logits' gradient is p - q."""
     vocab = len(table)
     logits = product("td,vd->tv", x, table)
-    peak = logits.max(-1, keepdims=True)
-    odds = jnp.exp(logits - peak)
-    total = odds.sum(-1, keepdims=True)
-    log_z = (peak + jnp.log(total))[:, 0]
+    max_logit = logits.max(-1, keepdims=True)
+    exp_logits = jnp.exp(logits - max_logit)
+    total = exp_logits.sum(-1, keepdims=True)
+    log_z = (max_logit + jnp.log(total))[:, 0]
     nll = log_z - product("td,td->t", x, table[target])
     mean_logit = product("td,d->t", x, table.mean(0, dtype=jnp.float32))
     loss = (1 - smoothing) * nll + smoothing * (log_z - mean_logit)
 
     q = jnp.where(jnp.arange(vocab) == target[:, None], 1 - smoothing, 0) + smoothing / vocab
-    d_logits = jnp.where(counted[:, None], odds * (1 / total) - q, 0).astype(x.dtype)
+    d_logits = jnp.where(counted[:, None], exp_logits * (1 / total) - q, 0).astype(x.dtype)
     sums = jnp.stack([loss, nll]).sum(1, where=counted)
     return sums, d_logits @ table, product("dt,tv->dv", x.T, d_logits)
 
@@ -94,8 +116,8 @@ def chunked_loss(
     counted: Counted,
     bias: Float[Array, " vocab"] | None,
 ) -> LossSums:
-    """Adds up what `chunk` finds in each of `chunks` equal stretches of the length."""
-    if bias is not None:  # it is the weight of one more feature, which is always 1
+    """Splits the length into `chunks` equal parts, and sums the results of `chunk` over them."""
+    if bias is not None:  # the bias is the weight of an extra feature that is always 1
         features = jnp.pad(features, [(0, 0), (0, 0), (0, 1)], constant_values=1)
         table = jnp.column_stack([table, bias])
     # Under shard_map, this makes the table vary over devices as its gradient will.
@@ -121,13 +143,13 @@ def _sums_and_gradients(
     weights = table.astype(features.dtype)
 
     def split(x: Array) -> Array:
-        # Along the length, since the batch is what devices divide.
+        # Split the length and not the batch, which is sharded over devices.
         x = x.reshape(batch, chunks, -1, *x.shape[2:]).swapaxes(0, 1)
         return x.reshape(chunks, -1, *x.shape[3:])
 
     def add(d_table: Array, inputs: tuple[Array, ...]) -> tuple[Array, Any]:
-        sums, d_x, d_own = chunk(inputs[0], weights, *inputs[1:])
-        return d_table + d_own, (sums, d_x)
+        sums, d_x, d_table_chunk = chunk(inputs[0], weights, *inputs[1:])
+        return d_table + d_table_chunk, (sums, d_x)
 
     inputs = (split(features), split(targets), split(counted))
     d_table, (sums, d_features) = jax.lax.scan(add, jnp.zeros_like(table.T, jnp.float32), inputs)

@@ -7,8 +7,11 @@ from t2t_jax.training.config import TrainConfig
 
 
 def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
-    """From gradients to the direction of a step, before the learning rate. The step clips them."""
-    # Always the same parts, so that a checkpoint fits whatever these settings become.
+    """Returns the transformation from gradients to updates, before the learning rate.
+
+    The training step clips the gradients and applies the learning rate itself.
+    """
+    # The chain is the same for all settings, so that a checkpoint still fits when they change.
     return optax.chain(
         optax.identity(),  # checkpoints have a place for the state of clipping
         optax.scale_by_adam(config.adam_b1, config.adam_b2, config.adam_epsilon),
@@ -17,5 +20,5 @@ def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
 
 
 def _matrices(weights: Weights) -> dict[str, bool]:
-    """Biases and norms do not decay."""
+    """Returns the mask for weight decay, which leaves out biases and norms."""
     return {name: weight.ndim > 1 for name, weight in weights.items()}

@@ -12,12 +12,14 @@ log = logging.getLogger(__name__)
 
 
 class Profiler(contextlib.ExitStack):
+    """A context that records a profiler trace of a range of training steps."""
+
     def __init__(self, folder: epath.Path, steps: range) -> None:
         super().__init__()
         self._folder, self._steps = folder, steps
 
     def after_step(self, step: int, state: TrainState) -> None:
-        """Waits for the devices at both ends, so that the trace holds these steps and no others."""
+        """Starts or stops the trace. Waits for the devices first, to keep other steps out."""
         if step + 1 == self._steps.start:
             jax.block_until_ready(state)
             self.callback(log.info, "Wrote a trace to %s", self._folder / "plugins" / "profile")

@@ -15,7 +15,14 @@ DECAYS = ("inverse_sqrt", "linear", "cosine")
 
 
 def paper_schedule(d_model: int, warmup_steps: int = 4000) -> Schedule:
-    """Equation 3: d_model^-0.5 * min(step^-0.5, step * warmup_steps^-1.5).
+    """Returns the schedule of equation 3: d_model^-0.5 * min(step^-0.5, step * warmup_steps^-1.5).
+
+    Args:
+        d_model: The model's width.
+        warmup_steps: The step at which the learning rate peaks.
+
+    Returns:
+        A function from the number of steps done (0 for the paper's step 1) to the learning rate.
 
     >>> print(f"{paper_schedule(512)(3999):.2e}")
     6.99e-04
@@ -24,16 +31,28 @@ def paper_schedule(d_model: int, warmup_steps: int = 4000) -> Schedule:
 
 
 def paper_peak(d_model: int, warmup_steps: int) -> float:
-    """Equation 3 at the end of the warm-up."""
+    """Returns the learning rate of equation 3 at the end of the warm-up."""
     return 1 / math.sqrt(d_model * warmup_steps)
 
 
 def warmup_schedule(
     peak: float, warmup_steps: int, decay: str = "inverse_sqrt", decay_steps: int | None = None
 ) -> Schedule:
-    """Rises in a line to `peak`, then decays. Linear and cosine decay end at `decay_steps`.
+    """Returns a schedule that rises linearly to `peak`, and then decays.
 
-    As in optax, the schedule takes the number of steps done: 0 for the paper's step 1.
+    Args:
+        peak: The highest learning rate.
+        warmup_steps: The step at which the learning rate peaks.
+        decay: "inverse_sqrt", "linear" or "cosine".
+        decay_steps: The step at which linear or cosine decay reaches 0, counting the warm-up.
+
+    Returns:
+        A function from the number of steps done to the learning rate. As in Optax, that number is 0
+            for the paper's step 1.
+
+    >>> schedule = warmup_schedule(1.0, warmup_steps=2, decay="linear", decay_steps=4)
+    >>> schedule(jnp.arange(4)).tolist()
+    [0.5, 1.0, 0.5, 0.0]
     """
     require_choice("decay", decay, DECAYS)
     require(warmup_steps >= 1, f"warmup_steps is {warmup_steps}; it must be at least 1.")
@@ -43,10 +62,12 @@ def warmup_schedule(
     def schedule(steps_done: ArrayLike) -> Float[Array, "..."]:
         step = jnp.asarray(steps_done) + 1
         if decay == "inverse_sqrt":
-            falling = jnp.sqrt(warmup_steps / step)
+            decay_factor = jnp.sqrt(warmup_steps / step)
         else:
             progress = jnp.clip((step - warmup_steps) / span, 0, 1)
-            falling = 1 - progress if decay == "linear" else (1 + jnp.cos(jnp.pi * progress)) / 2
-        return peak * jnp.minimum(step / warmup_steps, falling)
+            decay_factor = (
+                1 - progress if decay == "linear" else (1 + jnp.cos(jnp.pi * progress)) / 2
+            )
+        return peak * jnp.minimum(step / warmup_steps, decay_factor)
 
     return schedule
