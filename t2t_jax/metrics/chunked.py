@@ -1,4 +1,4 @@
-"""A sacreBLEU metric's score of a corpus, in little memory."""
+"""Computes a sacreBLEU metric's corpus score in little memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ _SENTENCES = 500
 def corpus_score(
     metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
 ) -> float:
-    """It equals `metric.corpus_score`, which holds the n-grams of every reference at once."""
+    """Returns the result of `metric.corpus_score`, without holding all n-grams at once."""
     statistics = []
     for start in range(0, len(hypotheses), _SENTENCES):
         part = slice(start, start + _SENTENCES)

@@ -13,7 +13,7 @@ _HYPHEN = re.compile(r"(?<=\S)-(?=\S)")
 def compound_split_bleu(
     hypotheses: Sequence[str], references: Sequence[Sequence[str]], language: str
 ) -> float:
-    """Normalises Unicode punctuation, tokenises as Moses does, and splits words at hyphens."""
+    """Returns BLEU after normalising punctuation, Moses tokenisation and splitting at hyphens."""
     from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import
 
     normaliser, tokenizer = MosesPunctNormalizer(), MosesTokenizer(language)

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 _HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
 # Thai, Lao, Tibetan, Burmese and Khmer.
 _OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff]")
-_PIECE = re.compile(r"\S@@( |$)|(^| )▁\w")
+_SUBWORD_MARK = re.compile(r"\S@@( |$)|(^| )▁\w")
 
 
 def unspaced_script(references: Sequence[str]) -> str | None:
-    """What to tell someone who scores a script without spaces by its spaces."""
+    """Returns a warning if the references are in a script without spaces, or else None."""
     sample = "".join(references[:100])
     if len(_HAN_OR_KANA.findall(sample)) > len(sample) / 2:
         return (
@@ -27,21 +27,23 @@ def unspaced_script(references: Sequence[str]) -> str | None:
 
 
 def in_references(references: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Yields warnings about blank lines among several references, and about subword marks."""
     for number, lines in enumerate(references, 1):
-        blank = [place for place, line in enumerate(lines, 1) if not line.strip()]
+        blank = [line_number for line_number, line in enumerate(lines, 1) if not line.strip()]
         if blank and len(references) > 1:
             yield (
                 f"Reference {number} is blank in {len(blank):,} of {len(lines):,} lines, first in "
                 f"line {blank[0]}. sacreBLEU takes a blank for a reference of no words, so short "
                 "translations escape the brevity penalty. Fill those lines from another reference."
             )
-    yield from _pieces("references", [line for lines in references for line in lines])
+    yield from _subword_warnings("references", [line for lines in references for line in lines])
 
 
 def in_translations(
     hypotheses: Sequence[str], references: Sequence[Sequence[str]], tokenised: bool
 ) -> Iterator[str]:
-    yield from _pieces("translations", hypotheses)
+    """Yields warnings about subword marks, tokenised text and mixed Unicode normal forms."""
+    yield from _subword_warnings("translations", hypotheses)
     if not tokenised and sum(line.endswith(" .") for line in hypotheses) >= 100:
         yield (
             "The translations look tokenised, since many end in a space and a full stop. "
@@ -61,8 +63,8 @@ def _all_in(form: str, lines: Sequence[str]) -> bool:
     return all(unicodedata.is_normalized(form, line) for line in lines)  # type: ignore[arg-type]
 
 
-def _pieces(name: str, lines: Sequence[str]) -> Iterator[str]:
-    if any(map(_PIECE.search, lines)):
+def _subword_warnings(name: str, lines: Sequence[str]) -> Iterator[str]:
+    if any(map(_SUBWORD_MARK.search, lines)):
         yield (
             f"The {name} hold subword marks (@@ or ▁), so pieces are scored as if they were words. "
             "Join the pieces first, for instance with `sed 's/@@ //g'`."

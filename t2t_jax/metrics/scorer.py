@@ -19,15 +19,24 @@ log = logging.getLogger(__name__)
 
 # sacreBLEU holds all 1,000 resamples at once.
 MOST_RESAMPLED_SENTENCES, _RESAMPLING_BYTES = 50_000, 110_000
-# Those of sacreBLEU that download nothing.
+# The tokenisers of sacreBLEU that download nothing.
 TOKENIZERS = ("auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ScoreConfig:
-    """The `score` section of a config, which a model folder keeps as its defaults."""
+    """The `score` section of a config, which a model folder keeps as its defaults.
 
-    tokenize: str = "auto"  # sacreBLEU's choice for the target language; "none" for tokenised text
+    Args:
+        tokenize: The sacreBLEU tokeniser for BLEU. "auto" is sacreBLEU's choice for the target
+            language, and "none" is for text that is already tokenised.
+        lowercase: Whether to ignore case.
+
+    >>> Scorer([["Ein Hund."]], "de", ScoreConfig(lowercase=True))(["ein hund."]).exact
+    100.0
+    """
+
+    tokenize: str = "auto"
     lowercase: bool = False
 
     def __post_init__(self) -> None:
@@ -36,13 +45,25 @@ class ScoreConfig:
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """Each score comes with the signature that says how to reproduce it."""
+    """The scores of a set of translations, from 0 to 100, as a `Scorer` returns them.
+
+    Attributes:
+        bleu: The corpus BLEU.
+        bleu_signature: The sacreBLEU signature, which says how to reproduce `bleu`.
+        chrf: The corpus chrF.
+        chrf_signature: The sacreBLEU signature for `chrf`.
+        exact: The percentage of sentences that equal a reference.
+
+    >>> scores = Scorer([["Ja.", "Nein."]], "de", ScoreConfig())(["Ja.", "Doch."])
+    >>> scores.exact, scores.bleu_signature.split("|")[:2]
+    (50.0, ['nrefs:1', 'case:mixed'])
+    """
 
     bleu: float
     bleu_signature: str
     chrf: float
     chrf_signature: str
-    exact: float  # the percentage of sentences that equal a reference
+    exact: float
 
     def __str__(self) -> str:
         return (
@@ -70,7 +91,17 @@ def make_bleu(language: str, config: ScoreConfig, **options: Any) -> BLEU:
 
 
 class Scorer:
-    """Compares translations with fixed references: one or more lists, each with every sentence."""
+    """A scorer of translations against fixed references, with sacreBLEU's BLEU and chrF.
+
+    Args:
+        references: One or more sets of references, each a list with one entry per sentence.
+        target_lang: The code of the references' language, which chooses BLEU's default tokeniser.
+        config: The tokeniser and the handling of case.
+
+    >>> scorer = Scorer([["Ein Hund läuft durch den Park."]], "de", ScoreConfig())
+    >>> print(f"{scorer(['Ein Hund läuft durch den Wald.']).bleu:.1f}")
+    64.3
+    """
 
     def __init__(
         self, references: Sequence[Sequence[str]], target_lang: str, config: ScoreConfig
@@ -93,6 +124,14 @@ class Scorer:
         self._warn(pitfalls.in_references(references))
 
     def __call__(self, hypotheses: Sequence[str]) -> Scores:
+        """Scores translations against the references.
+
+        Args:
+            hypotheses: One translation per sentence, in the order of the references.
+
+        Returns:
+            BLEU and chrF with their signatures, and the percentage of exact matches.
+        """
         require(
             len(hypotheses) == self.size,
             f"There are {len(hypotheses)} translations for {self.size} references.",
@@ -108,13 +147,21 @@ class Scorer:
         )
 
     def compound_split_bleu(self, hypotheses: Sequence[str]) -> float | None:
-        """The paper's BLEU, where it applies: to cased, raw text with spaces between words."""
+        """Computes BLEU by the paper's recipe, which is not comparable with sacreBLEU's.
+
+        Args:
+            hypotheses: One translation per sentence, in the order of the references.
+
+        Returns:
+            The score, or None where the recipe does not apply: with a non-default `ScoreConfig`, an
+                unnamed language, Chinese, Japanese, Korean or any script without spaces.
+        """
         if self._config != ScoreConfig() or self._language in ("", *CJK) or self._unspaced:
             return None
         return compound_split_bleu(hypotheses, self._references, self._language)
 
     def require_resampling_fits(self) -> None:
-        """For those who would rather know before they translate."""
+        """Refuses a test set that is too large for `bootstrap`. Call it before translating."""
         require(
             self.size <= MOST_RESAMPLED_SENTENCES,
             f"Intervals and paired tests take at most {MOST_RESAMPLED_SENTENCES:,} sentences, and "
@@ -124,7 +171,16 @@ class Scorer:
     def bootstrap(
         self, hypotheses: Sequence[str], baseline: Sequence[str] | None = None
     ) -> dict[str, Any]:
-        """95% intervals from 1,000 resamples and, with a baseline, the paired test's p-values."""
+        """Estimates 95% confidence intervals from 1,000 bootstrap resamples.
+
+        Args:
+            hypotheses: One translation per sentence, in the order of the references.
+            baseline: Another system's translations, for a paired significance test.
+
+        Returns:
+            `bleu_interval` and `chrf_interval`, each as [low, high]. With a baseline, also
+                `baseline_bleu`, `baseline_chrf`, `bleu_p_value` and `chrf_p_value`.
+        """
         self.require_resampling_fits()
         if (gigabytes := self.size * _RESAMPLING_BYTES / 1e9) >= 1:
             log.info("Resampling needs about %.0f GB of memory.", gigabytes)
@@ -150,7 +206,7 @@ class Scorer:
         self._warn(pitfalls.in_translations(hypotheses, self._references, tokenised))
 
     def _warn(self, messages: Iterable[str]) -> None:
-        """Each is given once, although a training run scores many times."""
+        """Logs each warning only once, although a training run scores many times."""
         for message in messages:
             if message not in self._warned:
                 self._warned.add(message)

@@ -13,12 +13,16 @@ MAX_REFERENCES = 256  # as many as MBR can draw samples
 
 
 def chrf_utility() -> Utility:
-    """It keeps what it has read of the latest references."""
-    against = functools.lru_cache(MAX_REFERENCES)(lambda reference: CHRF(references=[[reference]]))
-    return lambda hypothesis, reference: against(reference).corpus_score([hypothesis], None).score
+    """Returns a function for sentence-level chrF, which caches recent references' n-grams."""
+    metric_for = functools.lru_cache(MAX_REFERENCES)(
+        lambda reference: CHRF(references=[[reference]])
+    )
+    return lambda hypothesis, reference: (
+        metric_for(reference).corpus_score([hypothesis], None).score
+    )
 
 
 def bleu_utility(language: str, config: ScoreConfig) -> Utility:
-    """sacreBLEU's sentence BLEU: smoothed, and without the orders that a short sentence lacks."""
+    """Returns a function for sacreBLEU's sentence BLEU: smoothed, and with effective order."""
     bleu = make_bleu(language, config, effective_order=True)
     return lambda hypothesis, reference: bleu.sentence_score(hypothesis, [reference]).score
