@@ -1,1 +1,1 @@
-"""The device mesh, and where each array lives on it."""
+"""The device mesh, and how each array is sharded over it."""

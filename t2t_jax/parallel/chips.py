@@ -1,6 +1,6 @@
-"""What is known of each kind of device.
+"""The memory and peak speed of each kind of device.
 
-It follows from the device's name, so all hosts of a job agree, and so does a plan made elsewhere.
+They are looked up by the device's name, so all hosts of a job agree, as does a plan made elsewhere.
 """
 
 import re
@@ -32,6 +32,8 @@ _UNKNOWN = None, 8
 
 
 class Chip(NamedTuple):
+    """The platform, memory and speed of one JAX device."""
+
     platform: str  # cpu, gpu or tpu
     memory: float  # in bytes
     peak_flops: float | None = None  # per second
@@ -39,7 +41,7 @@ class Chip(NamedTuple):
 
     @property
     def has_bfloat16(self) -> bool:
-        """Tells whether bfloat16 is faster than float32. Before the A100, GPUs only emulate it."""
+        """Returns whether bfloat16 is faster than float32. GPUs before the A100 emulate it."""
         return self.platform != "cpu" and (self.compute_capability or 8) >= 8
 
 

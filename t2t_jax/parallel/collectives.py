@@ -1,4 +1,4 @@
-"""Reads from a compiled program what its devices exchange."""
+"""Counts the collective operations in a compiled program."""
 
 from t2t_jax.parallel.hlo import Program
 
@@ -6,17 +6,17 @@ KINDS = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective
 
 
 def collectives(program: str, *, in_open_loops: bool = False) -> dict[str, dict[str, int]]:
-    """Counts how often each kind runs, and the bytes of the whole arrays that it exchanges.
+    """Returns how often each kind of collective runs, and the bytes of its unsharded arrays.
 
-    A loop counts once for each trip. One whose length the text does not give counts once, and
-    `in_open_loops` asks for only what stands in such loops.
+    A loop's body counts once per iteration, or just once if the HLO gives no trip count.
+    `in_open_loops` counts only the collectives inside loops without a trip count.
     """
     found: dict[str, dict[str, int]] = {}
     for instruction, computation, trips, in_open_loop in Program(program).walk():
         kind = instruction.kind.removesuffix("-start")
         if kind in KINDS and (in_open_loop or not in_open_loops):
             size = sum(computation[name].bytes for name in instruction.operands)
-            if kind == "all-gather":  # the start of an asynchronous one returns its operands too
+            if kind == "all-gather":  # an all-gather-start also returns its operands
                 size = instruction.bytes - size * (kind != instruction.kind)
             totals = found.setdefault(kind, {"count": 0, "bytes": 0})
             totals["count"] += trips

@@ -8,7 +8,7 @@ import jax
 
 def cache_compilations() -> None:
     """Keeps compiled programs for later processes, unless the user has set up a cache already."""
-    # Several processes need a cache that all of them see, and only the user can name one.
+    # Several processes need a shared cache, and only the user can name one.
     if jax.config.jax_compilation_cache_dir is None and jax.process_count() == 1:  # type: ignore[attr-defined]
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "t2t-jax" / "compiled"))

@@ -9,8 +9,8 @@ from t2t_jax.parallel.tpu_targets import torus
 LABEL = "cloud.google.com/"
 
 # The shape of a slice, by its number of chips.
-_FLAT = {chips: torus(chips, 2) for chips in (1, *(2**n for n in range(2, 9)))}
-_SOLID = {2**n: torus(2**n, 3) for n in range(2, 11)}
+_TOPOLOGIES_2D = {chips: torus(chips, 2) for chips in (1, *(2**n for n in range(2, 9)))}
+_TOPOLOGIES_3D = {2**n: torus(2**n, 3) for n in range(2, 11)}
 
 
 class _Tpu(NamedTuple):
@@ -21,16 +21,18 @@ class _Tpu(NamedTuple):
 
 
 _TPUS = {
-    "v4": _Tpu("tpu-v4-podslice", _SOLID, 2),
-    "v5litepod": _Tpu("tpu-v5-lite-podslice", _FLAT),
-    "v5p": _Tpu("tpu-v5p-slice", _SOLID, 2),
-    "v6e": _Tpu("tpu-v6e-slice", _FLAT),
-    "tpu7x": _Tpu("tpu7x", _SOLID, 2, 2),
+    "v4": _Tpu("tpu-v4-podslice", _TOPOLOGIES_3D, 2),
+    "v5litepod": _Tpu("tpu-v5-lite-podslice", _TOPOLOGIES_2D),
+    "v5p": _Tpu("tpu-v5p-slice", _TOPOLOGIES_3D, 2),
+    "v6e": _Tpu("tpu-v6e-slice", _TOPOLOGIES_2D),
+    "tpu7x": _Tpu("tpu7x", _TOPOLOGIES_3D, 2, 2),
 }
 _GPUS = {"a100": "nvidia-a100-80gb", "h100": "nvidia-h100-80gb", "h200": "nvidia-h200-141gb"}
 
 
 class Nodes(NamedTuple):
+    """The GKE nodes of a target: their number, their chips, and the labels that select them."""
+
     platform: str  # as JAX names it
     hosts: int
     chips_per_host: int

@@ -1,4 +1,4 @@
-"""GPUs that are not there, for XLA's GPU compiler to compile for. It needs no card or driver."""
+"""Compile-only GPU devices for XLA's GPU compiler, which needs no card or driver."""
 
 import contextlib
 import importlib.util
@@ -12,7 +12,7 @@ from jax.experimental import topologies
 from t2t_jax.errors import UserError, require
 
 _PER_NODE = 8
-_MOST = 4096
+_MAX_GPUS = 4096
 _CUDNN_VERSION = 9, 10
 
 
@@ -53,31 +53,31 @@ def nodes_of(target: str) -> tuple[int, int]:
     """
     match = re.fullmatch(r"\w+-([1-9][0-9]{0,5})", target)
     count = int(match[1]) if match else 0
-    if not (1 <= count <= _PER_NODE or count in range(_PER_NODE, _MOST + 1, _PER_NODE)):
+    if not (1 <= count <= _PER_NODE or count in range(_PER_NODE, _MAX_GPUS + 1, _PER_NODE)):
         raise UserError(
             f"--target is {target}; give the number of GPUs as in h100-8. It is 1 to {_PER_NODE}, "
-            f"or a multiple of {_PER_NODE} up to {_MOST} for several nodes."
+            f"or a multiple of {_PER_NODE} up to {_MAX_GPUS} for several nodes."
         )
     return -(-count // _PER_NODE), min(count, _PER_NODE)
 
 
 @contextlib.contextmanager
 def absent_gpus(target: str) -> Iterator[list[Any]]:
-    """Gives the target's devices. Inside this context, cuDNN's attention can be traced for them."""
+    """Yields the target's compile-only devices. In this context, cuDNN attention can be traced."""
     card, (nodes, per_node) = CARDS[target.partition("-")[0]], nodes_of(target)
     require(
         has_compiler(),
         f"--target {target} needs JAX's GPU compiler: pip install '.[gpu-compiler]'",
     )
     topology = topologies.get_topology_desc(
-        platform="cuda", target_config=_description(card), topology=f"{nodes}x1x{per_node}"
+        platform="cuda", target_config=_target_config(card), topology=f"{nodes}x1x{per_node}"
     )
     with cudnn_answering_for(card.capability):
         yield list(topology.devices)
 
 
 def cudnn_answering_for(capability: int) -> contextlib.AbstractContextManager[Any]:
-    """Replaces the private functions by which JAX asks the local card whether cuDNN will run."""
+    """Patches JAX's private cuDNN checks to report this compute capability, not a local GPU's."""
     major, minor = _CUDNN_VERSION
     return mock.patch.multiple(
         "jax._src.cudnn.fused_attention_stablehlo",
@@ -87,8 +87,8 @@ def cudnn_answering_for(capability: int) -> contextlib.AbstractContextManager[An
     )
 
 
-def _description(card: _Card) -> str:
-    """Writes XLA's GpuTargetConfigProto as text."""
+def _target_config(card: _Card) -> str:
+    """Returns XLA's GpuTargetConfigProto for a card, in text format."""
     extension = "feature_extension: ACCELERATED_FEATURES" * (card.capability >= 9)
     shared = 1024 * card.shared_kibibytes_per_core
     return f"""

@@ -1,4 +1,4 @@
-"""Reads the text of a compiled program, in XLA's language HLO."""
+"""Parses the text of a compiled program, in XLA's language HLO."""
 
 import math
 import re
@@ -37,13 +37,17 @@ Computation = dict[str, Instruction]
 
 
 class Visit(NamedTuple):
+    """An instruction that `Program.walk` reached, and the loops around it."""
+
     instruction: Instruction
     computation: Computation
-    trips: int  # through the loops around it whose length is known
-    in_open_loop: bool  # whether another loop lies around it, such as that of a search
+    trips: int  # the product of the enclosing loops' known trip counts
+    in_open_loop: bool  # whether an enclosing loop has no known trip count, as in a search
 
 
 class Program:
+    """The computations of an HLO module, by name."""
+
     def __init__(self, text: str) -> None:
         self.computations: dict[str, Computation] = {}
         for line in text.splitlines():

@@ -28,8 +28,9 @@ class MeshConfig:
             require(getattr(self, axis), f"{axis} is 0; give a size, or -1 for all other devices.")
 
     def shape(self, devices: int) -> tuple[int, ...]:
+        """Returns the size of each axis for this many devices, with any -1 resolved."""
         sizes = [getattr(self, axis) for axis in AXES]
-        if sizes[0] == -1 and -1 in sizes[1:]:  # `--config.mesh.fsdp=-1` alone should do
+        if sizes[0] == -1 and -1 in sizes[1:]:  # so `--config.mesh.fsdp=-1` works alone
             sizes[0] = 1
         require(sizes.count(-1) <= 1, "mesh.fsdp and mesh.tensor are both -1; give one a size.")
         fixed = abs(math.prod(sizes))
@@ -43,7 +44,10 @@ class MeshConfig:
 
 
 def make_mesh(config: MeshConfig, devices: Sequence[Any] | None = None) -> Mesh:
-    """Only the data axis crosses the slow network between TPU slices or GPU nodes, if it can."""
+    """Builds the mesh. If possible, only its data axis spans TPU slices or GPU nodes.
+
+    The network between slices or nodes is slower than the one within them.
+    """
     devices = devices or jax.devices()
     data, fsdp, tensor = config.shape(len(devices))
     slices = len({getattr(device, "slice_index", 0) for device in devices})

@@ -1,4 +1,4 @@
-"""A task's place in a Slurm step, from the variables that srun sets."""
+"""Detects a Slurm step and a task's GPUs in it, from the variables that srun sets."""
 
 import logging
 import re
@@ -10,36 +10,36 @@ log = logging.getLogger(__name__)
 
 
 def in_step(env: Mapping[str, str]) -> bool:
-    """Whether srun has started several tasks. The allocation around a step may be larger."""
+    """Returns whether srun started several tasks in this step. The allocation may be larger."""
     tasks = env.get("SLURM_STEP_NUM_TASKS") or env.get("SLURM_NTASKS", "1")
     return "SLURM_STEP_NODELIST" in env and int(tasks) > 1
 
 
 def own_gpus(env: Mapping[str, str]) -> list[int] | None:
-    """This task's share of its node's GPUs, numbered among those that it sees.
+    """Returns this task's share of its node's GPUs, as indices among the visible GPUs.
 
-    None leaves the choice to JAX, which takes the one GPU that has the task's local number.
+    None leaves the choice to JAX, which takes the one GPU that has the task's local rank.
     """
     listed = env.get("CUDA_VISIBLE_DEVICES") or env.get("ROCR_VISIBLE_DEVICES")
-    seen = len(listed.split(",")) if listed else 0
-    on_node = int(env.get("SLURM_GPUS_ON_NODE", seen))
+    visible = len(listed.split(",")) if listed else 0
+    on_node = int(env.get("SLURM_GPUS_ON_NODE", visible))
     if not on_node or env.get("JAX_LOCAL_DEVICE_IDS"):
         return None
     tasks = _tasks_per_node(env["SLURM_STEP_TASKS_PER_NODE"])
-    here, place = tasks[int(env["SLURM_NODEID"])], int(env["SLURM_LOCALID"])
-    if 0 < seen < on_node:  # Slurm has bound the task, and hides the other GPUs from it
-        share, first = seen, 0
+    local_tasks, local_rank = tasks[int(env["SLURM_NODEID"])], int(env["SLURM_LOCALID"])
+    if 0 < visible < on_node:  # Slurm has bound the task, and hides the other GPUs from it
+        share, first = visible, 0
     else:  # JAX needs as many devices in every process, so the fullest node sets the share
         asked = env.get("SLURM_GPUS_PER_TASK", "").rpartition(":")[2]
         share = int(asked or on_node // max(tasks)) or 1
-        first = place * share
-    idle = on_node - here * share
+        first = local_rank * share
+    idle = on_node - local_tasks * share
     require(
         idle >= 0,
-        f"{here} tasks cannot each have {share} of this node's {on_node} GPUs. "
+        f"{local_tasks} tasks cannot each have {share} of this node's {on_node} GPUs. "
         "Lower --ntasks-per-node or ask for more GPUs, and leave out any --gpu-bind.",
     )
-    if idle and place == 0:
+    if idle and local_rank == 0:
         log.warning(
             "%d of this node's %d GPUs stay idle. Choose an --ntasks-per-node that divides them.",
             idle, on_node,
@@ -48,7 +48,7 @@ def own_gpus(env: Mapping[str, str]) -> list[int] | None:
 
 
 def _tasks_per_node(text: str) -> list[int]:
-    """Writes out Slurm's short form.
+    """Expands Slurm's compressed list of task counts.
 
     >>> _tasks_per_node("8(x2),4")
     [8, 8, 4]

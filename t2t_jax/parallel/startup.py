@@ -14,7 +14,10 @@ _STARTUP_SECONDS = 900
 
 
 def join_processes(coordinator: str | None, count: int | None, process_id: int | None) -> bool:
-    """By the arguments if given, or by itself on TPU VMs and under Slurm. False if alone."""
+    """Initialises distributed JAX, and returns False if this process runs alone instead.
+
+    Uses the arguments if they are given, and otherwise detects Slurm or a TPU VM.
+    """
     options: dict[str, object] = {}
     if (coordinator, count, process_id) != (None, None, None):
         require(
@@ -49,7 +52,10 @@ def join_processes(coordinator: str | None, count: int | None, process_id: int |
 
 
 def _on_tpu_vm() -> bool:
-    """JAX names the TPU among its platforms when it finds chips. A notebook has no peers."""
+    """Returns whether this host is a TPU VM, as opposed to a notebook that has no peers.
+
+    JAX lists the TPU among its platforms when it finds chips.
+    """
     platforms = jax.config.jax_platforms or ""  # type: ignore[attr-defined]
     has_peers = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
     return "tpu" in platforms and ("TPU_SKIP_MDS_QUERY" not in os.environ or has_peers)

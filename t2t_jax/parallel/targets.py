@@ -1,4 +1,4 @@
-"""Hardware that is not there, by the name that `plan --target` takes."""
+"""Compile-only devices, by the name that `plan --target` takes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from t2t_jax.parallel import gpu_targets, tpu_targets
 
 @contextlib.contextmanager
 def absent_devices(target: str, slices: int = 1) -> Iterator[list[Any]]:
-    """Gives devices to make a mesh of. Trace and compile for them inside this context."""
+    """Yields a target's compile-only devices. Trace and compile for them inside this context."""
     if gpu_targets.is_gpu_target(target):
         require(slices == 1, "--slices is for TPUs. Give all GPUs in the target, as in h100-32.")
         with gpu_targets.absent_gpus(target) as devices:
@@ -22,6 +22,6 @@ def absent_devices(target: str, slices: int = 1) -> Iterator[list[Any]]:
 
 
 def compile_for(platform: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    """Compiles for absent devices of that platform."""
-    # Triton's products are chosen by timing them on the card, so cuBLAS takes their place.
+    """Compiles a lowered program for compile-only devices of this platform."""
+    # Triton's matrix products are autotuned on a real card, so cuBLAS takes their place.
     return lowered.compile({"xla_gpu_enable_triton_gemm": False} if platform == "gpu" else None)

@@ -1,4 +1,4 @@
-"""TPU slices that are not there, for the TPU compiler to compile for."""
+"""Compile-only TPU slices for the TPU compiler, which needs no chips."""
 
 import importlib.util
 import re
@@ -18,7 +18,8 @@ _FAMILIES = {
 
 
 def topology_of(target: str) -> tuple[str, tuple[int, ...]]:
-    """
+    """Returns the compiler's name for a target's TPU family, and the shape of its slice.
+
     >>> topology_of("v5litepod-8"), topology_of("v4-32")
     (('v5e', (2, 4)), ('v4', (2, 2, 4)))
     """
@@ -43,7 +44,10 @@ def torus(chips: int, dimensions: int) -> tuple[int, ...]:
 
 
 def target_devices(target: str, slices: int = 1) -> list[Any]:
-    """libtpu contacts nothing only in the environment that `t2t-jax plan` sets up."""
+    """Returns the compile-only devices of `slices` slices of a TPU target.
+
+    libtpu stays off the network only in the environment that `t2t-jax plan` sets up.
+    """
     name, shape = topology_of(target)
     require(slices >= 1, f"--slices is {slices}; it must be at least 1.")
     require(
