@@ -1,1 +1,1 @@
-"""What outlives a process: checkpoints, their averages, and the model folder."""
+"""Persistent storage: checkpoints, their averages, and the model folder."""

@@ -1,11 +1,11 @@
-"""Turns the errors by which Cloud Storage's clients refuse access into a cause and a mend."""
+"""Turns Cloud Storage's authentication and permission errors into a cause and a remedy."""
 
 import re
 
 from t2t_jax.storage.failures import causes
 
-# There are three clients, and only their words tell: gcsfs, google-cloud-storage and TensorStore.
-_MENDS = {
+# The three clients (gcsfs, google-cloud-storage and TensorStore) show the cause only in their text.
+_REMEDIES = {
     r"^(DefaultCredentials|Refresh)Error|^Unauthorized: 401|^HttpError: .*, 401$"
     r"|^NonRetryableError: .*credentials|UNAUTHENTICATED: ": (
         "Cloud Storage got no valid credentials",
@@ -23,7 +23,7 @@ _MENDS = {
 def refusal(error: BaseException) -> str | None:
     """Returns the message for an error that comes from missing or refused credentials."""
     for cause in causes(error):
-        for pattern, (finding, mend) in _MENDS.items():
+        for pattern, (problem, remedy) in _REMEDIES.items():
             if re.search(pattern, f"{type(cause).__name__}: {cause}", re.DOTALL):
-                return f"{finding} ({' '.join(str(cause).split()):.400}).\n{mend}"
+                return f"{problem} ({' '.join(str(cause).split()):.400}).\n{remedy}"
     return None

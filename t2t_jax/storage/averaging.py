@@ -12,15 +12,15 @@ log = logging.getLogger(__name__)
 
 
 def periodic_steps(steps: Sequence[int], every: int) -> list[int]:
-    """The checkpoints of the regular schedule, and the newest.
+    """Returns the steps of the regularly scheduled checkpoints, and of the newest one.
 
-    Others were written for a best score or an interruption, which must not change an average.
+    The others were saved for a best score or an interruption, which must not change an average.
     """
     return [step for step in steps if step % every == 0 or step == steps[-1]]
 
 
 def average_weights(folder: epath.Path, steps: Sequence[int]) -> Weights:
-    """The mean of these checkpoints, of which one is in memory at a time."""
+    """Returns the mean weights of these checkpoints, reading one checkpoint at a time."""
     log.info("Taking the weights of step %s", " + ".join(map(str, steps)))
     total = {name: w.astype("float64") for name, w in read_weights(folder, steps[0]).items()}
     for step in steps[1:]:

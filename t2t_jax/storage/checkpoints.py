@@ -1,4 +1,4 @@
-"""A run's Orbax checkpoints. The folder also describes their model, so it stands on its own."""
+"""A run's Orbax checkpoints. Their folder also describes the model, so it is self-contained."""
 
 import contextlib
 import dataclasses
@@ -26,34 +26,37 @@ from t2t_jax.storage.model_folder import ModelSpec
 log = logging.getLogger(__name__)
 
 Tree = TypeVar("Tree")
-Keep = Callable[[list[int]], Collection[int]]  # from the steps on disk to those that stay
+Keep = Callable[[list[int]], Collection[int]]  # from the steps on disk to the steps to keep
 
 
 class DamagedCheckpointError(UserError):
-    """A checkpoint was finished once, but its files no longer hold what was saved."""
+    """The error for a finished checkpoint whose files no longer hold what was saved."""
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
-    """The finished checkpoints, oldest first. A half-written one is not among them."""
+    """Returns the steps of the finished checkpoints, oldest first, without half-written ones."""
     return sorted(ocp.utils.checkpoint_steps(folder)) if folder.exists() else []
 
 
 class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
-    """Saves in the background. Old checkpoints go only once the new one is complete."""
+    """A background writer, which deletes old checkpoints only once the new one is complete."""
 
     def __init__(self, folder: epath.Path, spec: ModelSpec) -> None:
         self.folder, self.spec = folder, spec
-        self._policy = _Preserve(keep=lambda steps: steps)
+        self._policy = _KeepPolicy(keep=lambda steps: steps)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy, cleanup_tmp_directories=True
         )
-        with self._failures_explained():
+        with self._explain_failures():
             self._manager = ocp.CheckpointManager(literal(folder), options=options)
 
     def save(
         self, step: int, weights: Weights, training: Any, notes: dict[str, Any], keep: Keep
     ) -> None:
-        """`training` is a tree of whatever other arrays it takes to go on, `notes` plain JSON."""
+        """Starts to save a checkpoint, once the previous one is finished.
+
+        `training` is a tree of the other arrays that resuming needs, and `notes` is plain JSON.
+        """
         trees = {"weights": weights, "training": _by_name(training)}
         notes = notes | {
             "format_version": FORMAT_VERSION,
@@ -64,17 +67,17 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
             **{name: ocp.args.StandardSave(tree) for name, tree in trees.items()},
             notes=ocp.args.JsonSave(notes | {"own_checksum": _notes_checksum(notes)}),
         )
-        with self._failures_explained():
+        with self._explain_failures():
             self._manager.wait_until_finished()
             self._policy.keep = keep
             self._manager.save(step, args=items, force=True)
 
     def __exit__(self, *exception: object) -> None:
-        with self._failures_explained():
+        with self._explain_failures():
             self._manager.close()
 
     @contextlib.contextmanager
-    def _failures_explained(self) -> Iterator[None]:
+    def _explain_failures(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Orbax and a bucket's clients raise many kinds
@@ -87,9 +90,10 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
 def restore(
     folder: epath.Path, step: int, weights: Weights, training: Tree
 ) -> tuple[Weights, Tree, dict[str, Any]]:
-    """What `save` was given. The arguments are abstract arrays, on whichever mesh is wanted.
+    """Returns the weights, training state and notes that `save` was given.
 
-    A process does this alone. Once all have, they `verify` the result together.
+    `weights` and `training` are abstract arrays, sharded over any mesh. Each process restores
+    independently. Once all have finished, they must `verify` the result together.
     """
     named = _by_name(training)
     items = _read(folder, step, ModelSpec.load(folder), weights=weights, training=named)
@@ -98,7 +102,7 @@ def restore(
 
 
 def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -> None:
-    """Compares the `weights` or `training` that were read with their checksums, if it has any."""
+    """Compares restored `weights` or `training` with the checkpoint's checksums, if it has any."""
     if "checksums" not in notes:
         return
     for item, tree in trees.items():
@@ -108,7 +112,7 @@ def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -
 
 
 def read_weights(folder: epath.Path, step: int) -> Weights:
-    """One checkpoint's weights, as NumPy arrays."""
+    """Returns one checkpoint's weights as NumPy arrays."""
     spec = ModelSpec.load(folder)
     shapes = weight_shapes(spec.settings.model)
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
@@ -118,7 +122,7 @@ def read_weights(folder: epath.Path, step: int) -> Weights:
 
 
 def set_aside(folder: epath.Path, step: int) -> None:
-    """Makes way for a new checkpoint of this step, and keeps the damaged one."""
+    """Renames a damaged checkpoint, so that it is kept and its step can be saved again."""
     path, aside = folder / str(step), folder / f"{step}.damaged-{int(time.time())}"
     if is_remote(folder):  # a bucket has no folders to rename
         for file in _files(path):
@@ -151,7 +155,10 @@ def _read(folder: epath.Path, step: int, spec: ModelSpec, **trees: Any) -> Any:
 
 
 def _read_again(path: epath.Path, trees: dict[str, Any]) -> Any:
-    """Orbax takes a file that it cannot reach for a missing one, so one failure proves nothing."""
+    """Retries a failed read, and tells a damaged checkpoint from an unreachable one.
+
+    Orbax reports a file that it cannot reach as missing, so one failure proves nothing.
+    """
     try:
         for file in _files(path):
             with file.open("rb") as opened:
@@ -169,12 +176,12 @@ def _read_again(path: epath.Path, trees: dict[str, Any]) -> Any:
 
 def _read_items(path: epath.Path, trees: dict[str, Any]) -> Any:
     wanted = {name: ocp.args.StandardRestore(tree) for name, tree in trees.items()}
-    # Each process reads without waiting for the others, so that a failure in one hangs none.
-    alone = ocp.options.MultiprocessingOptions(
+    # Each process reads without barriers, so that a failure in one does not hang the others.
+    single_process = ocp.options.MultiprocessingOptions(
         primary_host=jax.process_index(), active_processes={jax.process_index()}
     )
     handler = ocp.CompositeCheckpointHandler()
-    with ocp.Checkpointer(handler, multiprocessing_options=alone) as reader:
+    with ocp.Checkpointer(handler, multiprocessing_options=single_process) as reader:
         return reader.restore(path, ocp.args.Composite(notes=ocp.args.JsonRestore(), **wanted))
 
 
@@ -195,7 +202,7 @@ def _notes_checksum(notes: dict[str, Any]) -> int:
 
 
 def _by_name(tree: Any) -> dict[str, Any]:
-    """Only arrays are stored, so a checkpoint does not depend on the classes that held them."""
+    """Flattens a tree to arrays by name, so that a checkpoint does not depend on its classes."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
@@ -203,7 +210,7 @@ def _by_name(tree: Any) -> dict[str, Any]:
 
 
 @dataclasses.dataclass
-class _Preserve(ocp.checkpoint_managers.PreservationPolicy):  # type: ignore[misc]
+class _KeepPolicy(ocp.checkpoint_managers.PreservationPolicy):  # type: ignore[misc]
     keep: Keep
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:

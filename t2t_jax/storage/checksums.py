@@ -13,15 +13,15 @@ import numpy as np
 
 
 def checksums(arrays: Mapping[str, Any]) -> dict[str, int]:
-    """Every process that holds a part of the arrays must ask."""
+    """Returns each array's checksum. Every process that holds a shard must call this function."""
     return {
-        name: int(_on_devices(array) if isinstance(array, jax.Array) else _checksum(array))
+        name: int(_jitted_checksum(array) if isinstance(array, jax.Array) else _checksum(array))
         for name, array in sorted(arrays.items())
     }
 
 
 def _checksum(array: Any) -> Any:
-    """Mixes each element's bits with its position, one to one, and adds them up modulo 2^32."""
+    """Mixes each element's bits with its position, bijectively, and sums them modulo 2^32."""
     array = array.reshape(array.shape or (1,))  # NumPy warns when a scalar wraps around
     mixed = array.view(f"uint{8 * array.dtype.itemsize}").astype(np.uint32)
     for axis, index in enumerate(array.__array_namespace__().indices(array.shape, np.uint32, True)):
@@ -32,4 +32,4 @@ def _checksum(array: Any) -> Any:
     return mixed.sum(dtype=np.uint32)
 
 
-_on_devices = jax.jit(_checksum)
+_jitted_checksum = jax.jit(_checksum)

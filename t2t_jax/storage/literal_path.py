@@ -1,4 +1,4 @@
-"""Paths whose brackets, stars and question marks stand for themselves."""
+"""Paths whose brackets, stars and question marks are not treated as glob patterns."""
 
 import glob
 from collections.abc import Iterator
@@ -17,12 +17,15 @@ class _LiteralPath(PosixGPath):  # type: ignore[misc]
 
 
 def literal(folder: epath.Path) -> epath.Path:
-    """Orbax finds a checkpoint's parts by glob, and epath makes the folder part of the pattern."""
+    """Returns the folder as a path whose `glob` takes the folder's own name literally.
+
+    Orbax finds a checkpoint's parts by glob, and epath would make the folder part of the pattern.
+    """
     return folder if is_remote(folder) else _LiteralPath(folder)
 
 
 def require_literal(folder: epath.Path) -> None:
-    """Refuses a name that a bucket's clients would take for a pattern, even when they delete."""
+    """Refuses a bucket path that clients would treat as a pattern, even when they delete."""
     special = [mark for mark in "*?[#" if mark in str(folder)]
     require(
         not (is_remote(folder) and special),
