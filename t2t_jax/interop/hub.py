@@ -16,12 +16,12 @@ Tensors = dict[str, np.ndarray]
 
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 _FETCH_AGAIN = "Download it again; in a git clone, with `git lfs pull`."
-# As one file, or as shards with an index. The second format needs PyTorch.
+# Either format may be one file, or shards with an index. The pickle format needs PyTorch.
 _SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
 
 
 def download(name: str, *patterns: str) -> epath.Path:
-    """The model's folder in the Hub's cache, with the files that match."""
+    """Downloads a model's files that match the patterns, and returns their folder in the cache."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -37,11 +37,13 @@ def download(name: str, *patterns: str) -> epath.Path:
 
 
 def download_model(name: str) -> epath.Path:
+    """Downloads a model's settings, tokenizer and weights, as safetensors if it has them."""
     folder = download(name, "*.json", "*.spm", "spiece.model", "model*.safetensors")
     return folder if _weight_files(folder, _SAFETENSORS) else download(name, "pytorch_model*.bin")
 
 
 def read_settings(path: epath.Path, *, optional: bool = False) -> dict[str, Any]:
+    """Reads a JSON object from a file. A missing `optional` file gives {}."""
     if optional and not path.exists():
         return {}
     require(path.exists(), f"{path} does not exist. Save the model together with its tokenizer.")
@@ -54,7 +56,7 @@ def read_settings(path: epath.Path, *, optional: bool = False) -> dict[str, Any]
 
 
 def read_tensors(folder: epath.Path) -> Tensors:
-    """All weights, in float32."""
+    """Returns all weights in a model's folder, in float32."""
     paths = _weight_files(folder, _SAFETENSORS) or _weight_files(folder, _PICKLE)
     require(paths, f"{folder} has neither {_SAFETENSORS} nor {_PICKLE}. Save the weights there.")
     tensors: Tensors = {}

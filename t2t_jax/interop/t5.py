@@ -41,6 +41,7 @@ _ACTIVATIONS = {
 
 
 def read_weights(theirs: dict[str, Any], tensors: Tensors) -> tuple[TransformerConfig, Tensors]:
+    """Converts a T5's config.json and tensors to our config and weights."""
     feed_forward = theirs.get("feed_forward_proj", "relu")
     require_choice("feed_forward_proj", feed_forward, _ACTIVATIONS)
     dropout = theirs.get("dropout_rate", 0.1)
@@ -91,7 +92,10 @@ def read_vocabulary(folder: epath.Path) -> Vocabulary:
 
 
 def _added_tokens(folder: epath.Path, first: int) -> dict[str, int]:
-    """Gathers them from the three places where versions of transformers put them."""
+    """Returns the added tokens with ids from `first` on, from any file that may list them.
+
+    Different versions of transformers put them in three different files.
+    """
     listed, fast, slow = (
         read_settings(folder / f"{name}.json", optional=True)
         for name in ("added_tokens", "tokenizer", "tokenizer_config")
@@ -102,11 +106,12 @@ def _added_tokens(folder: epath.Path, first: int) -> dict[str, int]:
         all(text and isinstance(token, int) and token < 2**20 for text, token in added.items()),
         f"The added tokens in {folder} are damaged. Restore the tokenizer's files.",
     )
-    # Pretraining's sentinels are no text, and a translation must not hold one.
+    # The sentinel tokens of pretraining are not text, and must not appear in a translation.
     return {x: n for x, n in added.items() if n >= first and not x.startswith("<extra_id_")}
 
 
 def _as_sentencepiece(tokenizer: dict[str, Any]) -> bytes:
+    """Converts the content of a tokenizer.json to a serialised SentencePiece model."""
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
     unigram, model = tokenizer["model"], ModelProto()

@@ -10,7 +10,7 @@ from t2t_jax.interop.hub import Tensors
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import weight_shapes
 
-# Regular expressions that turn a name of ours into theirs, applied in order.
+# Regular expressions that turn one of our weight names into PyTorch's, applied in order.
 Table = dict[str, str]
 
 
@@ -21,12 +21,12 @@ def their_name(table: Table, name: str) -> str:
 
 
 def their_layout(name: str, weight: np.ndarray) -> np.ndarray:
-    """PyTorch keeps kernels transposed. This is its own inverse."""
+    """Converts a weight to or from PyTorch's layout, in which kernels are transposed."""
     return weight.T if name.endswith("kernel") else weight
 
 
 def take(tensors: Tensors, *names: str) -> np.ndarray:
-    """The first of several names that a tied weight may be stored under."""
+    """Returns the tensor of the first name that is present, since a tied weight has several."""
     found = [tensors[name] for name in names if name in tensors]
     require(found, f"The weight {names[-1]} is missing.")
     return found[0]
@@ -39,9 +39,10 @@ def imported(
     embeddings: tuple[np.ndarray, np.ndarray, np.ndarray],
     used: set[str],
 ) -> tuple[TransformerConfig, Tensors]:
-    """Our weights, and the config with those of the embeddings tied that are equal.
+    """Returns the config, with equal embeddings tied, and the weights under our names.
 
-    `embeddings` are the source's, the target's and the output's. The caller has `used` some names.
+    `embeddings` are the source, target and output tables. `used` names the tensors that the caller
+    has already handled. Any other tensor that is left over is an error.
     """
     source, target, output = embeddings
     tied = np.array_equal(target, output)
