@@ -11,7 +11,7 @@ _INVISIBLE = regex.compile(r"[\s\p{Cc}\p{Default_Ignorable_Code_Point}]*")
 
 
 def checked_text(name: str, text: object) -> str:
-    """Refuses what is no string, or has bytes that were not UTF-8. A byte-order mark is no text."""
+    """Returns the text without a byte-order mark. Refuses non-strings and invalid Unicode."""
     try:
         return str.encode(text).decode().lstrip("\ufeff")  # type: ignore[arg-type]
     except (TypeError, UnicodeError) as error:
@@ -19,7 +19,7 @@ def checked_text(name: str, text: object) -> str:
 
 
 def cleaned(sentences: Iterable[str]) -> list[str]:
-    """Makes one clean line of each sentence. One that shows nothing becomes empty."""
+    """Returns each sentence as one normalised line, or as "" if it has no visible character."""
     require(not isinstance(sentences, str | bytes), "Pass a list of sentences, not a string.")
     require(isinstance(sentences, Iterable), f"Pass a list of sentences, not {sentences!r:.40}.")
     lines = (one_line(checked_text(f"Sentence {n}", x)) for n, x in enumerate(sentences, 1))

@@ -23,11 +23,11 @@ _TITLES = {
     "cross": "Cross-attention",
 }
 _CELL, _GAP, _CHARACTER = 0.13, 0.3, 0.07  # inches
-_DPI, _MOST_PIXELS = 110, 40e6
+_DPI, _MAX_PIXELS = 110, 40e6
 
 
 class _Block(NamedTuple):
-    """One kind of attention: a row of panels for each layer, and a column for each head."""
+    """The plot of one kind of attention, with a row of panels per layer and a column per head."""
 
     title: str
     weights: Float[np.ndarray, "layers heads queries keys"]
@@ -44,20 +44,23 @@ def draw(
     layers: Sequence[int] = (),
     heads: Sequence[int] = (),
 ) -> None:
-    """Layers and heads count from 1. Where none are named, all are drawn."""
+    """Saves heat maps of the chosen kinds of attention, layers and heads (by default, all).
+
+    Layers and heads count from 1.
+    """
     require_choice(f"The ending of {output}", output.suffix.lower(), (".png", ".svg", ".pdf"))
     blocks = [_block(attention, kind, layers, heads) for kind in kinds or _TITLES]
-    wide_fonts = {font.name for font in font_manager.fontManager.ttflist if "CJK" in font.name}
+    cjk_fonts = {font.name for font in font_manager.fontManager.ttflist if "CJK" in font.name}
     style = {
         "text.parse_math": False,  # tokens are text, whatever dollar signs they hold
         "text.usetex": False,
         "svg.fonttype": "none",
         "font.size": 7,
-        "font.family": ["DejaVu Sans", *sorted(wide_fonts)[:1]],
+        "font.family": ["DejaVu Sans", *sorted(cjk_fonts)[:1]],
     }
     with rc_context(style), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
         figure = _figure(blocks)
-        dpi = min(_DPI, (_MOST_PIXELS / figure.get_size_inches().prod()) ** 0.5)
+        dpi = min(_DPI, (_MAX_PIXELS / figure.get_size_inches().prod()) ** 0.5)
         require(
             dpi > _DPI / 2, "That is too much to draw legibly. Choose a --kind, --layer or --head."
         )
@@ -69,7 +72,7 @@ def draw(
 
 def _block(attention: Attention, kind: str, layers: Sequence[int], heads: Sequence[int]) -> _Block:
     weights, (source, target) = getattr(attention, kind), attention[:2]
-    # A decoder position is named as a query by what it predicts, and as a key by what it reads.
+    # A decoder position is labelled with its output token as a query, and its input token as a key.
     queries, keys = {
         "encoder": (source, source),
         "decoder": (target, ["<start>", *target[:-1]]),
@@ -88,7 +91,7 @@ def _block(attention: Attention, kind: str, layers: Sequence[int], heads: Sequen
 
 
 def _figure(blocks: list[_Block]) -> Figure:
-    """Laid out by hand, in inches: the layout engines take minutes over so many labels."""
+    """Lays out the panels manually, in inches: layout engines take minutes with so many labels."""
     margin = _GAP + _CHARACTER * max(len(token) for b in blocks for token in b.queries + b.keys)
     panels: list[tuple[_Block, int, int, np.ndarray]] = []
     titles, top = [], 0.0

@@ -1,4 +1,4 @@
-"""Turns a line into the sources that a model translates: its sentences, or pieces that fit."""
+"""Splits a line into the sources that a model translates: sentences, or parts short enough."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -20,6 +20,8 @@ class Source(NamedTuple):
 
 
 class LineSplitter(NamedTuple):
+    """A splitter of lines into encoded sources of at most `limit` tokens."""
+
     tokenizer: Tokenizer
     language: str
     prefix: str
@@ -33,7 +35,7 @@ class LineSplitter(NamedTuple):
         if not by_sentence and len(whole.ids) <= self.limit:
             return [whole], False
 
-        # What tells the model its task or its target language goes before every piece.
+        # The task prefix or the language tag is repeated before every part.
         task = TRANSLATION_TASK.match(line) if not self.prefix else None
         head = task[0] if task else self.tokenizer.language_tag(line)
         start, text = self.tokenizer.prefixed(self.prefix, head), line.removeprefix(head).strip()
@@ -55,7 +57,7 @@ class LineSplitter(NamedTuple):
 
 
 def bisected(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
-    """Halves the text until each piece fits, at a clause or a word where it can."""
+    """Yields parts that fit, by halving the text at a clause or word boundary where possible."""
     if len(text) > 1 and not fits(text):
         start, end = len(text) // 3, 2 * len(text) // 3
         gap = _CLAUSE_END.search(text, start, end) or _WORD_END.search(text, start, end)

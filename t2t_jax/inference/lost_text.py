@@ -1,4 +1,4 @@
-"""Warns of text that translation may have lost, by the numbers of its lines."""
+"""Warns of text that translation may have lost, and gives the line numbers."""
 
 import logging
 import unicodedata
@@ -11,7 +11,7 @@ from t2t_jax.storage.model_folder import ModelSpec
 log = logging.getLogger(__name__)
 
 _SHOWN = 20
-_SHORT = 0.75  # of the source's tokens; sentences that were only joined leave more
+_SHORT_RATIO = 0.75  # translation tokens per source token; merely merged sentences keep more
 
 
 def warn_of_long_lines(numbers: Sequence[int], limit: int) -> None:
@@ -23,6 +23,7 @@ def warn_of_long_lines(numbers: Sequence[int], limit: int) -> None:
 
 
 def warn_of_characters(missing: Mapping[int, Sequence[str]]) -> None:
+    """Warns of unknown characters that translations lack, given those texts by line number."""
     if numbers := [number for number, texts in missing.items() if texts]:
         characters = dict.fromkeys("".join(text for n in numbers for text in missing[n]))
         characters.pop("\u2581", None)  # SentencePiece's sign for a space
@@ -45,17 +46,17 @@ def warn_of_numbers(tokenizer: Tokenizer, lines: Mapping[int, str]) -> None:
 
 
 def _seems_cut_short(spec: ModelSpec, line: str, translation: str) -> bool:
-    """Tells whether a translation has fewer sentences and far fewer tokens than its line."""
+    """Returns whether a translation has fewer sentences and far fewer tokens than its source."""
     settings, vocabulary = spec
     if not has_splitter() or (count := len(split_sentences(line, settings.source_lang))) == 1:
         return False
     given, found = vocabulary.source.split(line), vocabulary.target.split(translation)
     fewer = len(split_sentences(translation, settings.target_lang)) < count
-    return fewer and len(found) < _SHORT * len(given)
+    return fewer and len(found) < _SHORT_RATIO * len(given)
 
 
 def warn_of_sentences(spec: ModelSpec, lines: Iterable[tuple[int, str, str]]) -> None:
-    """Takes the number, the text and the translation of each line that was translated whole."""
+    """Warns of dropped sentences, given (number, source, translation) for each unsplit line."""
     if numbers := [number for number, *texts in lines if _seems_cut_short(spec, *texts)]:
         log.warning(
             "Sentences seem to be lost in %s. --split-sentences (split_sentences=True) translates "

@@ -1,4 +1,4 @@
-"""Splits a line into sentences, since a model trained on single ones drops some of several."""
+"""Splits a line into sentences, since a model trained on single sentences may drop some."""
 
 import functools
 import importlib.util
@@ -9,7 +9,7 @@ from t2t_jax.languages import base_language, find_language
 
 # Most lines have nothing like the end of a sentence inside, and need no splitter.
 _POSSIBLE_END = re.compile(r"[\w\s,'-]*+\W++\w")
-# An apostrophe inside a word is no quote.
+# An apostrophe inside a word is not a quotation mark.
 _QUOTES = re.compile(
     r"[\"\u201c\u201d\u201e\u00ab\u00bb\u300c-\u300f]|(?<!\w)['\u2018-\u201a]|['\u2018\u2019](?!\w)"
 )
@@ -32,7 +32,7 @@ def split_sentences(line: str, language: str) -> list[str]:
     code = base_language(language)
     if len(code) > 2 and (known := find_language(code)):
         code = str(known.language)
-    # The splitter keeps a quotation whole, however many sentences it has, unless it cannot see it.
+    # The splitter never splits inside a quotation, so the quotation marks are hidden from it.
     unquoted = _QUOTES.sub(" ", line)
     ends = itertools.accumulate(map(len, sentencex.segment(code, unquoted)))
     cuts = [0]
@@ -49,12 +49,12 @@ def has_splitter() -> bool:
 
 
 def _cut_near(line: str, start: int, end: int) -> int | None:
-    """Finds the place between the closing and the opening quotes before `end`, if it is one."""
+    """Returns where to split before `end`, between closing and opening quotes, or else None."""
     first = end
     while first > start and (line[first - 1].isspace() or _QUOTES.match(line[first - 1])):
         first -= 1
     between, following = line[first:end], line[end : end + 1]
-    # A list's "1." is no sentence, and "Why?" goes on with "he asked".
+    # A list's "1." is not a sentence, and a quoted "Why?" may continue with "he asked".
     if not (following and any(map(str.isalpha, line[start:first]))) or (
         between.strip() and following.islower()
     ):

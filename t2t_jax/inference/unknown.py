@@ -1,6 +1,6 @@
-"""Carries characters that a vocabulary cannot spell from a source over to its translation.
+"""Copies characters that are unknown to the vocabulary from a source to its translation.
 
-A model sees each run of them as the unknown token, and tends to copy that token.
+A model sees each run of such characters as the unknown token, and tends to copy that token.
 """
 
 from collections.abc import Sequence
@@ -10,43 +10,48 @@ from t2t_jax.data.vocabulary import Vocabulary
 
 
 class Unknown(NamedTuple):
+    """The text of an unknown token, with the pieces before and after it."""
+
     text: str
-    before: str  # the piece before it
+    before: str
     after: str
 
 
 def unknowns_in(vocabulary: Vocabulary, text: str, ids: Sequence[int]) -> list[Unknown]:
-    """Lists what stands behind each unknown token of a source."""
+    """Returns the text and the neighbouring pieces of each unknown token in a source."""
     if vocabulary.source.unk_id not in ids:
         return []
-    return _around(vocabulary.source.split(text), ids, vocabulary.source.unk_id)
+    return _with_neighbours(vocabulary.source.split(text), ids, vocabulary.source.unk_id)
 
 
 def restored(
     vocabulary: Vocabulary, unknowns: list[Unknown], ids: Sequence[int]
 ) -> tuple[str, list[str]]:
-    """Spells a translation, and lists the unknown texts of its source that it lacks.
+    """Returns a translation's text, and the source's unknown texts that are missing from it.
 
-    They are put back only if the translation has a place for each, and it is clear which is whose.
+    The texts are restored only if they match the translation's unknown tokens one to one.
     """
     target, texts = vocabulary.target, sorted(unknown.text for unknown in unknowns)
     if unknowns:
-        places = _around([target.pieces[token] for token in ids], ids, target.unk_id)
-        fillings = [_filling(place, unknowns) for place in places]
-        if sorted(fillings) == texts:
-            return target.decode(ids, fillings), []
+        slots = _with_neighbours([target.pieces[token] for token in ids], ids, target.unk_id)
+        replacements = [_best_match(slot, unknowns) for slot in slots]
+        if sorted(replacements) == texts:
+            return target.decode(ids, replacements), []
     return target.decode(ids), texts
 
 
-def _filling(place: Unknown, unknowns: list[Unknown]) -> str:
-    """Chooses by the neighbouring pieces, since translation reorders. A tie gives nothing."""
-    likeness = [(x.before == place.before) + (x.after == place.after) for x in unknowns]
-    most = max(likeness)
-    best = {x.text for x, like in zip(unknowns, likeness, strict=True) if like == most}
+def _best_match(slot: Unknown, unknowns: list[Unknown]) -> str:
+    """Returns the unknown text whose neighbouring pieces match best, or "" if several tie.
+
+    Position cannot decide, since translation reorders words.
+    """
+    scores = [(x.before == slot.before) + (x.after == slot.after) for x in unknowns]
+    best_score = max(scores)
+    best = {x.text for x, score in zip(unknowns, scores, strict=True) if score == best_score}
     return best.pop() if len(best) == 1 else ""
 
 
-def _around(pieces: list[str], ids: Sequence[int], unk_id: int) -> list[Unknown]:
+def _with_neighbours(pieces: list[str], ids: Sequence[int], unk_id: int) -> list[Unknown]:
     padded = ["", *pieces, ""]
-    places = (i + 1 for i, token in enumerate(ids) if token == unk_id)
-    return [Unknown(padded[i], padded[i - 1], padded[i + 1]) for i in places]
+    positions = (i + 1 for i, token in enumerate(ids) if token == unk_id)
+    return [Unknown(padded[i], padded[i - 1], padded[i + 1]) for i in positions]
