@@ -12,7 +12,7 @@ from t2t_jax.data.printable import printable
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM came while there was nothing to save."""
+    """The interrupt that SIGTERM raises while there is nothing to save."""
 
 
 def end_on_sigterm() -> None:
@@ -23,7 +23,7 @@ def end_on_sigterm() -> None:
 
 
 class LogHandler(logging.Handler):
-    """Writes above the progress bar. Once nobody reads the log, it asks the command to stop."""
+    """A handler that logs above the progress bar, and stops the command on a broken pipe."""
 
     reader_left = False
 
@@ -38,29 +38,30 @@ class LogHandler(logging.Handler):
 
 
 def discard(stream: TextIO) -> None:
-    """Drops all that is still to be written to a stream."""
+    """Redirects a stream to the null device, including its buffered output."""
     with open(os.devnull, "w") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def set_up_streams() -> LogHandler:
+    """Sets standard output to UTF-8, logs to standard error, and returns the log handler."""
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     ours, handler = logging.getLogger("t2t_jax"), LogHandler()
     ours.handlers, ours.propagate = [handler], False
     ours.setLevel(logging.INFO)
-    for name in ("absl", "asyncio", "gcsfs"):  # Orbax, its tasks and gcsfs log what they then raise
+    for name in ("absl", "asyncio", "gcsfs"):  # these libraries log errors that they also raise
         logging.getLogger(name).setLevel(logging.CRITICAL)
     sys.unraisablehook = _hide_late_callbacks
     return handler
 
 
 def keep_stdout_for_results() -> None:
-    """Sends what native code prints to standard error: Gloo announces every connection."""
+    """Sends what native code prints to standard error, since Gloo announces every connection."""
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
     os.dup2(2, 1)
 
 
 def _hide_late_callbacks(event: "sys.UnraisableHookArgs") -> None:
-    """When a save fails, each write that was under way reports to an event loop that is gone."""
+    """Hides the errors of writes that report to a closed event loop after a failed save."""
     if str(event.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(event)

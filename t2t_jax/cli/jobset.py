@@ -14,7 +14,7 @@ Fields = dict[str, Any]
 
 _JOB = "host"
 _COORDINATOR_PORT = 8476
-# A wrong config and a passing fault both end with status 1, so errors get a few more tries.
+# A wrong config and a transient fault both exit with status 1, so errors get a few retries.
 _RESTARTS_AFTER_ERRORS = 3
 _SECONDS_TO_SAVE = 120
 
@@ -29,6 +29,7 @@ def jobset(
     spot: bool,
     selectors: Mapping[str, str],
 ) -> Fields:
+    """Returns the manifest of a JobSet that runs `t2t-jax` with these arguments on the nodes."""
     _require_names(name, nodes, image, service_account)
     pod: Fields = {
         "serviceAccountName": service_account,
@@ -41,10 +42,10 @@ def jobset(
         pod["nodeSelector"][f"{LABEL}gke-spot"] = "true"
         pod["tolerations"] = [{"key": f"{LABEL}gke-spot", "operator": "Exists"}]
     if nodes.platform == "cuda":
-        _equip_for_gpus(pod)
+        _configure_gpu_pod(pod)
 
     metadata: Fields = {"name": name}
-    if nodes.platform == "tpu" and nodes.hosts > 1:  # a pool is a slice, and all must be in one
+    if nodes.platform == "tpu" and nodes.hosts > 1:  # all pods must share one slice's pool
         exclusive = "alpha.jobset.sigs.k8s.io/exclusive-topology"
         metadata["annotations"] = {exclusive: f"{LABEL}gke-nodepool"}
     interrupted = {
@@ -66,7 +67,10 @@ def jobset(
 
 
 def as_yaml(fields: Fields) -> str:
-    """Quotes all but plain words, since kubectl takes 1e-3 for a number and n for false."""
+    """Returns the manifest as YAML, with all strings but plain words quoted.
+
+    Without quotes, kubectl reads 1e-3 as a number and n as false.
+    """
 
     class Dumper(yaml.SafeDumper):
         def represent_str(self, data: str) -> yaml.ScalarNode:
@@ -78,7 +82,7 @@ def as_yaml(fields: Fields) -> str:
 
 
 def _job(pod: Fields, hosts: int) -> Fields:
-    """Only an interruption fails this Job for the reason PodFailurePolicy."""
+    """Returns the Job's spec. Only an interruption fails it with the reason PodFailurePolicy."""
     saved = {"operator": "In", "values": [EXIT_INTERRUPTED]}
     evicted = {"type": "DisruptionTarget", "status": "True"}
     return {
@@ -116,13 +120,13 @@ def _container(arguments: list[str], nodes: Nodes, image: str) -> Fields:
         "image": image,
         "command": ["t2t-jax"],
         "args": arguments,
-        # An image for the other kind of chip then fails, and does not train on the CPU.
+        # This makes an image for the wrong accelerator fail, and not fall back to the CPU.
         "env": [{"name": "JAX_PLATFORMS", "value": f"{nodes.platform},cpu"}],
         "resources": {"limits": {resource: nodes.chips_per_host}},
     }
 
 
-def _equip_for_gpus(pod: Fields) -> None:
+def _configure_gpu_pod(pod: Fields) -> None:
     (container,) = pod["containers"]
     # GKE mounts the driver there, and does not tell the linker.
     container["env"].append({"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"})

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def check_training(train: Namespace, devices: int) -> None:
-    """It reads no corpus, and does not open the work folder."""
+    """Checks a `train` command for GKE, without reading a corpus or opening the work folder."""
     require(
         re.match(r"gs://[^/]", train.workdir),
         f"--workdir is {train.workdir}, but a pod's disk goes with the pod. Name gs://BUCKET/RUN.",

@@ -1,4 +1,4 @@
-"""A plan, laid out for people."""
+"""Formats the result of `t2t-jax plan` as text."""
 
 import itertools
 import re
@@ -28,7 +28,7 @@ def plan_text(plan: dict[str, Any]) -> str:
 
 
 def _weights(weights: dict[str, Any]) -> list[str]:
-    """The layers of a stack are alike, and stand once."""
+    """Returns one line per weight. The identical layers of a stack are listed only once."""
     lines = []
     for name, weight in {re.sub(r"\.\d+\.", ".*.", n): w for n, w in weights.items()}.items():
         axes = itertools.zip_longest(weight["shape"], weight["sharding"])
