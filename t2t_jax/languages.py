@@ -1,4 +1,4 @@
-"""Language codes and names. Their library is imported only where spelling alone cannot decide."""
+"""Language codes and names. `langcodes` is imported only where comparing strings is not enough."""
 
 import contextlib
 import functools
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 # Codes that models use for the languages below, whether or not a standard has them.
 _TWO_LETTERS = {"cmn": "zh", "yue": "zh", "zho": "zh", "jap": "ja", "jpn": "ja", "kor": "ko"}
 
-# Those for which sacreBLEU has tokenisers of their own, and those of them without spaces.
+# The languages that have their own sacreBLEU tokeniser, and those of them written without spaces.
 CJK, UNSPACED = ("zh", "ja", "ko"), ("zh", "ja")
 
 
 def base_language(code: str) -> str:
-    """Without the region or script, and for those above in two letters.
+    """Returns a code without region or script, in two letters for Chinese, Japanese and Korean.
 
     >>> base_language("zho_Hans"), base_language("pt-BR")
     ('zh', 'pt')
@@ -28,7 +28,7 @@ def base_language(code: str) -> str:
 
 @functools.lru_cache(1024)
 def find_language(label: str) -> "Language | None":
-    """The language that a code stands for, or a name in any language.
+    """Returns the language for a code or for a name in any language, or None if there is none.
 
     >>> [str(find_language(label)) for label in ("deu", "Deutsch", "zho_Hans", "German cars")]
     ['de', 'de', 'zh-Hans', 'None']
@@ -51,7 +51,7 @@ def _by_name(words: list[str]) -> "Language | None":
         found = langcodes.find(" ".join(words))
     except LookupError:
         return None
-    # The library also takes any text that merely begins with a name.
+    # langcodes also matches any text that merely begins with a language's name.
     names = (*found.display_name().split(), *_names(str(found.language)))
     known = set(re.findall(r"[^\s(),]+", " ".join(names).lower()))
     return found.prefer_macrolanguage() if known.issuperset(words) else None
@@ -74,20 +74,23 @@ def _names(code: str) -> list[str]:
 
 
 def naming(code: str, labels: Sequence[str]) -> list[int]:
-    """The places of the labels that name a language best: with its region, or else without.
+    """Returns the indices of the labels that name a language exactly, or else up to its region.
 
     >>> naming("pt-BR", ["English", "pt_PT", "por_BR"]), naming("zh-Hans", ["zh-TW", "Chinese"])
     ([2], [1])
     """
     if not (wanted := find_language(code)):
         return []
-    found = {i: x for i, x in enumerate(map(find_language, labels)) if x and _alike(x, wanted)}
+    found = {
+        i: x for i, x in enumerate(map(find_language, labels)) if x and _same_language(x, wanted)
+    }
     return [i for i, language in found.items() if language == wanted] or list(found)
 
 
-def _alike(first: "Language", second: "Language") -> bool:
+def _same_language(first: "Language", second: "Language") -> bool:
+    """Returns whether two languages are the same, and in the same script if both imply one."""
     # Corpora call written Norwegian by either code.
     if first.language != second.language and {first.language, second.language} != {"no", "nb"}:
         return False
-    both_say_more = all(language.script or language.territory for language in (first, second))
-    return not both_say_more or first.maximize().script == second.maximize().script
+    both_specific = all(language.script or language.territory for language in (first, second))
+    return not both_specific or first.maximize().script == second.maximize().script

@@ -12,7 +12,10 @@ _KINDS = {jnp.floating: "floats", jnp.integer: "integers", jnp.bool: "booleans"}
 def check_array(
     name: str, array: Any, kind: type, broadcast: int = 0, /, **axes: int | None
 ) -> None:
-    """An axis of None has any size, and the first `broadcast` axes may also have size 1."""
+    """Checks an array's kind of dtype and its shape, which is given as named axes.
+
+    An axis of None may have any size, and the first `broadcast` axes may also have size 1.
+    """
     shape, dtype = getattr(array, "shape", None), getattr(array, "dtype", None)
     wanted = ", ".join(axis if size is None else f"{axis}={size}" for axis, size in axes.items())
     found = type(array).__name__ if shape is None else f"{dtype} of shape {shape}"
@@ -29,6 +32,7 @@ def check_array(
 
 
 def check_width(name: str, array: Any, d_model: int) -> None:
+    """Checks that an array holds floats, and that its last axis has size `d_model`."""
     require(
         array.shape[-1:] == (d_model,) and jnp.issubdtype(array.dtype, jnp.floating),
         f"{name} is {array.dtype} of shape {array.shape}; it must be floats, and its last axis "
