@@ -17,5 +17,5 @@ def get_config() -> ConfigDict:
     config.train.eval_every = 250
     config.train.checkpoint_every = 250
     config.train.keep_checkpoints = 2
-    config.decode.split_sentences = None  # as the model that it starts from
+    config.decode.split_sentences = None  # inherit the pretrained model's setting
     return config

@@ -14,13 +14,13 @@ def get_config() -> ConfigDict:
     config.model.num_encoder_layers = 4
     config.model.num_decoder_layers = 4
     config.model.d_model = 1024
-    # The paper tuned these two, and does not give the values. These are tensor2tensor's.
+    # The paper tuned both dropout rates, but does not give them. These values are tensor2tensor's.
     config.model.dropout = 0.2
     config.model.attention_dropout = 0.2
 
     config.decode.beam_size = 21
     config.decode.length_penalty = 0.3
     config.decode.extra_length = 300
-    config.decode.max_source_length = 512  # a sentence in pieces would be several trees
+    config.decode.max_source_length = 512  # a split sentence would give several trees
     config.score.tokenize = "none"
     return config

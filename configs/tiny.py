@@ -1,4 +1,4 @@
-"""A small model for your own corpus of some ten thousand pairs or more. Name it in data.train."""
+"""A small model for a corpus of some ten thousand pairs or more. Name the corpus in data.train."""
 
 from ml_collections import ConfigDict
 

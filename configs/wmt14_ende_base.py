@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config.data.train = "tfds:wmt14_translate/de-en:train"
     config.data.valid = "tfds:wmt14_translate/de-en:validation"  # newstest2013
     config.data.test = "tfds:wmt14_translate/de-en:test"  # newstest2014
-    # The paper names no cleaning. Part of this corpus was crawled, and needs some.
+    # The paper mentions no cleaning, but the crawled part of this corpus needs it.
     config.data.deduplicate = True
     config.data.max_length_ratio = 2.0
 
