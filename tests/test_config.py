@@ -5,8 +5,6 @@ import pytest
 from t2t_jax import UserError
 from t2t_jax.experiment.config import load_config, presets
 
-pytest.importorskip("ml_collections")
-
 
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_loads_and_its_schedule_covers_its_steps(name):

@@ -21,7 +21,9 @@ SEEDS = st.integers(0, 2**31 - 1)
 
 @pytest.fixture(scope="module")
 def tf():
-    return pytest.importorskip("t2t_jax.data.tensorflow_on_cpu").tf
+    from t2t_jax.data.tensorflow_on_cpu import tf
+
+    return tf
 
 
 def tensorflows_permutation(tf, size, seed, stream):

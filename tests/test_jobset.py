@@ -15,8 +15,6 @@ from t2t_jax.cli.parser import parse
 from t2t_jax.parallel.tpu_targets import topology_of
 from tests.runs import COMMAND, free_port, refusal
 
-pytest.importorskip("ml_collections")
-
 ROOT = Path(__file__).parent.parent
 OWN = ["--image", "registry.example/t2t:1", "--service-account", "trainer"]
 TRAIN = ["train", "--config", "multi30k", "--workdir", "gs://bucket/run"]

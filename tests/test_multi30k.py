@@ -12,8 +12,6 @@ from t2t_jax import UserError
 from t2t_jax.data import multi30k
 from t2t_jax.data.corpus import open_corpus
 
-pytest.importorskip("pooch")
-
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):

@@ -18,7 +18,6 @@ from t2t_jax.training.flops import flops_per_row
 from tests.models import cpu_mesh, random_weights, small_config
 from tests.runs import command, refusal
 
-pytest.importorskip("ml_collections")
 needs_libtpu = pytest.mark.skipif(
     not importlib.util.find_spec("libtpu"), reason="needs the tpu extra"
 )

@@ -16,8 +16,6 @@ from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.workdir import Workdir
 from tests.runs import write_numbers
 
-pytest.importorskip("ml_collections")
-
 
 def prepared_sources(folder, **data):
     config = load_config("tiny", {f"data.{key}": str(value) for key, value in data.items()})

@@ -16,8 +16,6 @@ from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.weights import count_parameters
 from tests.wmt_archives import FRENCH_ONLY, TRAINING, build_wmt14, sgml
 
-pytest.importorskip("ml_collections")
-
 PAIRS = [(numbers.english(n), numbers.german(n)) for n in range(60)]
 TEST = [("Research & more", "Forschung & mehr"), ("Good.", "Gut.")]
 WMT = "tfds:wmt14_translate/de-en"
@@ -25,7 +23,6 @@ WMT = "tfds:wmt14_translate/de-en"
 
 @pytest.fixture(scope="module")
 def tfds_dir(tmp_path_factory):
-    pytest.importorskip("tensorflow_datasets")
     return build_wmt14(
         tmp_path_factory.mktemp("wmt"), PAIRS[:50], PAIRS[50:], *map(sgml, zip(*TEST, strict=True))
     )
@@ -68,7 +65,6 @@ def test_mistakes_are_named(tfds_dir, name, languages, message):
 @pytest.fixture
 def asked_for(tmp_path, monkeypatch):
     """Builds a dataset while every request fails, and gives the message's URLs by file name."""
-    pytest.importorskip("tensorflow_datasets")
     import requests
 
     def unreachable(session, request, **options):
