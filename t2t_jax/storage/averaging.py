@@ -14,9 +14,9 @@ log = logging.getLogger(__name__)
 
 
 def periodic_steps(steps: Sequence[int], every: int) -> list[int]:
-    """The checkpoints of the regular schedule, and the newest.
+    """Returns the steps of the regularly scheduled checkpoints, and of the newest one.
 
-    Others were written for a best score or an interruption, which must not change an average.
+    The others were saved for a best score or an interruption, which must not change an average.
     """
     return [step for step in steps if step % every == 0 or step == steps[-1]]
 
@@ -24,7 +24,7 @@ def periodic_steps(steps: Sequence[int], every: int) -> list[int]:
 def average_weights(
     folder: epath.Path, steps: Sequence[int], allow_import: AllowImport = None
 ) -> Weights:
-    """The mean of these checkpoints, of which one is in memory at a time."""
+    """Returns the mean weights of these checkpoints, reading one checkpoint at a time."""
     log.info("Taking the weights of step %s", " + ".join(map(str, steps)))
     read = functools.partial(read_weights, folder, allow_import=allow_import)
     total = {name: weight.astype("float64") for name, weight in read(steps[0]).items()}
