@@ -21,6 +21,7 @@ from t2t_jax.data.corpus import open_corpus
 from t2t_jax.data.formats import Languages
 from t2t_jax.data.printable import printable
 from t2t_jax.errors import UserError, require
+from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import Config, load_config
 from t2t_jax.interop.loading import is_hub_name
 from t2t_jax.parallel.gke_nodes import nodes_for
@@ -72,6 +73,7 @@ def _load(options: Namespace) -> Config:
 def _of_training(config: Config, watched: str, checkout: str) -> Iterator[Check]:
     data = config.data
     data.require_corpora()
+    check_config(config, imports=False)
     languages = data.source_lang, data.target_lang
     corpora = [*data.corpora, data.valid, data.test, watched]
     yield from _of_corpora(corpora, data.tfds_dir, languages)

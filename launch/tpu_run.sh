@@ -3,7 +3,7 @@
 
 run() {
   runtime >/dev/null
-  if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@" && return; fi
+  if [[ $dry_run ]]; then create && install && start "$@" && status && logs && finish "$@"; return; fi
   local doubted=''
   if [[ ! $no_check ]] && ! (check "$@"); then
     [[ $(slice_state 2>/dev/null) == READY ]] || exit 1

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = CACHE
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+os.environ["EPATH_USE_TF"] = "0"  # TensorFlow would not know of the tests' stand-in for a bucket
 # The models are so small that compiling is most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if jax.__version_info__ <= (0, 10, 2):  # a newer XLA may not know the flag, and then aborts

@@ -12,7 +12,7 @@ from t2t_jax.decoding import DecodeConfig
 from t2t_jax.model.weights import weight_shapes, with_weights
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec, save_model
-from t2t_jax.training.objectives import StepContext
+from t2t_jax.training.step_context import StepContext
 
 T5_OPTIONS = {
     "pre_norm": True,

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from t2t_jax import UserError
+from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import load_config, presets
 
 
@@ -67,8 +68,8 @@ def test_bad_values_are_named(key, value, message):
 )
 def test_switches_that_cannot_go_together_are_both_named(settings):
     overrides = dict(setting.split("=") for setting in settings.split())
-    with pytest.raises(UserError, match=".*".join(overrides)):
-        load_config("tiny", {"train.init_from": "a model"} | overrides)
+    with pytest.raises(UserError, match="".join(f"(?=.*{key.split('.')[1]})" for key in overrides)):
+        check_config(load_config("tiny", {"train.init_from": "a model"} | overrides))
 
 
 def config_file(folder, line):

@@ -13,7 +13,7 @@ from t2t_jax.model.weights import weight_shapes
 from t2t_jax.parallel import gpu_targets
 from t2t_jax.parallel.hlo import Program
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
-from t2t_jax.parallel.targets import absent_devices, compile_for
+from t2t_jax.parallel.targets import compile_for, compile_only_devices
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import Trainer
 from tests.runs import command
@@ -76,7 +76,7 @@ def test_what_does_not_fit_is_said_so():
 
 def test_search_casts_no_weight_for_a_token():
     model = TransformerConfig(num_encoder_layers=1, num_decoder_layers=1)
-    with absent_devices("h100-2") as devices:
+    with compile_only_devices("h100-2") as devices:
         trainer = Trainer(model, TrainConfig(), make_mesh(MeshConfig(), devices), 0, 32)
         lowered = lower_search(trainer, DecodeConfig(batch_size=6), 32)[1]
         program = Program(compile_for("gpu", lowered).as_text())

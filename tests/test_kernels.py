@@ -7,9 +7,11 @@ import pytest
 from t2t_jax import TransformerConfig, UserError
 from t2t_jax.layers import Execution, SegmentMask, scaled_dot_product_attention
 from t2t_jax.model import with_weights
+from t2t_jax.model.config import dtype_on
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.training.kernels import attention_function, choose_kernel
 from tests.models import cpu_mesh, one_device, random_batch, random_weights, small_config
+from tests.paper import log_softmax
 
 
 def segments(*rows, length):
@@ -27,19 +29,7 @@ MASKS = {
 }
 
 
-@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
-@pytest.mark.parametrize("kernel", ["splash", "cudnn"])
-def test_a_fused_kernel_equals_plain_attention_forward_and_backward(kernel, mask, monkeypatch):
-    if kernel == "cudnn" and jax.default_backend() != "gpu":
-        # Without a GPU only our side of the call is tested, with XLA standing in for cuDNN.
-        call = jax.nn.dot_product_attention
-        stand_in = {"implementation": "xla"}
-        monkeypatch.setattr(jax.nn, call.__name__, lambda *x, **kw: call(*x, **kw | stand_in))
-    # On a CPU, splash runs in Pallas's interpreter.
-    mesh, dtype, tolerance = {
-        "splash": (cpu_mesh(data=2, tensor=2), "float32", 1e-4),
-        "cudnn": (one_device(), "bfloat16", 0.1),
-    }[kernel]
+def output_and_gradients(attend, mask, dtype):
     generator = np.random.default_rng(0)
     query, key, value, upstream = (
         generator.normal(size=(4, 2, x.shape[1], 16)).astype(dtype)
@@ -47,16 +37,83 @@ def test_a_fused_kernel_equals_plain_attention_forward_and_backward(kernel, mask
     )
     real = mask.queries[:, None, :, None] > 0
 
-    def results(attend):
-        @jax.jit
-        def both(*inputs):
-            output, backward = jax.vjp(lambda *x: attend(*x, mask) * real, *inputs)
-            return output, *backward(upstream)
+    @jax.jit
+    def both(*inputs):
+        output, backward = jax.vjp(lambda *x: attend(*x, mask) * real, *inputs)
+        return output, *backward(upstream)
 
-        return [np.asarray(x, np.float32) for x in both(query, key, value)]
+    return np.concatenate([np.asarray(x, np.float32) for x in both(query, key, value)], 2)
 
-    fused, plain = results(attention_function(kernel, mesh)), results(scaled_dot_product_attention)
-    np.testing.assert_allclose(np.concatenate(fused, 2), np.concatenate(plain, 2), atol=tolerance)
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_splash_equals_plain_attention_forward_and_backward(mask):
+    # On a CPU, the kernel runs in Pallas's interpreter.
+    splash = attention_function("splash", cpu_mesh(data=2, tensor=2))
+    found, plain = (
+        output_and_gradients(attend, mask, "float32")
+        for attend in (splash, scaled_dot_product_attention)
+    )
+    np.testing.assert_allclose(found, plain, atol=1e-4)
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN runs only on a GPU")
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_cudnn_equals_plain_attention_forward_and_backward(mask):
+    found, plain = (
+        output_and_gradients(attend, mask, "bfloat16")
+        for attend in (attention_function("cudnn", one_device()), scaled_dot_product_attention)
+    )
+    np.testing.assert_allclose(found, plain, atol=0.1)
+
+
+@pytest.mark.parametrize("mask", MASKS.values(), ids=MASKS)
+def test_what_cudnn_is_given_meets_its_limits_and_means_each_sentence_alone(mask, monkeypatch):
+    """It shows our side of the call on any machine, and nothing about cuDNN itself."""
+
+    def in_numpy(query, key, value, mask, is_causal):
+        assert query.shape[1] % 2 == key.shape[1] % 2 == 0  # for its gradient
+        visible = mask & (np.tri(*mask.shape[2:], dtype=bool) if is_causal else True)
+        assert visible.any(-1).all()  # or else it gives NaN
+        scores = np.where(visible, np.einsum("bqhd,bkhd->bhqk", query, key) / 4, -np.inf)
+        return np.einsum("bhqk,bkhd->bqhd", np.exp(log_softmax(scores)), value).astype("float32")
+
+    def stand_in(query, key, value, *, mask, is_causal, implementation):
+        assert implementation == "cudnn"
+        return jax.pure_callback(
+            lambda *x: in_numpy(*map(np.asarray, x), is_causal), query, query, key, value, mask
+        )
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    generator = np.random.default_rng(0)
+    query, key, value = (
+        generator.normal(size=(4, 2, x.shape[1], 16)).astype("float32")
+        for x in (mask.queries, mask.keys, mask.keys)
+    )
+    found = np.asarray(jax.jit(attention_function("cudnn", cpu_mesh()))(query, key, value, mask))
+    for row in range(4):
+        for sentence in range(1, mask.queries[row].max() + 1):
+            asking, asked = mask.queries[row] == sentence, mask.keys[row] == sentence
+            scores = query[row][:, asking] @ key[row][:, asked].mT / 4
+            if mask.causal:
+                scores = np.where(np.tri(asking.sum()), scores, -np.inf)
+            expected = np.exp(log_softmax(scores)) @ value[row][:, asked]
+            np.testing.assert_allclose(found[row][:, asking], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"mask": None},
+        {"mask": np.ones((4, 70, 70), bool)},
+        {"bias": np.zeros((4, 2, 70, 70), "float32")},
+        {"dropout_rate": 0.1, "dropout_key": jax.random.key(0)},
+    ],
+    ids=["no mask", "dense mask", "bias", "dropout"],
+)
+def test_a_fused_kernel_refuses_what_it_would_leave_out(arguments):
+    x = np.ones((4, 2, 70, 16), "float32")
+    with pytest.raises(UserError, match=r"splash kernel takes.*train\.attention"):
+        attention_function("splash", cpu_mesh())(x, x, x, **{"mask": MASKS["encoder"]} | arguments)
 
 
 def test_scanned_and_rematerialised_layers_give_the_same_gradients_with_dropout():
@@ -104,7 +161,7 @@ def test_auto_picks_by_platform_and_shape(platform, length, changes, expected):
 
 def test_auto_takes_bfloat16_only_where_the_chip_has_it():
     chosen = {
-        name for name, chip in CHIPS.items() if TransformerConfig().dtype_on(chip) != "float32"
+        name for name, chip in CHIPS.items() if dtype_on(TransformerConfig(), chip) != "float32"
     }
     assert chosen == {"tpu", "gpu", "amd"}
 

@@ -131,6 +131,13 @@ def test_a_tpu_job_that_keeps_failing_is_given_up(cloud):
     assert not (cloud.folder / "slice").exists()
 
 
+def test_a_dry_run_that_fails_ends_there(cloud):
+    cloud.environment["GIT_DIR"] = str(cloud.folder / "no checkout")
+    launcher = cloud.launch(*TPU, "--dry-run", "run", "train")
+    launcher.communicate(timeout=60)
+    assert launcher.returncode != 0
+
+
 def test_dry_runs_print_commands_and_run_none(cloud):
     output = cloud.launch(*TPU, "--dry-run", "run", "train", AWKWARD).communicate()[0]
     commands = [shlex.split(line) for line in output.splitlines()]

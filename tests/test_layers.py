@@ -8,7 +8,15 @@ from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t_jax.layers import Decoder, segment_positions, sinusoids
+from t2t_jax.layers import (
+    CacheView,
+    Decoder,
+    KeyValues,
+    RelativePositionBias,
+    SegmentMask,
+    segment_positions,
+    sinusoids,
+)
 from t2t_jax.layers.dropout import dropout
 from tests.paper import positional_encoding
 
@@ -51,3 +59,32 @@ def test_dropout_masks_have_the_rate_and_are_uncorrelated(rate):
         assert abs((z * np.roll(z, lag, axis)).mean()) * z.size**0.5 < 4.5
     for axis in (1, 2):  # no token and no feature is dropped more than the others
         assert (z.sum(axis) ** 2).mean() / z.shape[axis] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_segment_mask_at_some_pairs_is_what_it_spells_out(causal):
+    segments = jnp.array([[1, 1, 2, 2, 0], [1, 2, 2, 3, 3]])
+    mask = SegmentMask(segments, segments, causal)
+    queries, keys = np.random.default_rng(0).integers(5, size=(2, 40))
+    np.testing.assert_array_equal(mask.at(queries, keys), mask.dense()[:, queries, keys])
+
+
+def test_a_cache_of_ones_own_decodes_as_whole_rows_do():
+    @jax.jit
+    def run(x):
+        sizes = {"d_model": 8, "d_ff": 8, "num_heads": 2, "cross_attention": False}
+        bias = RelativePositionBias(2, causal=True, rngs=nnx.Rngs(1))
+        decoder = Decoder(1, position_bias=bias, rngs=nnx.Rngs(0), **sizes)
+        past, outputs = [KeyValues(*jnp.zeros((2, 1, 2, 0, 4)))], []
+        for position in range(x.shape[1]):
+            offsets = jnp.arange(-position, 1)[None, None]
+            view = CacheView(past, [None], appended, None, None, offsets)
+            output, past = decoder.step(x[:, position, None], view)
+            outputs.append(output)
+        return jnp.concatenate(outputs, 1), decoder(x)
+
+    def appended(old, new):
+        return jax.tree.map(lambda *both: jnp.concatenate(both, 2), old, new)
+
+    x = np.random.default_rng(0).normal(size=(1, 3, 8)).astype(np.float32)
+    np.testing.assert_allclose(*run(x), atol=1e-5)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from t2t_jax.layers import Decoder, Encoder, Execution, SegmentMask
-from t2t_jax.layers.local import LocalAttention, WindowMask
+from t2t_jax.layers.extensions.local_attention import BlockAttention, WindowMask
 from tests.paper import log_softmax
 
 SIZES = {"d_model": 8, "d_ff": 8, "num_heads": 2}
@@ -39,7 +39,7 @@ def test_blocks_give_equation_1_over_the_keys_within_the_window(length, window, 
 
     @jax.jit
     def attend(mask):
-        output = LocalAttention(None)(query, key, value, mask, dropout_rate=0, dropout_key=None)
+        output = BlockAttention(None)(query, key, value, mask, dropout_rate=0, dropout_key=None)
         return output, mask.dense()
 
     output, dense = attend(WindowMask(mask, length, window, causal))

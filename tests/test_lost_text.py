@@ -17,7 +17,7 @@ from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.inference import streaming
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.sentences import split_sentences
-from t2t_jax.inference.unknown import restored, unknowns_in
+from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
 from t2t_jax.interop import t5
 from t2t_jax.storage.model_folder import ModelSpec, read_model
 from tests.models import one_device
@@ -161,7 +161,10 @@ def test_characters_are_put_back_only_where_their_places_are_clear(
 ):
     vocabulary, source = Vocabulary(latin, latin), "a¥ or b€ too"
     unknowns = unknowns_in(vocabulary, source, *latin.encode([source]))
-    assert restored(vocabulary, unknowns, *latin.encode([translation])) == (expected, missing)
+    assert restore_unknowns(vocabulary, unknowns, *latin.encode([translation])) == (
+        expected,
+        missing,
+    )
 
 
 def test_lost_characters_are_named_with_their_lines_in_the_file(

@@ -56,11 +56,13 @@ def test_a_pair_is_scored_by_its_length_and_the_first_round(stored):
 
 def test_what_needs_one_token_at_a_time_is_refused(stored):
     for options in ({"method": "sample"}, {"target_prefix": "ein"}):
-        with pytest.raises(UserError, match="not autoregressive"):
+        with pytest.raises(UserError, match="autoregressive=False, which cannot generate one"):
             Translator(*stored).translate(SENTENCES, **options)
-    with pytest.raises(UserError, match="not autoregressive"):
+    with pytest.raises(UserError, match="autoregressive=False, which cannot generate one"):
         Translator(*stored).attention("seven", "sieben")
-    with pytest.raises(UserError, match="not autoregressive cannot join an ensemble"):
+    with pytest.raises(
+        UserError, match=r"An ensemble does not go with model\.autoregressive=False"
+    ):
         Translator(*stored, partners=[stored])
 
 

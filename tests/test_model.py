@@ -7,12 +7,12 @@ import pytest
 from flax import nnx
 
 from t2t_jax import Transformer, TransformerConfig, UserError
-from t2t_jax.inference.programs import Padded
+from t2t_jax.decoding.padding import Padded
 from t2t_jax.layers import Execution
 from t2t_jax.model import get_weights, with_weights
 from t2t_jax.model.weights import weight_shapes
-from t2t_jax.training.objectives import StepContext
-from t2t_jax.training.objectives.likelihood import Likelihood
+from t2t_jax.training.likelihood import Likelihood
+from t2t_jax.training.step_context import StepContext
 from tests.models import (
     T5_OPTIONS,
     packed,
@@ -153,6 +153,21 @@ def test_attention_weights_are_the_papers(config):
         side, _, layer, kind = name.split(".")
         kept = getattr(found, "cross" if kind == "cross_attention" else side)
         np.testing.assert_allclose(kept[int(layer), 0, head], expected, atol=1e-5)
+
+
+def test_the_three_stages_make_up_a_call_and_give_its_attention_on_request():
+    config, (source, target) = small_config(), random_batch(0)[:2]
+
+    @jax.jit
+    def both(model, key):
+        decoded = model.run_decoder(model.run_encoder(source, None, key), target, None, key)
+        shown = model.run_decoder(model.run_encoder(source), target, with_attention=True)
+        staged = model.output_layer(decoded), shown.self_attention, shown.cross_attention
+        whole = model(source, target, dropout_key=key), *model.attention_weights(source, target)[1:]
+        return staged, whole
+
+    model = with_weights(config, random_weights(config))
+    np.testing.assert_equal(*jax.device_get(both(model, jax.random.key(0))))
 
 
 def test_calls_that_would_leave_part_of_a_model_out_are_refused():

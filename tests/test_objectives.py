@@ -17,8 +17,8 @@ from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function
-from t2t_jax.training.objectives import make_objective
-from t2t_jax.training.objectives.masking import mask_at_random
+from t2t_jax.training.likelihood import reference_inputs
+from t2t_jax.training.objective import make_objective
 from t2t_jax.training.step import Trainer
 from tests.models import (
     T5_OPTIONS,
@@ -43,28 +43,26 @@ def spec(random_model):
     return read_model(epath.Path(random_model))[0]
 
 
-def objective_of(config, spec=None, **switches):
+def objective_of(spec=None, **switches):
     train = TrainConfig(label_smoothing=0.0, **switches)
-    return make_objective(config, train, cpu_mesh(), spec)
+    return make_objective(train, cpu_mesh(), spec)
 
 
-def lesson_of(teacher, config, batch, context):
+def inputs_of(policy, config, batch, context):
     @jax.jit
-    def teach(weights, context):
+    def choose(weights, context):
         model = with_weights(config, weights)
-        return teacher(
-            model, model.run_encoder(batch.source, batch.source_segments), batch, context
-        )
+        return policy(model, model.run_encoder(batch.source, batch.source_segments), batch, context)
 
-    return jax.device_get(teach(random_weights(config), context))
+    return jax.device_get(choose(random_weights(config), context))
 
 
 def test_scheduled_sampling_trains_on_a_mix_of_gold_and_predicted_tokens():
     config, context = small_config(), step_context(3, step=10)
-    objective = objective_of(config, scheduled_sampling=0.5, scheduled_sampling_steps=10)
+    objective = objective_of(scheduled_sampling=0.5, scheduled_sampling_steps=10)
     paper = Paper(config, weights := random_weights(config))
     shown = sentences(
-        lesson_of(objective.teacher, config, BATCH, context).shown, BATCH.target_segments
+        inputs_of(objective.inputs, config, BATCH, context).tokens, BATCH.target_segments
     )
     for (source, gold), mixed in zip(PAIRS, shown, strict=True):
         predicted = paper.logits(source, gold).argmax(1)
@@ -80,8 +78,8 @@ def test_scheduled_sampling_trains_on_a_mix_of_gold_and_predicted_tokens():
 @pytest.mark.parametrize(("step", "rate"), [(0, 0), (25, 0.15), (900, 0.6)])
 def test_the_mixing_rate_rises_to_its_highest(step, rate):
     config, batch = small_config(), random_batch(0, rows=300)
-    teacher = objective_of(config, scheduled_sampling=0.6, warmup_steps=100).teacher
-    mixed = lesson_of(teacher, config, batch, step_context(300, step)).shown
+    policy = objective_of(scheduled_sampling=0.6, warmup_steps=100).inputs
+    mixed = inputs_of(policy, config, batch, step_context(300, step)).tokens
     predicted = jax.jit(lambda w: with_weights(config, w)(*batch))(random_weights(config)).argmax(2)
     telling = (batch.target_segments > 0) & (predicted != batch.target)
     assert (mixed != batch.target)[telling].mean() == pytest.approx(rate, abs=0.03)
@@ -101,7 +99,7 @@ def test_guided_attention_adds_the_mean_heads_distance_from_each_sentences_diago
                 total += 3 * attention * (1 - math.exp(-(apart**2) / (2 * 0.2**2)))
         return total
 
-    objective = objective_of(config, guided_attention=3.0)
+    objective = objective_of(guided_attention=3.0)
     paper.check(*loss_and_gradients(objective, config, weights, BATCH, step_context(3)), loss)
 
 
@@ -109,7 +107,7 @@ def test_the_masked_loss_is_of_the_blanks_and_the_length():
     config, context = small_config(autoregressive=False), step_context(3)
     paper = Paper(config, weights := random_weights(config))
     shown = sentences(
-        lesson_of(mask_at_random, config, BATCH, context).shown, BATCH.target_segments
+        inputs_of(reference_inputs, config, BATCH, context).tokens, BATCH.target_segments
     )
 
     def loss():
@@ -119,13 +117,15 @@ def test_the_masked_loss_is_of_the_blanks_and_the_length():
             for (source, target), blanked in zip(PAIRS, shown, strict=True)
         )
 
-    paper.check(*loss_and_gradients(objective_of(config), config, weights, BATCH, context), loss)
+    paper.check(*loss_and_gradients(objective_of(), config, weights, BATCH, context), loss)
 
 
 def test_each_number_of_blanks_is_as_likely_and_so_is_each_choice_of_that_many():
     pairs = [([3, 2], [4, 2]), ([3, 2], [5, 6, 7, 2])]
     batch = packed([pairs] * 4000, length=8)
-    asked = lesson_of(mask_at_random, small_config(), batch, step_context(4000)).asked
+    asked = inputs_of(
+        reference_inputs, small_config(autoregressive=False), batch, step_context(4000)
+    ).counted
     assert asked[:, 0].all()
     assert not asked[:, [1, 5, 6, 7]].any()
     patterns = Counter(map(tuple, asked[:, 2:5].tolist()))
@@ -153,7 +153,7 @@ def draw(objective, config, weights, batch, context):
 def test_a_packed_rows_cold_samples_are_each_sentences_greedy_translation(spec, changes):
     config = small_config(vocab_size=spec.vocabulary.target.size, **changes)
     weights = random_weights(config)
-    objective = objective_of(config, spec, objective="risk", risk_samples=2, risk_temperature=1e-5)
+    objective = objective_of(spec, objective="risk", risk_samples=2, risk_temperature=1e-5)
     drawn = draw(objective, config, weights, BATCH, step_context(3))
     for (source, reference), samples in zip(PAIRS, drawn, strict=True):
         greedy = []
@@ -173,7 +173,7 @@ def test_risk_is_the_expected_error_of_the_distinct_samples(spec, metric):
     pairs = [([5, 6, 2], [*words, 2]), ([7, 2], [words[1], 2]), ([8, 9, 9, 2], [*words * 2, 2])]
     batch, context = packed([pairs[:2], pairs[2:], []]), step_context(3)
     switches = {"risk_metric": metric, "risk_sharpness": 0.3}
-    objective = objective_of(config, spec, objective="risk", **switches)
+    objective = objective_of(spec, objective="risk", **switches)
     drawn = [set(map(tuple, x)) for x in draw(objective, config, weights, batch, context)]
     assert 1 < min(map(len, drawn)) < 8
     paper, score = Paper(config, weights), getattr(sacrebleu, f"sentence_{metric}")

@@ -8,7 +8,7 @@ import pytest
 
 from t2t_jax import UserError
 from t2t_jax.cli import main
-from t2t_jax.data.outputs import require_harmless, writing
+from t2t_jax.data.outputs import require_safe_output, writing
 from t2t_jax.data.text import read_lines
 from tests.runs import refusal, write
 
@@ -40,7 +40,7 @@ def test_an_input_is_recognised_behind_a_redirection(random_model, tmp_path):
 
 def test_a_device_may_be_both_input_and_output():
     with redirected(0, os.devnull, "r"), redirected(1, os.devnull, "w"):
-        require_harmless(None, [None])
+        require_safe_output(None, [None])
         assert os.path.sameopenfile(0, 1)
 
 
@@ -54,9 +54,9 @@ def test_a_models_files_are_no_output(random_model, tmp_path, name):
         files = "--source", source, "--reference", source
         assert "belongs to a model" in refusal("evaluate", *files, *arguments)
     assert (model / name).read_bytes() == (random_model / name).read_bytes()
-    require_harmless(write(model / "earlier.json", ["translations"]), [source])
+    require_safe_output(write(model / "earlier.json", ["translations"]), [source])
     with pytest.raises(UserError, match="belongs to a model"):
-        require_harmless(str(model / "source_vocab.model"), [source])
+        require_safe_output(str(model / "source_vocab.model"), [source])
 
 
 @pytest.mark.parametrize("ending", ["gz", "xz", "bz2", "zst"])

@@ -87,7 +87,7 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone(tmp_path, monkeypatch):
     far = 10**10  # which no pipeline could reach by skipping
     np.testing.assert_array_equal(targets(3, steps_done=far)[2], targets(1, steps_done=far + 2)[0])
 
-    hosts = [targets(5, own_rows=slice(start, start + 4)) for start in (0, 4, 8)]
+    hosts = [targets(5, local_rows=slice(start, start + 4)) for start in (0, 4, 8)]
     np.testing.assert_array_equal(
         np.concatenate(hosts, 1), np.pad(whole[:5], [(0, 0), (0, 5), (0, 0)])
     )

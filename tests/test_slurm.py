@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from t2t_jax.errors import UserError
-from t2t_jax.parallel.slurm import own_gpus
+from t2t_jax.parallel.slurm import local_gpus
 from tests.cluster import SCRIPT, slurm
 from tests.machines import need
 from tests.runs import Run
@@ -47,7 +47,7 @@ def tasks_of(cluster, folder, options, command="train"):
 def gpus_used(tasks):
     """By the numbers that their nodes give them."""
     return [
-        [int(env["CUDA_VISIBLE_DEVICES"].split(",")[i]) for i in own_gpus(env)] for env in tasks
+        [int(env["CUDA_VISIBLE_DEVICES"].split(",")[i]) for i in local_gpus(env)] for env in tasks
     ]
 
 
@@ -149,15 +149,15 @@ def test_under_a_users_own_srun_a_task_numbers_its_gpus_among_those_that_it_sees
 ):
     srun = f"salloc --nodes=2 --ntasks=3 --gpus-per-task=2 srun {options}".split()
     cluster.run(*srun, f"--chdir={tmp_path}", "bash", "-c", NOTE_VARIABLES)
-    assert [own_gpus(env) for env in variables(tmp_path)] == expected
+    assert [local_gpus(env) for env in variables(tmp_path)] == expected
 
 
 @pytest.mark.pods
 def test_more_tasks_than_gpus_are_refused_unless_the_user_has_chosen_devices(cluster, tmp_path):
     for env in tasks_of(cluster, tmp_path, "--ntasks-per-node=3 --gpus-per-node=2"):
         with pytest.raises(UserError, match="3 tasks cannot each have 1 of this node's 2 GPUs"):
-            own_gpus(env)
-    assert own_gpus(env | {"JAX_LOCAL_DEVICE_IDS": "0"}) is None
+            local_gpus(env)
+    assert local_gpus(env | {"JAX_LOCAL_DEVICE_IDS": "0"}) is None
 
 
 @pytest.mark.pods

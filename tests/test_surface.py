@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from t2t_jax import Translator
 from t2t_jax.cli.parser import _parser
 from t2t_jax.experiment.config import Config, presets
 
@@ -54,7 +55,7 @@ def methods(kind):
         if name.startswith("_") and name not in ("__init__", "__call__"):
             continue
         function = member.fget if isinstance(member, property) else member
-        if is_ours(function) and not (function.__doc__ or "").startswith("Internal"):
+        if is_ours(function) and function is not Translator.__init__:  # only `load` makes one
             found[name] = [] if isinstance(member, property) else arguments(member)
     return found
 

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import operator
 
 import jax
 import numpy as np
@@ -13,9 +14,9 @@ from jax.sharding import Mesh
 from t2t_jax import TransformerConfig, Translator, UserError
 from t2t_jax.data import numbers
 from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.decoding.config import overridden
 from t2t_jax.inference import batch_size, programs
-from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.line_splitting import bisected
+from t2t_jax.inference.line_splitting import split_to_fit
 from t2t_jax.inference.paged import programs as paged
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.storage.model_folder import ModelSpec, read_model
@@ -74,14 +75,27 @@ def test_perplexity_counts_every_token_once(stored, translator):
     assert translator.perplexity(SENTENCES, SENTENCES[::-1]) == pytest.approx(expected, rel=1e-4)
 
 
-def test_a_model_of_long_rows_scores_pairs_as_long(stored, translator, monkeypatch):
-    monkeypatch.setattr(Engine, "score", lambda _, sources, *rest: [len(x) for x in sources])
+def test_a_model_of_long_rows_scores_pairs_as_long(stored, translator):
     (settings, vocabulary), long = stored[0], ["seven " * 1000]
     with pytest.raises(UserError, match="over 2048 tokens"):
         translator.score(long, ["one"])
-    decode = settings.decode.overridden(max_source_length=8192)
+    decode = overridden(settings.decode, max_source_length=8192)
     spec = ModelSpec(dataclasses.replace(settings, decode=decode), vocabulary)
-    assert Translator(spec, stored[1], one_device()).score(long, ["one"])[0] > 2048
+    source, target = vocabulary.source.encode([long[0].strip(), "one"])
+    expected = Paper(settings.model, stored[1]).token_log_probs(source, target).sum()
+    found = Translator(spec, stored[1], one_device()).score(long, ["one"])
+    assert found == pytest.approx([expected], abs=1e-3)
+
+
+def test_chunks_are_read_one_by_one_and_give_what_one_call_does(translator, caplog):
+    lines = [*SENTENCES[:3], "seven " * 40]
+    chunks = iter([lines[:2], lines[2:]])
+    results = translator.translate_chunks(chunks)
+    first = next(results)
+    assert operator.length_hint(chunks) == 1
+    assert [best.text for (best,) in first + next(results)] == translator.translate(lines)
+    assert len({record.getMessage() for record in caplog.records if "long" in record.msg}) == 1
+    assert next(translator.translate_chunks([lines[:2]], 2)) == translator.n_best(lines[:2], 2)
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -110,23 +124,25 @@ def test_new_temperatures_and_penalties_compile_nothing_and_take_effect(stored):
 
 
 @pytest.mark.parametrize(
-    ("platform", "stored_size", "given", "rows"),
-    [("gpu", 32, None, 512), ("gpu", 32, 32, 32), ("gpu", 8, None, 8), ("cpu", 32, None, 32)],
+    ("platform", "stored_size", "size"), [("gpu", 32, 512), ("gpu", 8, 8), ("cpu", 32, 32)]
 )
-def test_a_batch_fills_each_device_unless_its_size_is_given(
-    stored, monkeypatch, platform, stored_size, given, rows
+def test_a_batch_fills_each_device_unless_the_model_has_a_size(
+    stored, monkeypatch, platform, stored_size, size
 ):
-    def search(*arguments):
-        raise StopIteration(len(arguments[-1].source.tokens))
-
-    monkeypatch.setattr(programs, "search", search)
     monkeypatch.setattr(batch_size, "chip_of", lambda mesh: Chip(platform, 80e9))
     (settings, vocabulary), weights = stored
-    decode = settings.decode.overridden(batch_size=stored_size)
+    decode = overridden(settings.decode, batch_size=stored_size)
     spec = ModelSpec(dataclasses.replace(settings, decode=decode), vocabulary)
-    with pytest.raises(StopIteration) as seen:
-        Translator(spec, weights, cpu_mesh(2)).translate(["one"] * 600, batch_size=given)
-    assert seen.value.value == rows
+    assert Translator(spec, weights, cpu_mesh(2)).batch_size == size
+
+
+def test_search_is_compiled_for_the_batch_size_that_a_call_gives(translator, stored, caplog):
+    on_two = Translator(*stored, cpu_mesh(2))
+    with jax.log_compiles():
+        found = on_two.translate(["one"] * 30, batch_size=14)
+    assert found == translator.translate(["one"]) * 30
+    (compiled,) = (x for x in caplog.messages if x.startswith("Compiling jit(search)"))
+    assert "int32[14,16]" in compiled
 
 
 def test_long_sentences_and_small_chips_get_smaller_batches(monkeypatch):
@@ -150,7 +166,7 @@ def test_blank_lines_stay_blank_and_long_ones_go_in_pieces(translator, caplog):
 
 @given(st.text("ab ,.。", max_size=80), st.integers(1, 20))
 def test_pieces_fit_and_lose_nothing(line, limit):
-    pieces = list(bisected(line.strip(), lambda text: len(text) <= limit))
+    pieces = list(split_to_fit(line.strip(), lambda text: len(text) <= limit))
     assert all(0 < len(piece) <= limit for piece in pieces)
     assert "".join(pieces).replace(" ", "") == line.replace(" ", "")
 

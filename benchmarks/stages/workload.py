@@ -83,7 +83,7 @@ class Workload:
         real = self.config().train.batch_tokens // layout.longest
         rows = filled_rows(real, mesh)
         feed = pipeline.batches(
-            workdir.prepared, layout, rows=real, seed=0, own_rows=slice(0, rows)
+            workdir.prepared, layout, rows=real, seed=0, local_rows=slice(0, rows)
         )
         return [put_rows(batch, mesh, rows) for batch in itertools.islice(feed, count)]
 

@@ -49,7 +49,7 @@ def prepare(options: Namespace) -> None:
 
 def plan(options: Namespace) -> None:
     from t2t_jax.cli.plan_text import plan_text
-    from t2t_jax.data.outputs import require_harmless
+    from t2t_jax.data.outputs import require_safe_output
     from t2t_jax.experiment.plan import plan
     from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.experiment.target_plan import plan_for_target
@@ -58,7 +58,7 @@ def plan(options: Namespace) -> None:
     if options.target:
         hlo = options.hlo and epath.Path(options.hlo)
         if hlo:
-            require_harmless(options.hlo, [options.config])
+            require_safe_output(options.hlo, [options.config])
         figures = plan_for_target(setup, options.target, options.slices, options.search, hlo)
     else:
         needs_target = options.slices != 1 or options.search or options.hlo

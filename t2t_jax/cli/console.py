@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 from typing import TextIO
 
 from tqdm import tqdm
@@ -51,7 +52,7 @@ def set_up_streams() -> LogHandler:
     ours.setLevel(logging.INFO)
     for name in ("absl", "asyncio", "gcsfs"):  # these libraries log errors that they also raise
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    sys.unraisablehook = _hide_late_callbacks
+    sys.unraisablehook = _on_unraisable
     return handler
 
 
@@ -61,9 +62,12 @@ def keep_stdout_for_results() -> None:
     os.dup2(2, 1)
 
 
-def _hide_late_callbacks(event: "sys.UnraisableHookArgs") -> None:
-    """Hides the errors of writes that report to a closed event loop after a failed save."""
-    if str(event.exc_value) != "Event loop is closed":
+def _on_unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Handles an exception that Python cannot raise, as in a callback of the garbage collector."""
+    if isinstance(event.exc_value, KeyboardInterrupt):  # a signal came there, and must not be lost
+        number = signal.SIGTERM if isinstance(event.exc_value, Terminated) else signal.SIGINT
+        threading.Timer(0.1, os.kill, (os.getpid(), number)).start()
+    elif str(event.exc_value) != "Event loop is closed":  # as writes say after a failed save
         sys.__unraisablehook__(event)
 
 

@@ -7,6 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from t2t_jax.errors import require
+from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import Config, load_config, presets
 from t2t_jax.experiment.workdir import Workdir
 
@@ -28,6 +29,7 @@ def check_training(train: Namespace, devices: int) -> None:
     config.mesh.shape(devices)
     data = config.data
     data.require_corpora()
+    check_config(config, imports=False)
     require(
         data.tfds_dir or not any(name.startswith("tfds:") for name in _corpora(config)),
         "Every pod would download and build TFDS's dataset, at every restart. Copy it to a "

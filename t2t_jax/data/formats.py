@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from t2t_jax.data.text import clean, read_written
+from t2t_jax.data.text import clean, read_raw
 from t2t_jax.errors import UserError
 
 Pair = tuple[str, str]
@@ -12,7 +12,7 @@ Languages = tuple[str, str]  # source, target
 
 def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
     """Yields line N of the source file with line N of the target file."""
-    pairs = itertools.zip_longest(read_written(source, encoding), read_written(target, encoding))
+    pairs = itertools.zip_longest(read_raw(source, encoding), read_raw(target, encoding))
     for count, pair in enumerate(pairs):
         if pair[0] is None or pair[1] is None:
             longer = count + 1 + sum(1 for _ in pairs)
@@ -23,7 +23,7 @@ def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
 
 def read_parallel(paths: Sequence[str], encoding: str) -> list[list[str]]:
     """Returns all lines of several files, which must be aligned line by line."""
-    texts = [list(read_written(path, encoding)) for path in paths]
+    texts = [list(read_raw(path, encoding)) for path in paths]
     for path, text in zip(paths, texts, strict=True):
         if len(text) != len(texts[0]):
             raise unequal_lengths(paths[0], len(texts[0]), path, len(text))
@@ -39,10 +39,10 @@ def unequal_lengths(first: str, first_count: int, second: str, second_count: int
 
 def one_line(text: str | None) -> str:
     """Returns the text as a single normalised line."""
-    return clean(unbroken(text))
+    return clean(join_lines(text))
 
 
-def unbroken(text: str | None) -> str:
+def join_lines(text: str | None) -> str:
     """Returns the text stripped and with a space for each line break, but not normalised."""
     line = ("" if text is None else text).strip().replace("\r\n", " ").replace("\n", " ")
     line.encode()  # raises on a lone surrogate, which JSON can encode

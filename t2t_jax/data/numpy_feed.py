@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Rows = UInt16[np.ndarray, "rows width"]
 
 
-def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Iterator[Batch]:
+def feed(folder: epath.Path, order: RowOrder, rows: int, local_rows: slice) -> Iterator[Batch]:
     layout = order.layout
     block_shape = layout.block_rows, layout.source_length + layout.target_length
 
@@ -27,9 +27,9 @@ def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Ite
         return np.vstack([np.frombuffer(x, TOKEN).reshape(block_shape) for x in files])[shuffled]
 
     def to_batch(tokens: Rows) -> Batch:
-        source, target = np.hsplit(tokens[own_rows].astype(np.int32), [layout.source_length])
+        source, target = np.hsplit(tokens[local_rows].astype(np.int32), [layout.source_length])
         segments = _segments(source, layout.source_eos_id), _segments(target, layout.target_eos_id)
-        empty_rows = own_rows.stop - own_rows.start - len(source)
+        empty_rows = local_rows.stop - local_rows.start - len(source)
         return Batch(*(np.pad(x, [(0, empty_rows), (0, 0)]) for x in (source, target, *segments)))
 
     windows = _prefetched(map(read_window, itertools.count()), 1)

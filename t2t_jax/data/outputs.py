@@ -44,7 +44,7 @@ def writing(path: str | None) -> Iterator[IO[bytes]]:
         yield stream
 
 
-def require_harmless(output: str | None, inputs: Iterable[str | None]) -> None:
+def require_safe_output(output: str | None, inputs: Iterable[str | None]) -> None:
     """Refuses an output that is an input or part of a model. None means a standard stream."""
     shown = "Standard output" if output in STANDARD else output
     written = _identity(1 if output in STANDARD else str(output))

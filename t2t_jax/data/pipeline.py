@@ -16,14 +16,16 @@ def batches(
     rows: int,
     seed: int,
     steps_done: int = 0,
-    own_rows: slice | None = None,
+    local_rows: slice | None = None,
 ) -> Iterator[Batch]:
-    """Yields endless batches of `rows` rows, of which this process keeps `own_rows`.
+    """Yields endless batches of `rows` rows, of which this process keeps `local_rows`.
 
-    Any part of `own_rows` beyond the end of the batch is filled with empty rows.
+    Any part of `local_rows` beyond the end of the batch is filled with empty rows.
     """
     if importlib.util.find_spec("tensorflow"):
         from t2t_jax.data.tf_feed import feed
     else:
         from t2t_jax.data.numpy_feed import feed
-    return feed(folder, RowOrder(layout, seed, steps_done * rows), rows, own_rows or slice(0, rows))
+    return feed(
+        folder, RowOrder(layout, seed, steps_done * rows), rows, local_rows or slice(0, rows)
+    )

@@ -21,10 +21,10 @@ from tqdm import tqdm
 from t2t_jax.data import selection
 from t2t_jax.data.config import MAX_VOCAB_SIZE, DataConfig
 from t2t_jax.data.corpus import Corpus
+from t2t_jax.data.coverage import UnknownShares
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.packing import Lengths, fit_row_lengths, pack
 from t2t_jax.data.rows import BLOCK_ROWS, TOKEN, RowLayout, block_path, write_blocks
-from t2t_jax.data.spelling import UnknownShares
 from t2t_jax.data.tokenising import tokenise
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.errors import UserError, require
@@ -130,7 +130,7 @@ class Preparation:
         for side, figures in manifest.get("unknown", {}).items():
             unknown = UnknownShares(**figures)
             if not resuming:
-                unknown.require_mostly_spelt(side)
+                unknown.require_coverage(side)
             unknown.report(side)
         log.info("%s", _SUMMARY.format(**manifest["counts"], **manifest["layout"]))
         return RowLayout(**manifest["layout"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from t2t_jax.data.columns import CorpusFile, by_labels, require_sentences
 from t2t_jax.data.compression import reading
-from t2t_jax.data.formats import Pair, unbroken
+from t2t_jax.data.formats import Pair, join_lines
 from t2t_jax.data.text import read_lines
 from t2t_jax.errors import UserError
 
@@ -56,7 +56,7 @@ def _pairs(file: CorpusFile, unit: str, records: Iterator[tuple[int, Any]]) -> I
                 keys = [list(fields)[column] for column in by_labels(file, list(fields))]
                 for key in keys:
                     require_sentences(file, key, [str(fields[key]) or "blank"])
-            source, target = (unbroken(fields[key]) for key in keys)
+            source, target = (join_lines(fields[key]) for key in keys)
         except (AttributeError, KeyError, TypeError, UnicodeError) as error:
             shape = json.dumps(dict.fromkeys(keys or file.languages, "..."))
             raise UserError(

@@ -16,7 +16,7 @@ from t2t_jax.data.columns import (
     names_both,
     require_sentences,
 )
-from t2t_jax.data.formats import Pair, unbroken
+from t2t_jax.data.formats import Pair, join_lines
 from t2t_jax.data.text import read_lines
 from t2t_jax.errors import UserError, require
 
@@ -91,7 +91,7 @@ def read_csv(file: CorpusFile) -> Iterator[Pair]:
                 f"Put {delimiter!r} between the cells, and quotes around a cell that holds one."
             )
         if cells != header:
-            yield unbroken(cells[source]), unbroken(cells[target])
+            yield join_lines(cells[source]), join_lines(cells[target])
 
 
 def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:

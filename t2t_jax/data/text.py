@@ -29,10 +29,10 @@ def clean(text: str) -> str:
 
 def read_sentences(path: str, encoding: str = "utf-8") -> Iterator[str]:
     """Yields the normalised lines of a text file, or the segments of an SGML or XML test set."""
-    return map(clean, read_written(path, encoding))
+    return map(clean, read_raw(path, encoding))
 
 
-def read_written(path: str, encoding: str = "utf-8") -> Iterator[str]:
+def read_raw(path: str, encoding: str = "utf-8") -> Iterator[str]:
     """Yields a file's sentences without Unicode normalisation, as sacreBLEU scores them."""
     require(
         suffix(path) not in (".tmx", ".parquet"),

@@ -10,7 +10,7 @@ from t2t_jax.data.tensorflow_on_cpu import tf
 from t2t_jax.files import is_remote
 
 
-def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Iterator[Batch]:
+def feed(folder: epath.Path, order: RowOrder, rows: int, local_rows: slice) -> Iterator[Batch]:
     layout = order.layout
     width = layout.source_length + layout.target_length
     paths = tf.constant([str(block_path(folder, block)) for block in range(layout.blocks)])
@@ -26,10 +26,10 @@ def feed(folder: epath.Path, order: RowOrder, rows: int, own_rows: slice) -> Ite
         return tf.gather(window, tf.reshape(shuffled, [-1]))
 
     def to_batch(tokens: tf.Tensor) -> Batch:
-        tokens = tf.cast(tokens[own_rows], tf.int32)
+        tokens = tf.cast(tokens[local_rows], tf.int32)
         source, target = tf.split(tokens, [layout.source_length, layout.target_length], axis=1)
         segments = _segments(source, layout.source_eos_id), _segments(target, layout.target_eos_id)
-        empty_rows = own_rows.stop - own_rows.start - tokens.shape[0]
+        empty_rows = local_rows.stop - local_rows.start - tokens.shape[0]
         return Batch(*(tf.pad(x, [[0, empty_rows], [0, 0]]) for x in (source, target, *segments)))
 
     # Parallel maps read ahead in place of `prefetch`, which warns of "SEVERE STARVATION"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt64
 
+from t2t_jax.data.coverage import UnknownCounter, UnknownShares
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.rows import TOKEN, Side
 from t2t_jax.data.selection import digests
-from t2t_jax.data.spelling import UnknownCounter, UnknownShares
 from t2t_jax.data.vocabulary import Vocabulary
 
 _CHUNK = 10_000

@@ -121,6 +121,10 @@ class Tokenizer:
         Returns:
             One list of ids per sentence, unpadded and ending in `eos_id`.
         """
+        require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
+        return self._encode(sentences)
+
+    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
         if len(sentences) == 1:  # for a list, SentencePiece starts threads
             return [self._model.encode(sentences[0], add_eos=True)]
         return list(self._model.encode(list(sentences), add_eos=True))
@@ -204,7 +208,7 @@ class Tokenizer:
 class _LookupTokenizer(Tokenizer):
     """A tokenizer that looks up ids by piece, since they are not all SentencePiece's own."""
 
-    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
         return [
             [*(self.ids.get(piece, self.unk_id) for piece in self.split(sentence)), self.eos_id]
             for sentence in sentences

@@ -68,12 +68,12 @@ def with_prefix(
     def forced(state: State, tokens: Array, parents: Array, position: Array) -> tuple[Array, State]:
         log_probs, state = step(state, tokens, parents, position)
         wanted = jnp.take(prefixes, position, axis=1, mode="clip")
-        return only(jnp.where(position < lengths, wanted, -1)[:, None], log_probs), state
+        return force_token(jnp.where(position < lengths, wanted, -1)[:, None], log_probs), state
 
     return forced
 
 
-def only(token: Int[Array, "*batch"], scores: Float[Array, "*batch vocab"]) -> Array:
+def force_token(token: Int[Array, "*batch"], scores: Float[Array, "*batch vocab"]) -> Array:
     """Sets the scores of all tokens but `token` to -inf, except where `token` is negative."""
     allowed = (token[..., None] < 0) | (jnp.arange(scores.shape[-1]) == token[..., None])
     return jnp.where(allowed, scores, -jnp.inf)

@@ -1,5 +1,7 @@
 """Checks that all that a config asks for goes together, before any long work starts."""
 
+import dataclasses
+
 from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
@@ -7,8 +9,11 @@ from t2t_jax.model.support import model_traits
 from t2t_jax.training.objective import objective_traits
 
 
-def check_config(config: Config) -> None:
-    """Refuses a config whose parts do not go together. It imports any `model.factory`."""
+def check_config(config: Config, imports: bool = True) -> None:
+    """Refuses a config whose parts do not go together.
+
+    Without `imports` it leaves out any `model.factory`, which may exist only where the job runs.
+    """
     data, train, method = config.data, config.train, config.decode.method
     settings = [
         ("data.joint_vocab=False", not data.joint_vocab, Capability.TWO_VOCABULARIES),
@@ -16,7 +21,8 @@ def check_config(config: Config) -> None:
         (f"decode.method={method}", method != "beam", Capability.STEPWISE),
     ]
     uses: dict[str, Traits] = {label: needing(needs) for label, on, needs in settings if on}
-    check_compatible(uses | objective_traits(train) | model_traits(config.model))
+    model = config.model if imports else dataclasses.replace(config.model, factory="")
+    check_compatible(uses | objective_traits(train) | model_traits(model))
     require(
         train.init_from or train.objective != "risk",
         "train.objective=risk fine-tunes a trained model. Name one in train.init_from.",

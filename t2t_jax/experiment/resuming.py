@@ -48,7 +48,7 @@ def resume(
             f"No checkpoint in {folder} can be read. Restore one, or name a new work folder."
         )
     for later in damaged:
-        on_leader(functools.partial(checkpoints.set_aside, folder, later))
+        on_leader(functools.partial(checkpoints.quarantine, folder, later))
     log.info("Resuming from step %d", step)
     return restored
 

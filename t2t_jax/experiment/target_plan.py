@@ -28,7 +28,7 @@ from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.collectives import collectives
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.sharding import by_rows, filled_rows, replicated
-from t2t_jax.parallel.targets import absent_devices, compile_for
+from t2t_jax.parallel.targets import compile_for, compile_only_devices
 from t2t_jax.training.step import Trainer
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def plan_for_target(
     if search:
         require_support(config.model, Capability.STEPWISE, "--search")
     require(not (hlo and hlo.is_dir()), f"{hlo} is a folder; name a file for --hlo.")
-    with absent_devices(target, slices) as devices:
+    with compile_only_devices(target, slices) as devices:
         figures, mesh = plan(setup, len(devices)), make_mesh(config.mesh, devices)
         model, length = model_and_row_length(setup)
         trainer = Trainer(model, config.train, mesh, config.seed, length, setup.spec)

@@ -21,7 +21,7 @@ from t2t_jax.inference import Translator
 from t2t_jax.model.probe import check_own_model
 from t2t_jax.model.weights import count_parameters
 from t2t_jax.parallel.processes import is_leader, stop_requests
-from t2t_jax.parallel.sharding import filled_rows, own_rows, put_rows
+from t2t_jax.parallel.sharding import filled_rows, local_rows, put_rows
 from t2t_jax.parallel.shared_folder import write_for_all
 from t2t_jax.storage.checkpoints import CheckpointWriter
 from t2t_jax.training import loop
@@ -135,8 +135,8 @@ def _batches(
     if rows > real:
         waste = f"{1 - real / rows:.0%}"
         log.info("Filling each batch of %d rows up to %d wastes %s of the work.", real, rows, waste)
-    own = own_rows(rows, mesh)
+    own = local_rows(rows, mesh)
     local = pipeline.batches(
-        workdir.prepared, layout, rows=real, seed=config.seed, steps_done=steps_done, own_rows=own
+        workdir.prepared, layout, rows=real, seed=config.seed, steps_done=steps_done, local_rows=own
     )
     return (put_rows(batch, mesh, rows, own.start) for batch in local)

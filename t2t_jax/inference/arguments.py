@@ -18,7 +18,7 @@ def checked_text(name: str, text: object) -> str:
         raise UserError(f"{name} is not text: {text!r:.40}") from error
 
 
-def cleaned(sentences: Iterable[str]) -> list[str]:
+def clean_sentences(sentences: Iterable[str]) -> list[str]:
     """Returns each sentence as one normalised line, or as "" if it has no visible character."""
     require(not isinstance(sentences, str | bytes), "Pass a list of sentences, not a string.")
     require(isinstance(sentences, Iterable), f"Pass a list of sentences, not {sentences!r:.40}.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from t2t_jax.data.compression import suffix, suffixes
 from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
 from t2t_jax.data.formats import read_parallel, unequal_lengths
-from t2t_jax.data.outputs import require_harmless, writing
+from t2t_jax.data.outputs import require_safe_output, writing
 from t2t_jax.data.text import clean, decode_lines, plain_sentences
 from t2t_jax.errors import require
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
@@ -54,7 +54,7 @@ class Evaluation:
 
     def of_file(self, path: str) -> Figures:
         """Scores translations that exist already. "-" stands for standard input."""
-        require_harmless(None, [path, *self.references, self.baseline or ""])
+        require_safe_output(None, [path, *self.references, self.baseline or ""])
         own, sources = self._own_metrics(), None
         if self.data:
             require(
@@ -94,7 +94,7 @@ class Evaluation:
         settings, own = translator.settings, self._own_metrics()
         (sources, *references), files = self.read(settings.source_lang, settings.target_lang)
         if output:
-            require_harmless(output, [*files, self.baseline or ""])
+            require_safe_output(output, [*files, self.baseline or ""])
         scorer = self._scorer(references, settings.target_lang, settings.score)
         _show_first("source", sources, references)
         baseline = self._read_baseline(scorer)

@@ -48,7 +48,7 @@ class LineSplitter(NamedTuple):
         sentences = split_sentences(text, self.language) if can_split else [text]
         if len(sentences) == 1 and len(whole.ids) <= self.limit:
             return [whole], False
-        pieces = [piece for sentence in sentences for piece in bisected(sentence, fits)]
+        pieces = [piece for sentence in sentences for piece in split_to_fit(sentence, fits)]
         too_long = not by_sentence or len(pieces) > len(sentences)
         return [self._encoded(start + piece) for piece in pieces], too_long
 
@@ -56,13 +56,13 @@ class LineSplitter(NamedTuple):
         return Source(text, self.tokenizer.encode([text])[0])
 
 
-def bisected(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
+def split_to_fit(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
     """Yields parts that fit, by halving the text at a clause or word boundary where possible."""
     if len(text) > 1 and not fits(text):
         start, end = len(text) // 3, 2 * len(text) // 3
         gap = _CLAUSE_END.search(text, start, end) or _WORD_END.search(text, start, end)
         middle = gap.end() if gap else len(text) // 2
-        yield from bisected(text[:middle].strip(), fits)
-        yield from bisected(text[middle:].strip(), fits)
+        yield from split_to_fit(text[:middle].strip(), fits)
+        yield from split_to_fit(text[middle:].strip(), fits)
     elif text:
         yield text

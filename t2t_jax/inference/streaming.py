@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from t2t_jax.data.compression import suffix
 from t2t_jax.data.corpus import PAIRED, Corpus
-from t2t_jax.data.outputs import STANDARD, require_harmless, writing
+from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
 from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
 from t2t_jax.inference.translator import Translator
@@ -36,7 +36,7 @@ def translate_file(
     n = 1 if n_best is None else n_best
     translator.n_best([], n, **decoding)  # checks the settings
     source, output = None if source == "-" else source, None if output in STANDARD else output
-    require_harmless(output, [source])
+    require_safe_output(output, [source])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
 
     batch_size = decoding.get("batch_size") or translator.batch_size

@@ -18,11 +18,11 @@ from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overri
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
-from t2t_jax.inference.arguments import checked_text, cleaned
+from t2t_jax.inference.arguments import checked_text, clean_sentences
 from t2t_jax.inference.batch_size import stored_batch_size
 from t2t_jax.inference.engine import Engine, Found
 from t2t_jax.inference.line_splitting import LineSplitter, Source
-from t2t_jax.inference.unknown import restored, unknowns_in
+from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics.utility import chrf_utility
@@ -70,6 +70,7 @@ class Translator:
         mesh: Mesh | None = None,
         partners: Sequence[tuple[ModelSpec, Weights]] = (),
     ) -> None:
+        """Takes what `load` has read. Programs call `load`, since these arguments may change."""
         require(
             not mesh or (mesh.axis_names == AXES and mesh.auto_axes == AXES),
             f"The mesh must have the Auto axes {AXES}, as in jax.sharding.Mesh(devices, {AXES}).",
@@ -170,7 +171,7 @@ class Translator:
         target_prefix: str | Sequence[str] | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
-        config, lines = self._decoding(n, decode), cleaned(sentences)
+        config, lines = self._decoding(n, decode), clean_sentences(sentences)
         starts, splitter = (
             self._encode_starts(target_prefix, len(lines)),
             self._splitter(prefix, config),
@@ -217,7 +218,7 @@ class Translator:
         self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
     ) -> list[float]:
         """Returns log P(target | source) of each pair, in nats. The end token counts."""
-        sources = cleaned(sources)
+        sources = clean_sentences(sources)
         source_ids, target_ids, limit = self._encode_pairs(sources, targets, prefix)
         for source, *pair in zip(sources, source_ids, target_ids, strict=True):
             require(
@@ -243,7 +244,7 @@ class Translator:
         self, sentence: str, target: str | None = None, *, prefix: str | None = None
     ) -> Attention:
         """Returns each head's attention on a sentence and `target`, or its own translation."""
-        require(cleaned([sentence])[0], "The text is empty. Give a sentence.")
+        require(clean_sentences([sentence])[0], "The text is empty. Give a sentence.")
         limit = min(_LONGEST_SHOWN, self._longest_given)
 
         def encode(translation: str) -> tuple[list[int], list[int]]:
@@ -269,7 +270,7 @@ class Translator:
     def _encode_pairs(
         self, sources: Sequence[str], targets: Sequence[str], prefix: str | None
     ) -> tuple[list[list[int]], list[list[int]], int]:
-        sources, targets = cleaned(sources), cleaned(targets)
+        sources, targets = clean_sentences(sources), clean_sentences(targets)
         require(
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
@@ -314,7 +315,7 @@ class Translator:
     def _encode_starts(self, prefixes: str | Iterable[str] | None, count: int) -> list[list[int]]:
         if prefixes is None or isinstance(prefixes, str) or not isinstance(prefixes, Iterable):
             prefixes = [checked_text("target_prefix", "" if prefixes is None else prefixes)] * count
-        texts = cleaned(prefixes) or [""] * count
+        texts = clean_sentences(prefixes) or [""] * count
         require(len(texts) == count, f"{count} sentences have {len(texts)} target prefixes.")
         encoded, limit = self.vocabulary.target.encode(texts), self._longest_given
         require(
@@ -334,7 +335,7 @@ class Translator:
         """Returns the translations, and the characters of the source that the first has lost."""
         require(found, "The model gives no translation a finite score. Check its weights.")
         unknowns = unknowns_in(self.vocabulary, *source)
-        spelled = [restored(self.vocabulary, unknowns, ids) for ids, _ in found]
+        spelled = [restore_unknowns(self.vocabulary, unknowns, ids) for ids, _ in found]
         texts = [Translation(text, x[1]) for (text, _), x in zip(spelled, found, strict=True)]
         if config.method == "mbr":
             ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())

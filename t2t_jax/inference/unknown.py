@@ -24,7 +24,7 @@ def unknowns_in(vocabulary: Vocabulary, text: str, ids: Sequence[int]) -> list[U
     return _with_neighbours(vocabulary.source.split(text), ids, vocabulary.source.unk_id)
 
 
-def restored(
+def restore_unknowns(
     vocabulary: Vocabulary, unknowns: list[Unknown], ids: Sequence[int]
 ) -> tuple[str, list[str]]:
     """Returns a translation's text, and the source's unknown texts that are missing from it.

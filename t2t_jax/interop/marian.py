@@ -11,7 +11,7 @@ from etils import epath
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.errors import require, require_choice
 from t2t_jax.interop.hub import Tensors, read_settings
-from t2t_jax.interop.weight_table import imported, take, their_layout, their_name
+from t2t_jax.interop.weight_table import imported, take, torch_layout, torch_name
 from t2t_jax.layers import sinusoids
 from t2t_jax.model import TransformerConfig
 from t2t_jax.settings import from_dict
@@ -128,7 +128,7 @@ def write(folder: Path, spec: ModelSpec, weights: Tensors) -> None:
         if ours in weights:
             tables[theirs] = weights.pop(ours)
     weights["output_bias"] = weights.get("output_bias", np.zeros_like(target[:, 0]))[None]
-    tensors = tables | {their_name(_NAMES, n): their_layout(n, w) for n, w in weights.items()}
+    tensors = tables | {torch_name(_NAMES, n): torch_layout(n, w) for n, w in weights.items()}
     safetensors.numpy.save_file(
         {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()},
         folder / "model.safetensors",

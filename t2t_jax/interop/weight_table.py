@@ -14,13 +14,13 @@ from t2t_jax.model.weights import weight_shapes
 Table = dict[str, str]
 
 
-def their_name(table: Table, name: str) -> str:
+def torch_name(table: Table, name: str) -> str:
     for pattern, replacement in table.items():
         name = re.sub(pattern, replacement, name)
     return name
 
 
-def their_layout(name: str, weight: np.ndarray) -> np.ndarray:
+def torch_layout(name: str, weight: np.ndarray) -> np.ndarray:
     """Converts a weight to or from PyTorch's layout, in which kernels are transposed."""
     return weight.T if name.endswith("kernel") else weight
 
@@ -59,8 +59,8 @@ def imported(
     }
     weights, unused = {}, tensors.keys() - used
     for name, shape in weight_shapes(config).items():
-        theirs = name if name in given else their_name(table, name)
-        weight = given[name] if name in given else their_layout(name, take(tensors, theirs))
+        theirs = name if name in given else torch_name(table, name)
+        weight = given[name] if name in given else torch_layout(name, take(tensors, theirs))
         require(
             weight.shape == shape,
             f"The weight {theirs} has the shape {their_layout(name, weight).shape}, which does "

@@ -25,7 +25,8 @@ def get_weights(model: Transformer) -> Weights:
     (100, 32)
     """
     flat = nnx.to_flat_state(nnx.state(model))
-    return {_name(model, path): parameter.get_value() for path, parameter in flat}
+    named = [(_name(model, path), parameter.get_value()) for path, parameter in flat]
+    return dict(sorted(named, key=lambda item: item[0].partition(".")[0]))
 
 
 def with_weights(

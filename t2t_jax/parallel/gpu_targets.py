@@ -62,7 +62,7 @@ def nodes_of(target: str) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def absent_gpus(target: str) -> Iterator[list[Any]]:
+def compile_only_gpus(target: str) -> Iterator[list[Any]]:
     """Yields the target's compile-only devices. In this context, cuDNN attention can be traced."""
     card, (nodes, per_node) = CARDS[target.partition("-")[0]], nodes_of(target)
     require(

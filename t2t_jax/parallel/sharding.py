@@ -99,7 +99,7 @@ def filled_rows(rows: int, mesh: Mesh, micro_batches: int = 1) -> int:
     return multiple * math.ceil(rows / multiple)
 
 
-def own_rows(rows: int, mesh: Mesh) -> slice:
+def local_rows(rows: int, mesh: Mesh) -> slice:
     """Returns the stretch of a global batch that covers this process's devices."""
     indices = by_rows(mesh).addressable_devices_indices_map((rows,)).values()
     spans = [index[0].indices(rows) for index in indices if index]

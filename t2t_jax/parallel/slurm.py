@@ -15,7 +15,7 @@ def in_step(env: Mapping[str, str]) -> bool:
     return "SLURM_STEP_NODELIST" in env and int(tasks) > 1
 
 
-def own_gpus(env: Mapping[str, str]) -> list[int] | None:
+def local_gpus(env: Mapping[str, str]) -> list[int] | None:
     """Returns this task's share of its node's GPUs, as indices among the visible GPUs.
 
     None leaves the choice to JAX, which takes the one GPU that has the task's local rank.

@@ -39,7 +39,7 @@ def join_processes(coordinator: str | None, count: int | None, process_id: int |
         if host in ("localhost", "127.0.0.1"):  # JAX would listen on every interface
             options["coordinator_bind_address"] = coordinator
     elif slurm.in_step(os.environ):
-        gpus = slurm.own_gpus(os.environ)
+        gpus = slurm.local_gpus(os.environ)
         options = {"cluster_detection_method": "slurm", "local_device_ids": gpus}
     elif not _on_tpu_vm():
         return False

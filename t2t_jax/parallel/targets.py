@@ -11,11 +11,11 @@ from t2t_jax.parallel import gpu_targets, tpu_targets
 
 
 @contextlib.contextmanager
-def absent_devices(target: str, slices: int = 1) -> Iterator[list[Any]]:
+def compile_only_devices(target: str, slices: int = 1) -> Iterator[list[Any]]:
     """Yields a target's compile-only devices. Trace and compile for them inside this context."""
     if gpu_targets.is_gpu_target(target):
         require(slices == 1, "--slices is for TPUs. Give all GPUs in the target, as in h100-32.")
-        with gpu_targets.absent_gpus(target) as devices:
+        with gpu_targets.compile_only_gpus(target) as devices:
             yield devices
     else:
         yield tpu_targets.target_devices(target, slices)

@@ -20,7 +20,7 @@ from t2t_jax.model import Weights
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.checksums import checksums
-from t2t_jax.storage.failures import brief, may_pass, mend_for_saving
+from t2t_jax.storage.failures import is_transient, short_cause
 from t2t_jax.storage.literal_path import literal
 from t2t_jax.storage.model_folder import ModelSpec
 
@@ -127,7 +127,7 @@ def read_weights(folder: epath.Path, step: int, allow_import: AllowImport = None
     return dict(items.weights)
 
 
-def set_aside(folder: epath.Path, step: int) -> None:
+def quarantine(folder: epath.Path, step: int) -> None:
     """Renames a damaged checkpoint, so that it is kept and its step can be saved again."""
     path, aside = folder / str(step), folder / f"{step}.damaged-{int(time.time())}"
     if is_remote(folder):  # a bucket has no folders to rename
@@ -149,7 +149,7 @@ def _read(folder: epath.Path, step: int, spec: ModelSpec, **trees: Any) -> Any:
     try:
         items = _read_items(path, trees)
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception among them
-        if may_pass(error):
+        if is_transient(error):
             raise _unreachable(path, error) from error
         items = _read_again(path, trees)
     notes = dict(items.notes)
@@ -170,13 +170,15 @@ def _read_again(path: epath.Path, trees: dict[str, Any]) -> Any:
             with file.open("rb") as opened:
                 opened.read(1)
     except FileNotFoundError as error:
-        raise _damaged(path, brief(error)) from error
+        raise _damaged(path, short_cause(error)) from error
     except Exception as error:
         raise _unreachable(path, error) from error
     try:
         return _read_items(path, trees)
     except Exception as error:
-        failure = _unreachable(path, error) if may_pass(error) else _damaged(path, brief(error))
+        failure = (
+            _unreachable(path, error) if is_transient(error) else _damaged(path, short_cause(error))
+        )
         raise failure from error
 
 

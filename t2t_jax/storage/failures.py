@@ -17,7 +17,7 @@ _EXTERNAL_FAILURE = (
 _DAMAGE_ERRORS = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Returns whether a read failed for an external reason, and not because of damaged files."""
     return any(
         (isinstance(cause, OSError | MemoryError) and not isinstance(cause, _DAMAGE_ERRORS))
@@ -26,7 +26,7 @@ def may_pass(error: BaseException) -> bool:
     )
 
 
-def mend_for_saving(error: BaseException) -> str:
+def save_advice(error: BaseException) -> str:
     """Returns advice on what to do before saving again."""
     text = " ".join(map(str, causes(error)))
     if re.search(_NO_SPACE, text):
@@ -36,7 +36,7 @@ def mend_for_saving(error: BaseException) -> str:
     return "Mend that cause, or wait until it has passed"
 
 
-def brief(error: BaseException) -> str:
+def short_cause(error: BaseException) -> str:
     """Returns the cause of an error, shortened to fit inside a one-line message."""
     cause = error.__cause__ or error
     text = str(cause).partition("\n")[0].partition(" [source locations")[0] or repr(cause)

@@ -86,7 +86,7 @@ class ModelSpec(NamedTuple):
 
 
 def save_model(folder: epath.Path, spec: ModelSpec, weights: Weights) -> None:
-    arrays = {name: np.ascontiguousarray(weight) for name, weight in weights.items()}
+    arrays = {name: np.asarray(weight, order="C") for name, weight in weights.items()}
     metadata = {"vocabulary": spec.vocabulary.fingerprint, "checksum": _checksum(arrays)}
     content = safetensors.numpy.save(arrays, metadata)
     # safetensors orders the metadata by chance, and equal models should be equal files.

@@ -20,7 +20,7 @@ Rows = Any  # a tree of arrays whose first axis is the batch's rows
 Loss = Callable[[Weights, Rows], tuple[Float[Array, ""], LossSums]]
 
 
-def by_compiler(
+def gradients_by_compiler(
     loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh
 ) -> tuple[Weights, LossSums]:
     """Returns the gradients and loss sums, with the collectives that the compiler inserts.
@@ -32,7 +32,7 @@ def by_compiler(
     )
 
 
-def by_device(
+def gradients_by_device(
     loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: DTypeLike
 ) -> tuple[Weights, LossSums]:
     """Returns the gradients and loss sums, accumulated per device in float32 and all-reduced once.

@@ -9,7 +9,7 @@ from typing import Self
 from etils import epath
 
 from t2t_jax.files import is_remote, write_whole
-from t2t_jax.storage.failures import brief
+from t2t_jax.storage.failures import short_cause
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,9 @@ class LogFile(contextlib.AbstractContextManager["LogFile"]):
             self._write(self._written, size)
         except Exception as error:  # a bucket's client raises many kinds
             if not self._warned:
-                log.warning("Could not write %s (%s). The run goes on.", self.path, brief(error))
+                log.warning(
+                    "Could not write %s (%s). The run goes on.", self.path, short_cause(error)
+                )
             self._written, self._warned = None, True
         else:
             self._written, self._warned = size, False

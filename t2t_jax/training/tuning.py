@@ -16,7 +16,7 @@ from t2t_jax.model.support import supports
 from t2t_jax.model.weights import Weights, cast_linear
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.training.fast_loss import fast_output_loss
-from t2t_jax.training.gradients import Loss, Rows, by_compiler, by_device
+from t2t_jax.training.gradients import Loss, Rows, gradients_by_compiler, gradients_by_device
 from t2t_jax.training.grouping import grouped, grouped_norm
 from t2t_jax.training.loss import LossSums, output_loss
 
@@ -65,8 +65,8 @@ class Tuning:
         if self.grouping:
             weights = cast_linear(grouped(weights), dtype)
         if self.exchange and mesh.shape["tensor"] == 1:
-            return by_device(loss, weights, rows, parts, mesh, dtype)
-        return by_compiler(loss, weights, rows, parts, mesh)
+            return gradients_by_device(loss, weights, rows, parts, mesh, dtype)
+        return gradients_by_compiler(loss, weights, rows, parts, mesh)
 
     def gradient_norm(self, gradients: Weights) -> Float[Array, ""]:
         return grouped_norm(gradients) if self.grouping else optax.tree.norm(gradients)

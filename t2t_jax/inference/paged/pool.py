@@ -44,11 +44,11 @@ class Pool:
         numbers = np.zeros(self.size, np.int32)
         rows = np.full((self.size, beams), NOWHERE, np.int32)
         bits, count = np.zeros((self.size, beams, PAGE // 8), np.uint8), 0
-        for pages, own_rows, seen in readers:
+        for pages, local_rows, seen in readers:
             span, count = slice(count, count + len(pages)), count + len(pages)
-            numbers[span], rows[span, : len(own_rows)] = pages, own_rows
+            numbers[span], rows[span, : len(local_rows)] = pages, local_rows
             packed = b"".join(flags.to_bytes(len(pages) * PAGE // 8, "little") for flags in seen)
             by_row = np.frombuffer(packed, np.uint8).reshape(len(seen), len(pages), -1)
-            bits[span, : len(own_rows)] = by_row.swapaxes(0, 1)
+            bits[span, : len(local_rows)] = by_row.swapaxes(0, 1)
         visible = np.unpackbits(bits, -1, bitorder="little").view(bool)
         return Pages(count, numbers, rows, visible)  # type: ignore[arg-type]

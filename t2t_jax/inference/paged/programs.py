@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.decoding.combinators import only
+from t2t_jax.decoding.combinators import force_token
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.paged.attention import Pages, attend, write
 from t2t_jax.layers import CacheView, Execution, KeyValues
@@ -68,7 +68,7 @@ def step(
     view = CacheView(past, memory, into_slots, tables.past, tables.memory, tables.offsets)
     x, past = model.step_decoder(rows.token[None], rows.position[None], view)
     logits = model.logits(x[0])
-    allowed = only(rows.forced, rules.visible_text(logits, rows.token, rows.position))
+    allowed = force_token(rows.forced, rules.visible_text(logits, rows.token, rows.position))
     best, tokens = top_k(allowed, min(choices, config.vocab_size))
     return (best - jax.nn.logsumexp(logits, -1, keepdims=True), tokens), past
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int, Key
 
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.decoding import sample
-from t2t_jax.decoding.combinators import only
+from t2t_jax.decoding.combinators import force_token
 from t2t_jax.layers import DecoderCache, SegmentMask
 from t2t_jax.layers.cache import advance_beams
 from t2t_jax.layers.segments import Segments, most_sentences, sentence_lengths
@@ -59,7 +59,7 @@ def sample_rows(
         cap = jnp.take_along_axis(caps, sentence - 1, axis=1, mode="fill", fill_value=0)
         forced = jnp.select([cap == 0, position + 1 >= cap], [config.pad_id, eos_id], -1)
         allowed = jnp.where(forced[:, :, None] < 0, jnp.where(banned, -jnp.inf, log_probs), 0)
-        return only(forced, allowed), _Cursor(cache._replace(past=past), sentence, position)
+        return force_token(forced, allowed), _Cursor(cache._replace(past=past), sentence, position)
 
     zeros = jnp.zeros((len(references), count), int)
     start = _Cursor(

@@ -72,14 +72,14 @@ class MinimumRisk:
     def _judge(self, samples: Samples, batch: Batch) -> tuple[BySample, Bool[Array, "..."]]:
         """Scores the samples as text, for which each device hands its own rows to its host."""
 
-        def own_rows(samples: Samples, batch: Batch) -> tuple[Array, Array]:
+        def local_rows(samples: Samples, batch: Batch) -> tuple[Array, Array]:
             shape = (*samples.tokens.shape[:2], most_sentences(batch.target_segments))
             results = jax.ShapeDtypeStruct(shape, "float32"), jax.ShapeDtypeStruct(shape, bool)
             on_host = functools.partial(self._errors_and_repeats, shape)
             return jax.pure_callback(on_host, results, samples, batch)
 
         rows = by_rows(self._mesh).spec
-        return on_each_device(own_rows, self._mesh, rows, rows)(samples, batch)
+        return on_each_device(local_rows, self._mesh, rows, rows)(samples, batch)
 
     def _errors_and_repeats(
         self, shape: tuple[int, ...], samples: Samples, batch: Batch

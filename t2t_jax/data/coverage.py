@@ -24,7 +24,7 @@ class UnknownShares:
     characters: float
     commonest: str  # the most frequent unknown characters
 
-    def require_mostly_spelt(self, side: str) -> None:
+    def require_coverage(self, side: str) -> None:
         require(
             self.characters <= REFUSED_ABOVE,
             f"{self._summary(side)}, so the model would learn little but <unk>.\nName a model in "
