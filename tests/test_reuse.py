@@ -2,6 +2,7 @@
 
 import functools
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -229,7 +230,9 @@ def test_the_library_imports_nothing_heavy():
     assert not heavy & set(loaded.decode().split())
 
 
-def test_the_manuals_examples_run():
+def test_the_manuals_examples_run(tmp_path, monkeypatch, random_model):
+    shutil.copytree(random_model, tmp_path / "runs" / "demo")
+    monkeypatch.chdir(tmp_path)
     page = (Path(__file__).parents[1] / "docs" / "library.md").read_text()
     blocks, names = re.findall(r"```python\n(.*?)```", page, re.DOTALL), {}
     assert len(blocks) >= 4
