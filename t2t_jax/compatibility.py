@@ -23,6 +23,9 @@ class Capability(enum.Flag):
     EARLY_CAST = enum.auto()
     ATTENTION_WEIGHTS = enum.auto()
     POSITION_BIAS = enum.auto()
+    POSITIONS_IN_ATTENTION = enum.auto()
+    DOT_PRODUCT = enum.auto()
+    ENCODER_STATES = enum.auto()
     TWO_VOCABULARIES = enum.auto()
     TEACHER_FORCING = enum.auto()
     EXPORT = enum.auto()
@@ -40,6 +43,9 @@ _MEANINGS = {
     Capability.EARLY_CAST: "have its weights cast before it runs",
     Capability.ATTENTION_WEIGHTS: "give its attention weights",
     Capability.POSITION_BIAS: "take its positions as a bias on attention",
+    Capability.POSITIONS_IN_ATTENTION: "do without positions in its embeddings",
+    Capability.DOT_PRODUCT: "score attention by dot products",
+    Capability.ENCODER_STATES: "pass on more of its encoder than the output",
     Capability.TWO_VOCABULARIES: "work with a vocabulary for each side",
     Capability.TEACHER_FORCING: "train on the reference's tokens",
     Capability.EXPORT: "be written in another toolkit's format",

@@ -78,7 +78,7 @@ def test_a_cache_of_ones_own_decodes_as_whole_rows_do():
         past, outputs = [KeyValues(*jnp.zeros((2, 1, 2, 0, 4)))], []
         for position in range(x.shape[1]):
             offsets = jnp.arange(-position, 1)[None, None]
-            view = CacheView(past, [None], appended, None, None, offsets)
+            view = CacheView(past, [None], appended, None, None, jnp.array([[position]]), offsets)
             output, past = decoder.step(x[:, position, None], view)
             outputs.append(output)
         return jnp.concatenate(outputs, 1), decoder(x)

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from t2t_jax.compatibility import EVERYTHING, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
@@ -22,6 +23,11 @@ Heads = Float[Array, "batch heads length d"]
 Scores = Float[Array, "#batch heads queries keys"]
 # Anything with the arguments of `scaled_dot_product_attention`.
 AttentionFunction = Callable[..., Float[Array, "batch heads queries d_v"]]
+EncodePositions = Callable[[Heads], Heads]
+
+
+def _unchanged(x: Heads) -> Heads:
+    return x
 
 
 def attention_weights(
@@ -100,13 +106,16 @@ class MultiHeadAttention(nnx.Module):
 
     `d_k` and `d_v` are independent, and default to d_model / num_heads. Without `scaled`, the
     scores are not divided by sqrt(d_k), and the queries start out that much smaller instead.
-    `attend` is any function with the arguments of `scaled_dot_product_attention`.
+    `d_memory` is the width of what is attended to, if it is not d_model. `attend` is any function
+    with the arguments of `scaled_dot_product_attention`.
 
     >>> attention = MultiHeadAttention(d_model=16, num_heads=2, rngs=nnx.Rngs(0))
     >>> x, memory = jnp.ones((1, 3, 16)), jnp.ones((1, 5, 16))
     >>> attention(x, memory).shape, attention.weights(x, memory).shape
     ((1, 3, 16), (1, 2, 3, 5))
     """
+
+    traits: ClassVar[Traits] = Traits(EVERYTHING)
 
     def __init__(
         self,
@@ -115,32 +124,39 @@ class MultiHeadAttention(nnx.Module):
         *,
         d_k: int | None = None,
         d_v: int | None = None,
+        d_memory: int | None = None,
         dropout: float = 0.0,
         use_bias: bool = True,
         scaled: bool = True,
         attend: AttentionFunction = scaled_dot_product_attention,
         rngs: nnx.Rngs,
     ) -> None:
-        self.d_model, self.num_heads = d_model, num_heads
+        self.d_model, self.d_memory, self.num_heads = d_model, d_memory or d_model, num_heads
         self.d_k, self.d_v = head_sizes(d_model, num_heads, d_k, d_v)
         self.dropout, self.scaled, self.attend = dropout, scaled, attend
         linear = functools.partial(Linear, use_bias=use_bias, rngs=rngs)
         self.query = linear(d_model, num_heads * self.d_k, gain=1 if scaled else self.d_k**-0.5)
-        self.key = linear(d_model, num_heads * self.d_k)
-        self.value = linear(d_model, num_heads * self.d_v)
+        self.key = linear(self.d_memory, num_heads * self.d_k)
+        self.value = linear(self.d_memory, num_heads * self.d_v)
         self.output = linear(num_heads * self.d_v, d_model)
 
     def __call__(
         self,
         x: Float[Array, "batch queries d_model"],
-        memory: Float[Array, "batch keys d_model"] | KeyValues | None = None,
+        memory: Float[Array, "batch keys d_memory"] | KeyValues | None = None,
         mask: Mask | None = None,
         *,
         bias: Scores | None = None,
         dropout_key: DropoutKey = None,
+        encode_positions: EncodePositions = _unchanged,
     ) -> Float[Array, "batch queries d_model"]:
-        """Attends from `x` to `memory`, or to `x` itself when there is none."""
-        query, key, value = self._project(x, memory)
+        """Attends from `x` to `memory`, or to `x` itself when there is none.
+
+        `encode_positions` is applied to the heads of the queries and of the keys. Keys that come as
+        `KeyValues` must have been through it already.
+        """
+        query, key, value = self._project(x, memory, encode_positions)
+        query, key, bias = self._score_terms(query, key, bias)
         heads = self.attend(
             query, key, value, mask, bias=bias, dropout_rate=self.dropout, dropout_key=dropout_key
         )
@@ -149,33 +165,48 @@ class MultiHeadAttention(nnx.Module):
     def weights(
         self,
         x: Float[Array, "batch queries d_model"],
-        memory: Float[Array, "batch keys d_model"] | KeyValues | None = None,
+        memory: Float[Array, "batch keys d_memory"] | KeyValues | None = None,
         mask: Mask | None = None,
         *,
         bias: Scores | None = None,
+        encode_positions: EncodePositions = _unchanged,
     ) -> Scores:
         """Returns how much each query attends to each key, in a call with these arguments."""
-        query, key, _ = self._project(x, memory)
+        query, key, _ = self._project(x, memory, encode_positions)
+        query, key, bias = self._score_terms(query, key, bias)
         return attention_weights(query, key, mask, bias)
 
-    def key_values(self, memory: Float[Array, "batch keys d_model"]) -> KeyValues:
+    def key_values(
+        self,
+        memory: Float[Array, "batch keys d_memory"],
+        *,
+        encode_positions: EncodePositions = _unchanged,
+    ) -> KeyValues:
         """Projects `memory` once, for many later calls."""
         # With one input for both, their gradients are added inside a matrix product.
         tokens, rows = memory.reshape(-1, memory.shape[-1]), memory.shape[:2]
         key, value = (linear(tokens).reshape(*rows, -1) for linear in (self.key, self.value))
-        return KeyValues(self._split_heads(key), self._split_heads(value))
+        return KeyValues(encode_positions(self._split_heads(key)), self._split_heads(value))
 
-    def _project(self, x: Array, memory: Array | KeyValues | None) -> tuple[Array, Array, Array]:
+    def _project(
+        self, x: Array, memory: Array | KeyValues | None, encode_positions: EncodePositions
+    ) -> tuple[Heads, Heads, Heads]:
         check_array("x", x, jnp.floating, batch=None, queries=None, d_model=self.d_model)
         if not isinstance(memory, KeyValues):
             memory = x if memory is None else memory
             check_array(
-                "memory", memory, jnp.floating, batch=len(x), keys=None, d_model=self.d_model
+                "memory", memory, jnp.floating, batch=len(x), keys=None, d_model=self.d_memory
             )
-            memory = self.key_values(memory)
-        query = self._split_heads(self.query(x))
+            key, value = self.key_values(memory)
+            memory = KeyValues(encode_positions(key), value)
+        return encode_positions(self._split_heads(self.query(x))), *memory
+
+    def _score_terms(
+        self, query: Heads, key: Heads, bias: Scores | None
+    ) -> tuple[Heads, Heads, Scores | None]:
+        """Returns the Q, K and bias for which Q K^T / sqrt(d_k) + bias are this module's scores."""
         # Undoing equation 1's factor here lets every attention function serve both kinds.
-        return query if self.scaled else query * self.d_k**0.5, *memory
+        return query if self.scaled else query * self.d_k**0.5, key, bias
 
     def _split_heads(self, x: Float[Array, "batch length heads*d"]) -> Heads:
         return x.reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)

@@ -30,6 +30,7 @@ class CacheView(NamedTuple):
     write: Write
     mask: Any  # which of `past` each new token sees, itself included
     memory_mask: Any
+    positions: Int[Array, "#batch #queries"]  # of the new tokens
     offsets: Int[Array, "#batch #queries keys"]  # each past key's position minus the query's
 
 
@@ -54,8 +55,8 @@ def advance_beams(
     first = cache.length * beams
     own = jax.nn.one_hot(first + jnp.arange(beams), slots, dtype=bool)
     visible = jnp.take_along_axis(cache.ancestors, parents[:, :, None], 1, mode="clip") | own
-    write, offsets = functools.partial(_write_from, first), _offsets(cache, cache.length[None])
-    view = CacheView(cache.past, cache.memory, write, visible, memory_mask, offsets)
+    write = functools.partial(_write_from, first)
+    view = _view(cache, write, visible, memory_mask, cache.length[None])
     return view, cache._replace(ancestors=visible, length=cache.length + 1)
 
 
@@ -72,15 +73,19 @@ def advance_prompt(
         spread = KeyValues(*(jnp.repeat(x, beams, axis=2) for x in new))
         return _write_from(cache.length * beams, old, spread)
 
-    offsets = _offsets(cache, positions)
-    view = CacheView(cache.past, cache.memory, write, visible, memory_mask, offsets)
+    view = _view(cache, write, visible, memory_mask, positions)
     ancestors = jnp.zeros_like(cache.ancestors) | visible[:, -1:]
     return view, cache._replace(ancestors=ancestors, length=cache.length + length)
 
 
-def _offsets(cache: DecoderCache, queries: Int[Array, " queries"]) -> Int[Array, "1 queries slots"]:
+def _view(
+    cache: DecoderCache, write: Write, mask: Mask, memory_mask: Mask | None, positions: Array
+) -> CacheView:
     _, beams, slots = cache.ancestors.shape
-    return (jnp.arange(slots) // beams - queries[:, None])[None]
+    offsets = jnp.arange(slots) // beams - positions[:, None]
+    return CacheView(
+        cache.past, cache.memory, write, mask, memory_mask, positions[None], offsets[None]
+    )
 
 
 def _write_from(slot: Int[Array, ""], old: KeyValues, new: KeyValues) -> KeyValues:

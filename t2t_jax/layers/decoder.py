@@ -14,11 +14,19 @@ from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution, run_layers
 from t2t_jax.layers.masks import Mask, check_mask
 from t2t_jax.layers.options import LayerKeywords, LayerOptions
-from t2t_jax.layers.positions import PositionBias
+from t2t_jax.layers.positions import AttentionPositions
 from t2t_jax.layers.residual import Vectors
 from t2t_jax.layers.stack import AttentionMasks, Inputs, LayerWeights, Stack
 from t2t_jax.layers.sublayers import make_attention, make_feed_forward, make_residual
 from t2t_jax.shapes import check_array
+
+# The encoder's output for all layers, or a memory of its own for each.
+Memory = Vectors | Float[Array, "batch layers length d_model"]
+
+
+def memory_of(memory: Memory | None, layer: int | Int[Array, ""]) -> Any:
+    """Returns what one layer attends to."""
+    return memory if memory is None or memory.ndim == 3 else jnp.take(memory, layer, axis=1)
 
 
 class Intermediates(NamedTuple):
@@ -57,9 +65,9 @@ class DecoderLayer(nnx.Module):
         self_input, cross_input, cached = self.self_attention_residual.input(x), None, None
         if cache is not None:
             past, write = cache
-            cached = write(past, self.self_attention.key_values(self_input))
+            cached = write(past, self.self_attention.key_values(self_input, **masks.arguments))
         y = self.self_attention(
-            self_input, cached, masks.mask, bias=masks.bias, dropout_key=keys[0]
+            self_input, cached, masks.mask, bias=masks.bias, dropout_key=keys[0], **masks.arguments
         )
         x = self.self_attention_residual.add(x, y, keys[1])
 
@@ -79,6 +87,7 @@ class Decoder(Stack):
 
     Without `cross_attention` it has no encoder to attend to, and is a language model. If it is not
     `causal`, each position sees the later ones too, and all must be decoded at once.
+    Its `memory` may have an axis after the batch's, to give each layer one of its own.
 
     >>> sizes = {"vocab_size": 50, "d_model": 16, "d_ff": 32, "num_heads": 2}
     >>> decoder = Decoder(2, cross_attention=False, rngs=nnx.Rngs(0), **sizes)
@@ -93,7 +102,7 @@ class Decoder(Stack):
         cross_attention: bool = True,
         causal: bool = True,
         vocab_size: int | None = None,
-        position_bias: PositionBias | None = None,
+        position_bias: AttentionPositions | None = None,
         execution: Execution = Execution(),
         rngs: nnx.Rngs,
         **options: Unpack[LayerKeywords],
@@ -112,7 +121,7 @@ class Decoder(Stack):
     def __call__(
         self,
         x: Inputs,
-        memory: Vectors | None = None,
+        memory: Memory | None = None,
         *,
         mask: Mask | None = None,
         memory_mask: Mask | None = None,
@@ -124,7 +133,7 @@ class Decoder(Stack):
     def with_attention(
         self,
         x: Inputs,
-        memory: Vectors | None = None,
+        memory: Memory | None = None,
         *,
         mask: Mask | None = None,
         memory_mask: Mask | None = None,
@@ -133,10 +142,14 @@ class Decoder(Stack):
         """Returns the output, and every layer's weights of self-attention and cross-attention."""
         output, intermediates, masks = self._run(x, memory, mask, memory_mask, dropout_key)
         own, cross = [], []
-        for layer, (_, self_input, cross_input) in zip(self.layers, intermediates, strict=True):
-            own.append(layer.self_attention.weights(self_input, None, masks.mask, bias=masks.bias))
-            if cross_input is not None:
-                cross.append(layer.cross_attention.weights(cross_input, memory, memory_mask))
+        for i, (layer, (_, x, y)) in enumerate(zip(self.layers, intermediates, strict=True)):
+            own.append(
+                layer.self_attention.weights(
+                    x, None, masks.mask, bias=masks.bias, **masks.arguments
+                )
+            )
+            if y is not None:
+                cross.append(layer.cross_attention.weights(y, memory_of(memory, i), memory_mask))
         return output, jnp.stack(own), jnp.stack(cross) if cross else None
 
     def logits(self, output: Float[Array, "*batch d_model"]) -> Float[Array, "*batch vocab"]:
@@ -147,7 +160,7 @@ class Decoder(Stack):
 
     def init_cache(
         self,
-        memory: Vectors | None = None,
+        memory: Memory | None = None,
         *,
         capacity: int,
         beams: int = 1,
@@ -161,7 +174,7 @@ class Decoder(Stack):
         require(self.causal, "A decoder that is not causal cannot decode step by step.")
         self._check_memory(memory, batch_size)
         require(memory is not None or batch_size, "Without memory, the cache needs a batch_size.")
-        like = jnp.zeros((batch_size, 1, 1), dtype) if memory is None else memory
+        like = jnp.zeros((batch_size, 1, 1), dtype) if memory is None else memory_of(memory, 0)
 
         def zeros(*shape: int) -> Array:  # sharded as the batch is
             column = jnp.zeros_like(like[:, 0, 0]).reshape(-1, *(1,) * len(shape))
@@ -172,8 +185,8 @@ class Decoder(Stack):
         return DecoderCache(
             past=[KeyValues(*(zeros(heads, slots, d) for d in (a.d_k, a.d_v))) for a in attentions],
             memory=[
-                None if memory is None else layer.cross_attention.key_values(memory)
-                for layer in self.layers
+                None if memory is None else layer.cross_attention.key_values(memory_of(memory, i))
+                for i, layer in enumerate(self.layers)
             ],
             ancestors=zeros(beams, slots).astype(bool),
             length=jnp.zeros((), jnp.int32),
@@ -190,8 +203,7 @@ class Decoder(Stack):
             x.shape[1] * beams <= slots,
             f"x is longer than the cache's capacity of {slots // beams}.",
         )
-        positions = cache.length + jnp.arange(x.shape[1])
-        return self._extend(x, positions, *advance_prompt(cache, x.shape[1], memory_mask))
+        return self._extend(x, *advance_prompt(cache, x.shape[1], memory_mask))
 
     def extend_beams(
         self,
@@ -206,7 +218,7 @@ class Decoder(Stack):
         require(len(x) == batch, f"x has a batch of {len(x)}, and the cache has one of {batch}.")
         require(x.shape[1] == beams, f"x has {x.shape[1]} beams, and the cache has {beams}.")
         check_array("parents", parents, jnp.integer, batch=batch, beams=beams)
-        return self._extend(x, cache.length[None], *advance_beams(cache, parents, memory_mask))
+        return self._extend(x, *advance_beams(cache, parents, memory_mask))
 
     def step(self, x: Vectors, view: CacheView) -> tuple[Vectors, list[KeyValues]]:
         """Decodes new vectors against any kind of cache. `extend` and `extend_beams` call it.
@@ -215,7 +227,9 @@ class Decoder(Stack):
             The output for `x`, and the view's `past` with the new keys and values written.
         """
         mask = self.pattern.cached_mask(view.mask, view.offsets)
-        masks = AttentionMasks(mask, self._bias(view.offsets), view.memory_mask)
+        masks = self._masks(mask, view.positions, view.offsets)._replace(
+            memory_mask=view.memory_mask
+        )
         past: list[Any] = []
         for layer, old, memory in zip(self.layers, view.past, view.memory, strict=True):
             x, intermediates = layer(x, memory, masks, cache=(old, view.write))
@@ -223,17 +237,17 @@ class Decoder(Stack):
         return self._output(x), past
 
     def _extend(
-        self, x: Inputs, positions: Int[Array, " #length"], view: CacheView, cache: DecoderCache
+        self, x: Inputs, view: CacheView, cache: DecoderCache
     ) -> tuple[Vectors, DecoderCache]:
         if projected := cache.memory[0]:
             check_mask("memory_mask", view.memory_mask, len(x), x.shape[1], projected.key.shape[2])
-        x, past = self.step(self._vectors(x, positions[None]), view)
+        x, past = self.step(self._vectors(x, view.positions), view)
         return x, cache._replace(past=past)
 
     def _run(
         self,
         x: Inputs,
-        memory: Vectors | None,
+        memory: Memory | None,
         mask: Mask | None,
         memory_mask: Mask | None,
         dropout_key: DropoutKey,
@@ -245,18 +259,21 @@ class Decoder(Stack):
         if memory is None:
             require(memory_mask is None, "memory_mask is given without memory. Is it the mask?")
         else:
-            check_mask("memory_mask", memory_mask, batch, length, memory.shape[1])
+            check_mask("memory_mask", memory_mask, batch, length, memory.shape[-2])
         x, masks, key = self._whole_rows(x, mask, self.causal, dropout_key)
         masks = masks._replace(memory_mask=memory_mask)
-        x, intermediates = run_layers(
-            self.execution, self.layers, lambda layer, x, key: layer(x, memory, masks, key), x, key
-        )
+
+        def apply(numbered: tuple[int, DecoderLayer], x: Vectors, key: DropoutKey) -> Any:
+            return numbered[1](x, memory_of(memory, numbered[0]), masks, key)
+
+        x, intermediates = run_layers(self.execution, list(enumerate(self.layers)), apply, x, key)
         return self._output(x), intermediates, masks
 
-    def _check_memory(self, memory: Vectors | None, batch: int | None) -> None:
+    def _check_memory(self, memory: Memory | None, batch: int | None) -> None:
         if not self.has_cross_attention:
             require(memory is None, "memory is given, but this decoder has no cross_attention.")
             return
         require(memory is not None, "memory is missing. Pass it, or set cross_attention=False.")
-        d_model = self.options.d_model
-        check_array("memory", memory, jnp.floating, batch=batch, length=None, d_model=d_model)
+        layers = {"layers": len(self.layers)} if getattr(memory, "ndim", 0) == 4 else {}
+        axes = {"batch": batch, **layers, "length": None, "d_model": self.options.d_model}
+        check_array("memory", memory, jnp.floating, **axes)

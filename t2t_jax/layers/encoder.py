@@ -1,19 +1,27 @@
 """The encoder stack (section 3.1, left half of figure 1)."""
 
-from typing import Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax.numpy as jnp
 from flax import nnx
 
 from t2t_jax.errors import require
+from t2t_jax.layers.depth import Depth, FixedDepth, Halting
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution, run_layers
 from t2t_jax.layers.masks import Mask, check_mask
 from t2t_jax.layers.options import LayerKeywords, LayerOptions
-from t2t_jax.layers.positions import PositionBias
+from t2t_jax.layers.positions import AttentionPositions
 from t2t_jax.layers.residual import Vectors
 from t2t_jax.layers.stack import AttentionMasks, Inputs, LayerWeights, Stack
 from t2t_jax.layers.sublayers import make_attention, make_feed_forward, make_residual
+
+
+class EncoderStates(NamedTuple):
+    """The output of each layer, of which the last is the encoder's, and any early halting."""
+
+    layers: list[Vectors]
+    halting: Halting | None
 
 
 class EncoderLayer(nnx.Module):
@@ -32,7 +40,9 @@ class EncoderLayer(nnx.Module):
         keys = split_key(dropout_key, 4)
 
         attending = self.self_attention_residual.input(x)
-        y = self.self_attention(attending, None, masks.mask, bias=masks.bias, dropout_key=keys[0])
+        y = self.self_attention(
+            attending, None, masks.mask, bias=masks.bias, dropout_key=keys[0], **masks.arguments
+        )
         x = self.self_attention_residual.add(x, y, keys[1])
 
         y = self.feed_forward_residual.input(x)
@@ -62,7 +72,7 @@ class Encoder(Stack):
         num_layers: int,
         *,
         vocab_size: int | None = None,
-        position_bias: PositionBias | None = None,
+        position_bias: AttentionPositions | None = None,
         execution: Execution = Execution(),
         rngs: nnx.Rngs,
         **options: Unpack[LayerKeywords],
@@ -74,31 +84,47 @@ class Encoder(Stack):
             "An encoder's position_bias must not be causal.",
         )
         self.layers = nnx.List(EncoderLayer(layer, execution, rngs) for _ in range(num_layers))
+        self.depth: Depth = FixedDepth(rngs=rngs)
 
     def __call__(
         self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
     ) -> Vectors:
         """Returns a vector for each position of `x`. The mask says which may attend to which."""
-        return self._run(x, mask, dropout_key)[0]
+        return self._run(x, mask, dropout_key)[0][-1]
+
+    def states(
+        self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
+    ) -> EncoderStates:
+        """Returns every layer's output, normalised as the last one is, and where tokens halted."""
+        outputs, halting, *_ = self._run(x, mask, dropout_key)
+        return EncoderStates([*map(self._output, outputs[:-1]), outputs[-1]], halting)
 
     def with_attention(
         self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
     ) -> tuple[Vectors, LayerWeights]:
         """Returns the output of a call, and every layer's attention weights."""
-        output, inputs, masks = self._run(x, mask, dropout_key)
+        outputs, _, inputs, masks = self._run(x, mask, dropout_key)
         weights = [
-            layer.self_attention.weights(y, None, masks.mask, bias=masks.bias)
+            layer.self_attention.weights(y, None, masks.mask, bias=masks.bias, **masks.arguments)
             for layer, y in zip(self.layers, inputs, strict=True)
         ]
-        return output, jnp.stack(weights)
+        return outputs[-1], jnp.stack(weights)
 
     def _run(
         self, x: Inputs, mask: Mask | None, dropout_key: DropoutKey
-    ) -> tuple[Vectors, list[Vectors], AttentionMasks]:
+    ) -> tuple[list[Vectors], Halting | None, list[Vectors], AttentionMasks]:
         self._check_inputs(x)
         check_mask("mask", mask, len(x), x.shape[1], x.shape[1])
         x, masks, dropout_key = self._whole_rows(x, mask, False, dropout_key)
-        x, inputs = run_layers(
-            self.execution, self.layers, lambda layer, x, key: layer(x, masks, key), x, dropout_key
-        )
-        return self._output(x), inputs, masks
+
+        def apply(layer: EncoderLayer, state: Any, key: DropoutKey) -> tuple[Any, Any]:
+            x, progress = state
+            output, attending = layer(x, masks, key)
+            x, progress = self.depth.advance(x, output, progress)
+            return (x, progress), (x, attending)
+
+        start = x, self.depth.start(x)
+        state, seen = run_layers(self.execution, self.layers, apply, start, dropout_key)
+        x, halting = self.depth.finish(*state)
+        outputs, inputs = zip(*seen, strict=True)
+        return [*outputs[:-1], self._output(x)], halting, list(inputs), masks

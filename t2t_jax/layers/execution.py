@@ -12,9 +12,10 @@ from jaxtyping import Array
 from t2t_jax.errors import require
 from t2t_jax.layers.attention import AttentionFunction, scaled_dot_product_attention
 from t2t_jax.layers.dropout import DropoutKey, split_key
-from t2t_jax.layers.residual import NormFunction, Vectors, normalise
+from t2t_jax.layers.residual import NormFunction, normalise
 
 Layer = TypeVar("Layer")
+State = TypeVar("State")
 Extra = TypeVar("Extra")
 
 
@@ -40,10 +41,10 @@ class Execution:
 def run_layers(
     execution: Execution,
     layers: Sequence[Layer],
-    apply: Callable[[Layer, Vectors, DropoutKey], tuple[Vectors, Extra]],
-    x: Vectors,
+    apply: Callable[[Layer, State, DropoutKey], tuple[State, Extra]],
+    x: State,
     dropout_key: DropoutKey,
-) -> tuple[Vectors, list[Extra]]:
+) -> tuple[State, list[Extra]]:
     """Applies the layers to x in turn, each with a dropout key of its own.
 
     What else they return costs nothing under jit, unless it is used.

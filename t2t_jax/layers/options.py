@@ -1,8 +1,9 @@
 """The sizes and switches that encoder and decoder layers share."""
 
 import dataclasses
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
+from t2t_jax.compatibility import Traits, check_compatible
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 from t2t_jax.layers.attention import head_sizes
 from t2t_jax.layers.extensions.local_attention import LocalAttention
@@ -38,6 +39,7 @@ class LayerOptions:
         require_choice("activation", self.activation, ACTIVATIONS)
         require_choice("norm", self.norm, ("layer", "rms"))
         head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
+        check_compatible(layer_traits(self))
 
 
 class LayerKeywords(TypedDict, total=False):
@@ -70,3 +72,12 @@ def layer_keywords(options: LayerOptions) -> LayerKeywords:
 def attention_pattern(options: LayerOptions) -> AttentionPattern:
     window = options.attention_window
     return LocalAttention(window) if window else FullAttention()
+
+
+def layer_parts(options: LayerOptions) -> dict[str, Any]:
+    """Returns the class of each part of a layer, by the key that chooses it."""
+    return {"attention_window": type(attention_pattern(options))}
+
+
+def layer_traits(options: LayerOptions) -> dict[str, Traits]:
+    return {f"{key}={getattr(options, key)}": x.traits for key, x in layer_parts(options).items()}

@@ -1,13 +1,14 @@
 """Positional encodings (section 3.5): how a model is told the order of its tokens."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from t2t_jax.compatibility import EVERYTHING, Traits
+from t2t_jax.layers.attention import Scores
 from t2t_jax.layers.embedding import Embedding
 from t2t_jax.layers.residual import Vectors
 
@@ -25,17 +26,20 @@ def sinusoids(positions: Int[Array, "*batch"], d_model: int) -> Float[Array, "*b
     return jnp.where(dimension % 2 == 0, jnp.sin(angles), jnp.cos(angles))
 
 
-class PositionBias(nnx.Module):
-    """The interface of positions that act on self-attention's scores, not on the embeddings."""
+class AttentionPositions(nnx.Module):
+    """The interface of positions that act within self-attention, and not on the embeddings."""
 
+    traits: ClassVar[Traits] = Traits()
     num_heads: int
     causal: bool
 
-    def __call__(
-        self, offsets: Int[Array, "batch queries keys"]
-    ) -> Float[Array, "batch heads queries keys"]:
-        """Returns the bias for each offset, which is the key's position minus the query's."""
-        raise NotImplementedError
+    def __call__(self, offsets: Int[Array, "batch queries keys"]) -> Scores | None:
+        """Returns a bias for each offset, which is the key's position minus the query's."""
+        return None
+
+    def attention_arguments(self, positions: TokenPositions) -> dict[str, Any]:
+        """Returns what else self-attention is called with, for tokens at these positions."""
+        return {}
 
 
 class PositionalEncoding(nnx.Module):
@@ -51,8 +55,8 @@ class PositionalEncoding(nnx.Module):
         """Returns the embedded tokens `x` with their positions encoded."""
         return x
 
-    def attention_bias(self, *, causal: bool, rngs: nnx.Rngs) -> PositionBias | None:
-        """Makes the bias for one stack's self-attention, if these positions have one."""
+    def in_attention(self, *, causal: bool, rngs: nnx.Rngs) -> AttentionPositions | None:
+        """Makes the part that acts within one stack's self-attention, if there is one."""
         return None
 
 

@@ -1,22 +1,22 @@
 """What the encoder and the decoder have in common: their inputs, their masks and a last norm."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.compatibility import Capability, check_compatible, needing
+from t2t_jax.compatibility import check_compatible
 from t2t_jax.errors import require
 from t2t_jax.layers.attention import Scores
 from t2t_jax.layers.dropout import DropoutKey, dropout, split_key
 from t2t_jax.layers.embedding import Embedding
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.masks import Mask, SegmentMask
-from t2t_jax.layers.options import LayerOptions, attention_pattern
+from t2t_jax.layers.options import LayerOptions, attention_pattern, layer_traits
 from t2t_jax.layers.positions import (
+    AttentionPositions,
     PositionalEncoding,
-    PositionBias,
     SinusoidalPositions,
     TokenPositions,
 )
@@ -30,10 +30,11 @@ LayerWeights = Float[Array, "layers batch heads queries keys"]
 
 
 class AttentionMasks(NamedTuple):
-    """What every layer of a stack may attend to."""
+    """What every layer of a stack may attend to, and what self-attention is told of positions."""
 
     mask: Mask | None  # for self-attention
-    bias: Scores | None  # for self-attention
+    bias: Scores | None
+    arguments: dict[str, Any]  # any others, of self-attention and of its `key_values`
     memory_mask: Mask | None = None  # for cross-attention
 
 
@@ -44,7 +45,7 @@ class Stack(nnx.Module):
         self,
         num_layers: int,
         vocab_size: int | None,
-        position_bias: PositionBias | None,
+        position_bias: AttentionPositions | None,
         execution: Execution,
         options: LayerOptions,
         rngs: nnx.Rngs,
@@ -56,8 +57,7 @@ class Stack(nnx.Module):
         if position_bias:
             heads, wanted = position_bias.num_heads, options.num_heads
             require(heads == wanted, f"position_bias has {heads} heads, and num_heads is {wanted}.")
-            bias = needing(Capability.POSITION_BIAS)
-            check_compatible({"position_bias": bias, "attention_window": self.pattern.traits})
+            check_compatible(layer_traits(options) | {"position_bias": position_bias.traits})
         self.position_bias = position_bias
         self.positions = (PositionalEncoding if position_bias else SinusoidalPositions)(rngs=rngs)
         # A post-norm layer ends in a norm already.
@@ -82,15 +82,23 @@ class Stack(nnx.Module):
             positions = segment_positions(mask.queries) if isinstance(mask, SegmentMask) else index
             x = dropout(self._vectors(x, positions), self.options.dropout, key)
         mask = self.pattern.mask(mask, x.shape[1], causal)
-        return x, AttentionMasks(mask, self._bias(index[:, None] - index[..., None])), dropout_key
+        # Only differences count here, so a token's place in its row serves as its position.
+        return x, self._masks(mask, index, index[:, None] - index[..., None]), dropout_key
 
     def _vectors(self, x: Inputs, positions: TokenPositions) -> Vectors:
         if not self.embedding or x.ndim == 3:
             return x
         return self.positions(self.embedding(x), positions)
 
-    def _bias(self, offsets: Int[Array, "#batch queries keys"]) -> Scores | None:
-        return self.position_bias(offsets) if self.position_bias else None
+    def _masks(
+        self,
+        mask: Mask | None,
+        positions: TokenPositions,
+        offsets: Int[Array, "#batch queries keys"],
+    ) -> AttentionMasks:
+        if not (part := self.position_bias):
+            return AttentionMasks(mask, None, {})
+        return AttentionMasks(mask, part(offsets), part.attention_arguments(positions))
 
     def _output(self, x: Vectors) -> Vectors:
         return self.final_norm(x) if self.final_norm else x

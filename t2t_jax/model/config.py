@@ -11,13 +11,15 @@ import jax.numpy as jnp
 from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
+from t2t_jax.layers.depth import Depth, FixedDepth
 from t2t_jax.layers.extensions.relative_positions import RelativePositions
-from t2t_jax.layers.options import attention_pattern
+from t2t_jax.layers.options import layer_parts
 from t2t_jax.layers.positions import LearnedPositions, PositionalEncoding, SinusoidalPositions
 from t2t_jax.model.decoder_kind import DecoderKind, LeftToRight
 from t2t_jax.model.extensions.copying import PointerGenerator
 from t2t_jax.model.extensions.non_autoregressive import NonAutoregressive
 from t2t_jax.model.head import OutputHead, SoftmaxHead
+from t2t_jax.model.memory import LastLayer, MemorySource
 from t2t_jax.parallel.chips import Chip, chip_of
 from t2t_jax.plugins import require_import_name
 
@@ -83,6 +85,8 @@ class Parts(NamedTuple):
     """Makes each part that an option can replace. They take only `rngs`."""
 
     positions: Callable[..., PositionalEncoding]
+    depth: Callable[..., Depth]
+    memory_source: Callable[..., MemorySource]
     head: Callable[..., OutputHead]
     decoder_kind: Callable[..., DecoderKind]
 
@@ -98,6 +102,8 @@ def choose_parts(config: Architecture) -> Parts:
     require_choice("positions", config.positions, positions)
     return Parts(
         positions[config.positions],
+        FixedDepth,
+        LastLayer,
         partial(PointerGenerator, d_model) if config.copy else SoftmaxHead,
         LeftToRight if config.autoregressive else partial(NonAutoregressive, d_model),
     )
@@ -105,15 +111,24 @@ def choose_parts(config: Architecture) -> Parts:
 
 def part_classes(config: Architecture) -> dict[str, Any]:
     """Returns the class of each part, by the key that chooses it."""
-    classes = (getattr(part, "func", part) for part in choose_parts(config))
-    chosen = dict(zip(("positions", "copy", "autoregressive"), classes, strict=True))
-    return chosen | {"attention_window": type(attention_pattern(config))}
+    parts = choose_parts(config)
+    chosen = {
+        "positions": parts.positions,
+        "copy": parts.head,
+        "autoregressive": parts.decoder_kind,
+    }
+    return {key: getattr(part, "func", part) for key, part in chosen.items()} | layer_parts(config)
 
 
 def labelled_traits(config: Architecture, prefix: str = "") -> dict[str, Traits]:
     """Returns the traits of each part, by the setting that chooses it, such as "copy=True"."""
     parts = part_classes(config).items()
     return {f"{prefix}{key}={getattr(config, key)}": part.traits for key, part in parts}
+
+
+def needs(config: Architecture, capability: Capability) -> bool:
+    """Tells whether any of the model's parts needs this."""
+    return any(capability in part.traits.needs for part in part_classes(config).values())
 
 
 def decoder_kind(config: Architecture) -> type[DecoderKind]:

@@ -2,11 +2,14 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from t2t_jax.layers.depth import Halting
 from t2t_jax.layers.dropout import DropoutKey
 from t2t_jax.layers.positions import PositionalEncoding
+from t2t_jax.model.memory import LayerMemory
 
 Source = Int[Array, "batch source_length"]
 Target = Int[Array, "batch target_length"]
@@ -19,10 +22,17 @@ class EncoderOutput(NamedTuple):
     tokens: Source
     segments: Source
     memory: Float[Array, "batch source_length d_model"]
+    layer_memory: LayerMemory | None = None  # if the decoder's layers attend to different things
+    halting: Halting | None = None  # if tokens may leave the encoder early
+
+    @property
+    def for_decoder(self) -> Array:
+        """What the decoder attends to."""
+        return self.memory if self.layer_memory is None else self.layer_memory
 
     def repeated(self, times: int) -> "EncoderOutput":
         """Repeats each row in place, for decoding several targets of it."""
-        return EncoderOutput(*(jnp.repeat(x, times, axis=0) for x in self))
+        return jax.tree.map(lambda x: jnp.repeat(x, times, axis=0), self)
 
 
 class DecoderOutput(NamedTuple):

@@ -4,7 +4,7 @@ import dataclasses
 
 from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require
-from t2t_jax.layers import Embedding
+from t2t_jax.layers import Embedding, Encoder
 from t2t_jax.model.config import Architecture, TransformerConfig, labelled_traits
 from t2t_jax.model.factory import overrides
 from t2t_jax.model.head import OutputHead
@@ -15,6 +15,8 @@ from t2t_jax.model.weights import abstract_model
 _ALWAYS = (
     Capability.STEPWISE
     | Capability.POSITION_BIAS
+    | Capability.POSITIONS_IN_ATTENTION
+    | Capability.DOT_PRODUCT
     | Capability.TWO_VOCABULARIES
     | Capability.TEACHER_FORCING
 )
@@ -67,6 +69,8 @@ def _own_traits(label: str, model: Transformer) -> Traits:
         )
     elif _has_the_papers_output_layer(model):
         supported |= Capability.FUSED_LOSS
+    if not overrides(model, "encode") and not overrides(model.encoder, "__call__", Encoder):
+        supported |= Capability.ENCODER_STATES
     choices = " or ".join(f'"{word}"' for word in _DECLARED)
     return Traits(supported, advice=f"A model of your own may list {choices} in its `supports`.")
 

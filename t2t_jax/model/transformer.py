@@ -24,7 +24,7 @@ from t2t_jax.layers import (
 from t2t_jax.layers.cache import advance_beams
 from t2t_jax.layers.dropout import DropoutKey, dropout, split_key
 from t2t_jax.layers.options import layer_keywords
-from t2t_jax.model.config import TransformerConfig, choose_parts, decoder_kind
+from t2t_jax.model.config import TransformerConfig, choose_parts, decoder_kind, needs
 from t2t_jax.model.outputs import (
     AttentionWeights,
     DecoderOutput,
@@ -66,7 +66,7 @@ class Transformer(nnx.Module):
         self.position_embedding = parts.positions(rngs=rngs)
         self.encoder = Encoder(
             config.num_encoder_layers,
-            position_bias=self.position_embedding.attention_bias(causal=False, rngs=rngs),
+            position_bias=self.position_embedding.in_attention(causal=False, rngs=rngs),
             execution=execution,
             rngs=rngs,
             **layer_keywords(config),
@@ -74,11 +74,13 @@ class Transformer(nnx.Module):
         self.decoder = Decoder(
             config.num_decoder_layers,
             causal=decoder_kind(config).causal,
-            position_bias=self.position_embedding.attention_bias(causal=True, rngs=rngs),
+            position_bias=self.position_embedding.in_attention(causal=True, rngs=rngs),
             execution=execution,
             rngs=rngs,
             **layer_keywords(config),
         )
+        self.encoder.depth = parts.depth(rngs=rngs)
+        self.memory_source = parts.memory_source(rngs=rngs)
         self.head = parts.head(rngs=rngs)
         self.decoder_kind = parts.decoder_kind(rngs=rngs)
 
@@ -118,8 +120,13 @@ class Transformer(nnx.Module):
     ) -> EncoderOutput:
         """Encodes the source for `run_decoder`, which takes the same dropout key."""
         segments = self._segments("source", source, segments)
-        memory = self.encode(source, segments, dropout_key=split_key(dropout_key, 3)[0])
-        return EncoderOutput(source, segments, memory)
+        key = split_key(dropout_key, 3)[0]
+        if not needs(self.config, Capability.ENCODER_STATES):
+            return EncoderOutput(source, segments, self.encode(source, segments, dropout_key=key))
+        embedding_key, key = split_key(key, 2)
+        x, mask = self._encoder_inputs(source, segments, embedding_key)
+        layers, halting = self.encoder.states(x, mask, dropout_key=key)
+        return EncoderOutput(source, segments, layers[-1], self.memory_source(layers), halting)
 
     def run_decoder(
         self,
@@ -137,7 +144,7 @@ class Transformer(nnx.Module):
         x = self.embed(self.embedding, inputs, segment_positions(segments), embedding_key)
         decode: Any = self.decoder.with_attention if with_attention else self.decoder
         mask, memory_mask = SegmentMask(segments, segments), SegmentMask(segments, source.segments)
-        output = decode(x, source.memory, mask=mask, memory_mask=memory_mask, dropout_key=key)
+        output = decode(x, source.for_decoder, mask=mask, memory_mask=memory_mask, dropout_key=key)
         features, *attention = output if with_attention else [output]
         return DecoderOutput(features, segments, source, *attention)
 
@@ -188,7 +195,7 @@ class Transformer(nnx.Module):
             decoded = DecoderOutput(features, jnp.broadcast_to(sentence, tokens.shape), encoded)
             return jax.nn.log_softmax(self.output_layer(decoded)), cache._replace(past=past)
 
-        return step, self.decoder.init_cache(encoded.memory, capacity=capacity, beams=beams)
+        return step, self.decoder.init_cache(encoded.for_decoder, capacity=capacity, beams=beams)
 
     def step_decoder(
         self,

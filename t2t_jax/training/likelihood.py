@@ -47,6 +47,8 @@ class Likelihood:
         decoded = model.run_decoder(source, tokens, segments, keys, **wanted)
         loss, nll = self._cross_entropy(model, decoded, batch.target, counted)
         added = model.decoder_kind.auxiliary_loss(decoded)
+        if source.halting:
+            added += source.halting.loss.sum(where=source.segments > 0)
         if self.penalty:
             added += self.penalty(decoded)
         return LossSums(weight * loss + added, weight * nll, (segments > 0).sum(dtype=jnp.float32))

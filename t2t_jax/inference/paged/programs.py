@@ -11,6 +11,7 @@ from t2t_jax.decoding.combinators import force_token
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.paged.attention import Pages, attend, write
 from t2t_jax.layers import CacheView, Execution, KeyValues
+from t2t_jax.layers.decoder import memory_of
 from t2t_jax.model import TransformerConfig, Weights, with_weights
 
 _BLOCK = 64
@@ -44,10 +45,10 @@ def encode(
 ) -> list[KeyValues]:
     """Encodes one packed row, and writes each decoder layer's keys and values of it."""
     model = with_weights(config, weights)
-    encoded = model.encode(tokens[None], segments[None])
+    encoded = model.run_encoder(tokens[None], segments[None]).for_decoder
     return [
-        write(slots, pool, layer.cross_attention.key_values(encoded))
-        for layer, pool in zip(model.decoder.layers, memory, strict=True)
+        write(slots, pool, layer.cross_attention.key_values(memory_of(encoded, i)))
+        for i, (layer, pool) in enumerate(zip(model.decoder.layers, memory, strict=True))
     ]
 
 
@@ -65,7 +66,9 @@ def step(
     """Returns each row's likeliest next tokens with their log-probabilities, and the new `past`."""
     model = with_weights(config, weights, Execution(attend=attend))
     into_slots = functools.partial(write, rows.slot)
-    view = CacheView(past, memory, into_slots, tables.past, tables.memory, tables.offsets)
+    view = CacheView(
+        past, memory, into_slots, tables.past, tables.memory, rows.position[None], tables.offsets
+    )
     x, past = model.step_decoder(rows.token[None], rows.position[None], view)
     logits = model.logits(x[0])
     allowed = force_token(rows.forced, rules.visible_text(logits, rows.token, rows.position))

@@ -42,7 +42,10 @@ class WindowMask(MaskRule):
 class LocalAttention(AttentionPattern):
     """Lets each position attend only to those at most `window` away."""
 
-    traits = Traits(~(Capability.POSITION_BIAS | Capability.PAGED_CACHE | Capability.EXPORT))
+    traits = Traits(
+        ~(Capability.POSITION_BIAS | Capability.PAGED_CACHE | Capability.EXPORT),
+        needs=Capability.DOT_PRODUCT,
+    )
 
     window: int
 

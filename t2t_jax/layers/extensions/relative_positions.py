@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, Int
 from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.embedding import look_up
-from t2t_jax.layers.positions import PositionalEncoding, PositionBias
+from t2t_jax.layers.positions import AttentionPositions, PositionalEncoding
 
 
-class RelativePositionBias(PositionBias):
+class RelativePositionBias(AttentionPositions):
     """Learns one number for each head and each bucket of offsets from query to key.
 
     Half of the buckets hold one distance each. The others widen logarithmically up to
@@ -21,6 +21,8 @@ class RelativePositionBias(PositionBias):
     >>> RelativePositionBias(2, causal=False, rngs=nnx.Rngs(0))(jnp.zeros((1, 3, 5), int)).shape
     (1, 2, 3, 5)
     """
+
+    traits = Traits(~Capability.FUSED_ATTENTION, needs=Capability.POSITION_BIAS)
 
     def __init__(
         self,
@@ -62,11 +64,11 @@ class RelativePositionBias(PositionBias):
 class RelativePositions(PositionalEncoding):
     """Adds nothing to the embeddings, and gives each stack a `RelativePositionBias`."""
 
-    traits = Traits(~Capability.FUSED_ATTENTION, needs=Capability.POSITION_BIAS)
+    traits = RelativePositionBias.traits
 
     def __init__(self, num_heads: int, buckets: int, distance: int, *, rngs: nnx.Rngs) -> None:
         self.num_heads, self.buckets, self.distance = num_heads, buckets, distance
 
-    def attention_bias(self, *, causal: bool, rngs: nnx.Rngs) -> RelativePositionBias:
+    def in_attention(self, *, causal: bool, rngs: nnx.Rngs) -> RelativePositionBias:
         sizes = {"num_buckets": self.buckets, "max_distance": self.distance}
         return RelativePositionBias(self.num_heads, causal=causal, rngs=rngs, **sizes)

@@ -27,6 +27,9 @@ class PointerGenerator(OutputHead):
         | Capability.EARLY_CAST
         | Capability.ATTENTION_WEIGHTS
         | Capability.POSITION_BIAS
+        | Capability.POSITIONS_IN_ATTENTION
+        | Capability.DOT_PRODUCT
+        | Capability.ENCODER_STATES
         | Capability.TEACHER_FORCING
     )
     weight_prefix = "pointer"

@@ -63,7 +63,7 @@ def sample_rows(
 
     zeros = jnp.zeros((len(references), count), int)
     start = _Cursor(
-        model.decoder.init_cache(source.memory, capacity=capacity, beams=count), zeros, zeros
+        model.decoder.init_cache(source.for_decoder, capacity=capacity, beams=count), zeros, zeros
     )
     tokens = sample(
         step,

@@ -25,6 +25,8 @@ class NonAutoregressive(LengthPredictor, DecoderKind):
         | Capability.FUSED_LOSS
         | Capability.EARLY_CAST
         | Capability.ATTENTION_WEIGHTS
+        | Capability.DOT_PRODUCT
+        | Capability.ENCODER_STATES
         | Capability.TWO_VOCABULARIES
         | Capability.TEACHER_FORCING
     )
