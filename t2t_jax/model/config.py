@@ -13,6 +13,7 @@ from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
 from t2t_jax.layers.depth import Depth, FixedDepth
 from t2t_jax.layers.extensions.relative_positions import RelativePositions
+from t2t_jax.layers.extensions.rotary_positions import RotaryPositions
 from t2t_jax.layers.options import layer_parts
 from t2t_jax.layers.positions import LearnedPositions, PositionalEncoding, SinusoidalPositions
 from t2t_jax.model.decoder_kind import DecoderKind, LeftToRight
@@ -98,6 +99,7 @@ def choose_parts(config: Architecture) -> Parts:
         "sinusoidal": SinusoidalPositions,
         "learned": partial(LearnedPositions, config.max_positions, d_model),
         "relative": partial(RelativePositions, config.num_heads, *relative),
+        "rotary": partial(RotaryPositions, config.num_heads),
     }
     require_choice("positions", config.positions, positions)
     return Parts(
