@@ -14,6 +14,7 @@ from t2t_jax.layers.decoder import Decoder
 from t2t_jax.layers.embedding import Embedding
 from t2t_jax.layers.encoder import Encoder
 from t2t_jax.layers.execution import Execution
+from t2t_jax.layers.extensions.additive_attention import AdditiveAttention
 from t2t_jax.layers.extensions.relative_positions import RelativePositionBias
 from t2t_jax.layers.feed_forward import FeedForward
 from t2t_jax.layers.masks import Mask, SegmentMask, causal_mask, padding_mask
@@ -22,6 +23,7 @@ from t2t_jax.layers.positions import sinusoids
 from t2t_jax.layers.segments import segment_positions
 
 __all__ = [
+    "AdditiveAttention",
     "AttentionFunction",
     "CacheView",
     "Decoder",

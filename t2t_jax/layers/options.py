@@ -5,7 +5,8 @@ from typing import Any, TypedDict, cast
 
 from t2t_jax.compatibility import Traits, check_compatible
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
-from t2t_jax.layers.attention import head_sizes
+from t2t_jax.layers.attention import MultiHeadAttention, head_sizes
+from t2t_jax.layers.extensions.additive_attention import AdditiveAttention
 from t2t_jax.layers.extensions.local_attention import LocalAttention
 from t2t_jax.layers.feed_forward import ACTIVATIONS
 from t2t_jax.layers.patterns import AttentionPattern, FullAttention
@@ -31,6 +32,7 @@ class LayerOptions:
     use_bias: bool = True
     scaled_attention: bool = True
     attention_window: int | None = None  # self-attention reaches this far to each side
+    attention_scores: str = "dot"
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "d_model", "d_ff", "num_heads", "d_k", "d_v", "attention_window")
@@ -61,6 +63,7 @@ class LayerKeywords(TypedDict, total=False):
     use_bias: bool
     scaled_attention: bool
     attention_window: int | None
+    attention_scores: str
 
 
 def layer_keywords(options: LayerOptions) -> LayerKeywords:
@@ -74,9 +77,18 @@ def attention_pattern(options: LayerOptions) -> AttentionPattern:
     return LocalAttention(window) if window else FullAttention()
 
 
+def attention_class(options: LayerOptions) -> type[MultiHeadAttention]:
+    classes = {"dot": MultiHeadAttention, "additive": AdditiveAttention}
+    require_choice("attention_scores", options.attention_scores, classes)
+    return classes[options.attention_scores]
+
+
 def layer_parts(options: LayerOptions) -> dict[str, Any]:
     """Returns the class of each part of a layer, by the key that chooses it."""
-    return {"attention_window": type(attention_pattern(options))}
+    return {
+        "attention_window": type(attention_pattern(options)),
+        "attention_scores": attention_class(options),
+    }
 
 
 def layer_traits(options: LayerOptions) -> dict[str, Traits]:

@@ -5,14 +5,14 @@ from flax import nnx
 from t2t_jax.layers.attention import MultiHeadAttention
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.feed_forward import FeedForward
-from t2t_jax.layers.options import LayerOptions, attention_pattern
+from t2t_jax.layers.options import LayerOptions, attention_class, attention_pattern
 from t2t_jax.layers.residual import LayerNorm, Residual
 
 
 def make_attention(
     options: LayerOptions, execution: Execution, rngs: nnx.Rngs
 ) -> MultiHeadAttention:
-    return MultiHeadAttention(
+    return attention_class(options)(
         options.d_model,
         options.num_heads,
         d_k=options.d_k,
