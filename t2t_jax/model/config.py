@@ -18,6 +18,7 @@ from t2t_jax.layers.options import layer_parts
 from t2t_jax.layers.positions import LearnedPositions, PositionalEncoding, SinusoidalPositions
 from t2t_jax.model.decoder_kind import DecoderKind, LeftToRight
 from t2t_jax.model.extensions.copying import PointerGenerator
+from t2t_jax.model.extensions.layer_memory import ParallelLayers, WeightedLayers
 from t2t_jax.model.extensions.non_autoregressive import NonAutoregressive
 from t2t_jax.model.head import OutputHead, SoftmaxHead
 from t2t_jax.model.memory import LastLayer, MemorySource
@@ -37,6 +38,7 @@ class Architecture(LayerOptions):
     max_positions: int = 1024  # of learned positions; the others have no limit
     relative_buckets: int = 32
     relative_distance: int = 128  # beyond which relative positions are all alike
+    cross_attention: str = "last"  # which of the encoder's layers the decoder attends to
     copy: bool = False  # a pointer-generator output layer
     autoregressive: bool = True  # or else the length first, and then all tokens at once
     dtype: str = "auto"
@@ -101,11 +103,18 @@ def choose_parts(config: Architecture) -> Parts:
         "relative": partial(RelativePositions, config.num_heads, *relative),
         "rotary": partial(RotaryPositions, config.num_heads),
     }
+    depths = config.num_encoder_layers, config.num_decoder_layers
+    memories: dict[str, Callable[..., MemorySource]] = {
+        "last": LastLayer,
+        "parallel": partial(ParallelLayers, *depths),
+        "weighted": partial(WeightedLayers, *depths),
+    }
+    require_choice("cross_attention", config.cross_attention, memories)
     require_choice("positions", config.positions, positions)
     return Parts(
         positions[config.positions],
         FixedDepth,
-        LastLayer,
+        memories[config.cross_attention],
         partial(PointerGenerator, d_model) if config.copy else SoftmaxHead,
         LeftToRight if config.autoregressive else partial(NonAutoregressive, d_model),
     )
@@ -116,6 +125,7 @@ def part_classes(config: Architecture) -> dict[str, Any]:
     parts = choose_parts(config)
     chosen = {
         "positions": parts.positions,
+        "cross_attention": parts.memory_source,
         "copy": parts.head,
         "autoregressive": parts.decoder_kind,
     }
