@@ -19,6 +19,7 @@ class TrainConfig:
     # Beyond the paper: see training/extensions.
     scheduled_sampling: float = 0.0  # the highest share of predictions among the decoder's inputs
     scheduled_sampling_steps: int | None = None  # in which that share rises; warmup_steps if unset
+    input_noise: float = 0.0  # the share of the decoder's inputs that is dropped or replaced
     guided_attention: float = 0.0  # the weight of its penalty
     objective: str = "likelihood"  # or "risk"
     risk_metric: str = "bleu"
@@ -59,7 +60,7 @@ class TrainConfig:
         )
         require_at_least(1, self, *counts.split())
         require_at_least(0, self, "weight_decay", "guided_attention")
-        require_fractions(self, "label_smoothing", "adam_b1", "adam_b2")
+        require_fractions(self, "label_smoothing", "input_noise", "adam_b1", "adam_b2")
         positive = "learning_rate adam_epsilon clip_norm risk_temperature risk_sharpness"
         for name in positive.split():
             value = getattr(self, name)

@@ -10,6 +10,7 @@ from t2t_jax.model import Transformer
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.extensions.guided_attention import GuidedAttention
+from t2t_jax.training.extensions.input_noise import InputNoise
 from t2t_jax.training.extensions.risk import MinimumRisk
 from t2t_jax.training.extensions.scheduled_sampling import ScheduledSampling
 from t2t_jax.training.likelihood import InputPolicy, Likelihood, reference_inputs
@@ -34,6 +35,8 @@ def make_objective(
     if config.scheduled_sampling:
         ramp = config.scheduled_sampling_steps or config.warmup_steps
         inputs = ScheduledSampling(config.scheduled_sampling, ramp)
+    if config.input_noise:
+        inputs = InputNoise(config.input_noise, inputs)
     penalty = GuidedAttention(config.guided_attention) if config.guided_attention else None
     return Likelihood(config.label_smoothing, inputs, penalty, fused_loss)
 
@@ -43,6 +46,7 @@ def objective_traits(config: TrainConfig) -> dict[str, Traits]:
     extensions = [
         ("train.objective=risk", config.objective == "risk", MinimumRisk.traits),
         ("train.scheduled_sampling", config.scheduled_sampling, ScheduledSampling.traits),
+        ("train.input_noise", config.input_noise, InputNoise.traits),
         ("train.guided_attention", config.guided_attention, GuidedAttention.traits),
     ]
     return {label: traits for label, on, traits in extensions if on}
