@@ -12,6 +12,7 @@ from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
 from t2t_jax.layers.depth import Depth, FixedDepth
+from t2t_jax.layers.extensions.adaptive_depth import AdaptiveDepth
 from t2t_jax.layers.extensions.relative_positions import RelativePositions
 from t2t_jax.layers.extensions.rotary_positions import RotaryPositions
 from t2t_jax.layers.options import layer_parts
@@ -38,6 +39,8 @@ class Architecture(LayerOptions):
     max_positions: int = 1024  # of learned positions; the others have no limit
     relative_buckets: int = 32
     relative_distance: int = 128  # beyond which relative positions are all alike
+    adaptive_depth: bool = False  # each token of the encoder halts when it is ready
+    ponder_cost: float = 0.01  # what a token then pays for each layer
     cross_attention: str = "last"  # which of the encoder's layers the decoder attends to
     copy: bool = False  # a pointer-generator output layer
     autoregressive: bool = True  # or else the length first, and then all tokens at once
@@ -47,6 +50,7 @@ class Architecture(LayerOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
+        require_at_least(0, self, "ponder_cost")
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
         if self.factory:
             require_import_name("factory", self.factory)
@@ -104,6 +108,7 @@ def choose_parts(config: Architecture) -> Parts:
         "rotary": partial(RotaryPositions, config.num_heads),
     }
     depths = config.num_encoder_layers, config.num_decoder_layers
+    adaptive = partial(AdaptiveDepth, d_model, depths[0], config.ponder_cost)
     memories: dict[str, Callable[..., MemorySource]] = {
         "last": LastLayer,
         "parallel": partial(ParallelLayers, *depths),
@@ -113,7 +118,7 @@ def choose_parts(config: Architecture) -> Parts:
     require_choice("positions", config.positions, positions)
     return Parts(
         positions[config.positions],
-        FixedDepth,
+        adaptive if config.adaptive_depth else FixedDepth,
         memories[config.cross_attention],
         partial(PointerGenerator, d_model) if config.copy else SoftmaxHead,
         LeftToRight if config.autoregressive else partial(NonAutoregressive, d_model),
@@ -125,6 +130,7 @@ def part_classes(config: Architecture) -> dict[str, Any]:
     parts = choose_parts(config)
     chosen = {
         "positions": parts.positions,
+        "adaptive_depth": parts.depth,
         "cross_attention": parts.memory_source,
         "copy": parts.head,
         "autoregressive": parts.decoder_kind,
