@@ -143,7 +143,8 @@ def attention(options: Namespace) -> None:
     cache_compilations()
     translator = Translator(*_model(options, options.model))
     weights = translator.attention(options.text, options.target, prefix=options.prefix)
-    draw(weights, epath.Path(options.output), options.kind, options.layer, options.head)
+    depths = translator.depths(options.text, prefix=options.prefix)
+    draw(weights, epath.Path(options.output), options.kind, options.layer, options.head, depths)
 
 
 def compare(options: Namespace) -> None:

@@ -71,6 +71,7 @@ def run_training(
         should_stop = stack.enter_context(stop_requests())
         writer = stack.enter_context(CheckpointWriter(workdir.checkpoints, spec))
         hooks = loop.Hooks(functools.partial(resuming.save, writer, config.train), should_stop)
+        hooks.statistics = trainer.statistics
         if valid:
             hooks.validate = lambda weights: valid.validate(Translator(spec, weights, mesh))
             hooks.ranked_by = valid.ranked_by

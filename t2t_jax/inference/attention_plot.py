@@ -35,6 +35,7 @@ class _Block(NamedTuple):
     keys: list[str]
     layers: Sequence[int]
     heads: Sequence[int]
+    panel_title: str = "Layer {layer}, head {head}"
 
 
 def draw(
@@ -43,13 +44,16 @@ def draw(
     kinds: Sequence[str] = (),
     layers: Sequence[int] = (),
     heads: Sequence[int] = (),
+    depths: Sequence[int] | None = None,
 ) -> None:
     """Saves heat maps of the chosen kinds of attention, layers and heads (by default, all).
 
-    Layers and heads count from 1.
+    Layers and heads count from 1. Any `depths` of the source's tokens are drawn above them.
     """
     require_choice(f"The ending of {output}", output.suffix.lower(), (".png", ".svg", ".pdf"))
     blocks = [_block(attention, kind, layers, heads) for kind in kinds or _TITLES]
+    if depths:
+        blocks.insert(0, _depth_block(attention, depths))
     cjk_fonts = {font.name for font in font_manager.fontManager.ttflist if "CJK" in font.name}
     style = {
         "text.parse_math": False,  # tokens are text, whatever dollar signs they hold
@@ -90,6 +94,14 @@ def _block(attention: Attention, kind: str, layers: Sequence[int], heads: Sequen
     return _Block(_TITLES[kind], weights, queries, keys, *chosen)
 
 
+def _depth_block(attention: Attention, depths: Sequence[int]) -> _Block:
+    """Makes a bar for each source token, as high as the number of layers that it has used."""
+    numbers = np.arange(len(attention.encoder), 0, -1)
+    used = (numbers[:, None] <= np.array(depths))[None, None] * 0.6
+    mean = f"Mean {np.mean(depths):.2f}"
+    return _Block("Encoder depth", used, list(map(str, numbers)), attention.source, [1], [1], mean)
+
+
 def _figure(blocks: list[_Block]) -> Figure:
     """Lays out the panels manually, in inches: layout engines take minutes with so many labels."""
     margin = _GAP + _CHARACTER * max(len(token) for b in blocks for token in b.queries + b.keys)
@@ -119,7 +131,7 @@ def _figure(blocks: list[_Block]) -> Figure:
 def _panel(axes: Any, block: _Block, row: int, column: int) -> None:
     layer, head = block.layers[row], block.heads[column]
     axes.imshow(block.weights[layer - 1, head - 1], "Blues", vmin=0, vmax=1, interpolation="none")
-    axes.set_title(f"Layer {layer}, head {head}", size=8, pad=3)
+    axes.set_title(block.panel_title.format(layer=layer, head=head), size=8, pad=3)
     keys = block.keys if row == len(block.layers) - 1 else []
     queries = [] if column else block.queries
     axes.set_xticks(range(len(keys)), keys, rotation=90)

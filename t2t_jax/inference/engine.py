@@ -169,3 +169,8 @@ class Engine:
         pair = np.array([source]), np.array([target])
         weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
         return [np.asarray(kind)[:, 0] for kind in weights]
+
+    def depths(self, source: Ids) -> list[int] | None:
+        """Returns how many layers each token uses, if the first model's tokens may halt early."""
+        halting = programs.halting(self._models[0], self._weights[0], np.array([source]))
+        return halting and list(map(int, np.asarray(halting.depth)[0]))

@@ -28,6 +28,7 @@ from t2t_jax.decoding.config import beam_margin, num_paths
 from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules, with_rules
 from t2t_jax.inference.uncached import start_uncached
+from t2t_jax.layers.depth import Halting
 from t2t_jax.model import AttentionWeights, Transformer, TransformerConfig, Weights, with_weights
 from t2t_jax.model.config import position_limit
 from t2t_jax.model.factory import in_stages
@@ -167,6 +168,11 @@ def attention_weights(
 ) -> AttentionWeights:
     segments = jnp.ones_like(source), jnp.ones_like(target)
     return with_weights(config, weights).attention_weights(source, target, *segments)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def halting(config: TransformerConfig, weights: Weights, source: Array) -> Halting | None:
+    return with_weights(config, weights).run_encoder(source, jnp.ones_like(source)).halting
 
 
 def _start_decoding(

@@ -264,6 +264,15 @@ class Translator:
             *self._engine.attention(source_ids, target_ids),
         )
 
+    def depths(self, sentence: str, *, prefix: str | None = None) -> list[int] | None:
+        """Returns how many encoder layers each piece of the source uses, as `attention` lists them.
+
+        For a model in which all pieces use all layers, it returns None.
+        """
+        (source_ids,), _, limit = self._encode_pairs([sentence], [""], prefix)
+        require(len(source_ids) <= limit, f"The text has over {limit} tokens. Shorten it.")
+        return self._engine.depths(source_ids)
+
     def _prefix(self, given: str | None) -> str:
         return self.settings.prefix if given is None else checked_text("prefix", given)
 

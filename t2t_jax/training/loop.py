@@ -31,6 +31,7 @@ class Hooks:
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
     validate: Callable[[Weights], Metrics] | None = None  # gives valid_perplexity, and `ranked_by`
     ranked_by: str = "valid_bleu"
+    statistics: Callable[[Weights, Batch], Metrics] = lambda weights, batch: {}
     after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
 
@@ -64,6 +65,7 @@ def train(
         _require_few_skips(tally, step)
         if line_due or last:
             metrics = meter.read(tally) | {"learning_rate": float(trainer.schedule(step - 1))}
+            metrics |= hooks.statistics(state.weights, batch)
             if tally.skipped:
                 log.warning("Step %d: skipped %d non-finite gradient(s).", step, tally.skipped)
             if hooks.validate and (validation_due or last):

@@ -83,6 +83,8 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         speed = f"loss {metrics['loss']:.3f}, {metrics['tokens_per_second']:,.0f} tokens/s"
         if "mfu" in metrics:
             speed += f", MFU {metrics['mfu']:.1%}"
+        if "mean_depth" in metrics:
+            speed += f", mean depth {metrics['mean_depth']:.2f}"
         if self._bar.disable:
             seconds = metrics["seconds"] - self._earlier_seconds
             left = seconds / (step - self._first_step) * (self._steps - step)

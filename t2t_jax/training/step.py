@@ -10,13 +10,14 @@ from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, Key
 
+from t2t_jax.compatibility import Capability
 from t2t_jax.data.rows import Batch
 from t2t_jax.layers import Execution
 from t2t_jax.model import TransformerConfig, Weights, get_weights, with_weights
-from t2t_jax.model.config import dtype_on
+from t2t_jax.model.config import dtype_on, needs
 from t2t_jax.model.factory import build_model, in_stages
 from t2t_jax.parallel.chips import chip_of
-from t2t_jax.parallel.sharding import by_rows, tree_shardings
+from t2t_jax.parallel.sharding import by_rows, gather, replicated, tree_shardings
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel, compiler_options
@@ -86,12 +87,26 @@ class Trainer:
             self.shardings,
         )
         self.empty_tally = jax.jit(Tally.empty, out_shardings=self.shardings.tally)
+        self._statistics = jax.jit(self._find_statistics, out_shardings=replicated(mesh))
         self.step = jax.jit(
             self._step,
             in_shardings=(self.shardings, by_rows(mesh)),
             out_shardings=self.shardings,
             donate_argnums=0,
             compiler_options=compiler_options(chip.platform, tuning.compiler),
+        )
+
+    def statistics(self, weights: Weights, batch: Batch) -> dict[str, float]:
+        """Returns what the model's parts add to a line of the log, as found on this batch."""
+        if not needs(self.model, Capability.ENCODER_STATES):
+            return {}
+        return {name: float(x) for name, x in self._statistics(weights, batch).items()}
+
+    def _find_statistics(self, weights: Weights, batch: Batch) -> dict[str, Array]:
+        model = with_weights(self.model, gather(weights, self.mesh), self.execution)
+        halting = model.run_encoder(batch.source, batch.source_segments).halting
+        return (
+            {"mean_depth": halting.depth.mean(where=batch.source_segments > 0)} if halting else {}
         )
 
     def _key(self, purpose: int) -> Key[Array, ""]:
