@@ -22,13 +22,28 @@ T5_OPTIONS = {
     "positions": "relative",
     "gated_activation": True,
 }
+ROTARY_ADAPTIVE_PARALLEL = {
+    "positions": "rotary",
+    "adaptive_depth": True,
+    "ponder_cost": 0.3,
+    "cross_attention": "parallel",
+    "num_encoder_layers": 3,
+    "num_decoder_layers": 2,
+}
+ADDITIVE_WEIGHTED = {
+    "attention_scores": "additive",
+    "d_k": 3,
+    "cross_attention": "weighted",
+    "num_encoder_layers": 2,
+    "num_decoder_layers": 2,
+    "pre_norm": True,
+}
 
 
 def small_config(layers=1, **changes):
     sizes = {"vocab_size": 23, "d_model": 16, "d_ff": 24, "num_heads": 2, "dtype": "float32"}
-    return TransformerConfig(
-        num_encoder_layers=layers, num_decoder_layers=layers, **sizes | changes
-    )
+    depths = {"num_encoder_layers": layers, "num_decoder_layers": layers}
+    return TransformerConfig(**sizes | depths | changes)
 
 
 def random_weights(config, seed=0):

@@ -29,6 +29,18 @@ def positional_encoding(length, d_model):
     return table
 
 
+def rotated(x):
+    """Multiplies row m by the block-diagonal rotation matrix of Su et al., equation 15."""
+    rows = []
+    for m, row in enumerate(x):
+        matrix = np.zeros((len(row), len(row)))
+        for i in range(0, len(row), 2):
+            sin, cos = (f(m / 10000 ** (i / len(row))) for f in (math.sin, math.cos))
+            matrix[i : i + 2, i : i + 2] = [[cos, -sin], [sin, cos]]
+        rows.append(matrix @ row)
+    return np.array(rows)
+
+
 class Paper:
     def __init__(self, config, weights):
         self.config, self.attended = config, {}
@@ -65,7 +77,11 @@ class Paper:
         ]
         heads = []
         for q, k, v in zip(*split, strict=True):
+            if self.config.positions == "rotary" and name.endswith("self_attention"):
+                q, k = rotated(q), rotated(k)
             scores = q @ k.T / (math.sqrt(q.shape[1]) if self.config.scaled_attention else 1)
+            if self.config.attention_scores == "additive":
+                scores = np.tanh(q[:, None] + k[None]) @ self.w[f"{name}.score_vector"][len(heads)]
             if self.config.positions == "relative" and name.endswith("self_attention"):
                 scores += self.relative_bias(name.split(".")[0], len(q))[len(heads)]
             if (window := self.config.attention_window) and name.endswith("self_attention"):
@@ -86,16 +102,18 @@ class Paper:
             return self.attention(name, x, memory)
         return self.attention(name, x, x, causal)
 
-    def stack(self, side, layers, x, memory=None):
+    def layer(self, side, number, x, memory=None):
         decoder = side == "decoder"
-        for layer in range(layers):
-            for kind in ["self_attention", *["cross_attention"] * decoder, "feed_forward"]:
-                name = f"{side}.layers.{layer}.{kind}"
-                norm = f"{name}_residual.norm"
-                if self.config.pre_norm:
-                    x = x + self.sublayer(name, self.norm(norm, x), memory, decoder)
-                else:
-                    x = self.norm(norm, x + self.sublayer(name, x, memory, decoder))
+        for kind in ["self_attention", *["cross_attention"] * decoder, "feed_forward"]:
+            name = f"{side}.layers.{number}.{kind}"
+            norm = f"{name}_residual.norm"
+            if self.config.pre_norm:
+                x = x + self.sublayer(name, self.norm(norm, x), memory, decoder)
+            else:
+                x = self.norm(norm, x + self.sublayer(name, x, memory, decoder))
+        return x
+
+    def final_norm(self, side, x):
         return self.norm(f"{side}.final_norm", x) if self.config.pre_norm else x
 
     def table(self, name):
@@ -105,21 +123,55 @@ class Paper:
         d_model = self.config.d_model
         if self.config.positions == "learned":
             positions = self.w["position_embedding.table"][: len(tokens)] * math.sqrt(d_model)
-        elif self.config.positions == "relative":
+        elif self.config.positions in ("relative", "rotary"):
             positions = 0
         else:
             positions = positional_encoding(len(tokens), d_model)
         return self.table(name)[tokens] * math.sqrt(d_model) + positions
 
+    def encoder_layers(self, source):
+        """Returns each layer's output. With adaptive depth, it also sets `depths` and `ponder`."""
+        x, outputs = self.embed("source_embedding", source), []
+        halted, weights, last = {}, [[] for _ in source], self.config.num_encoder_layers - 1
+        for number in range(last + 1):
+            x = self.layer("encoder", number, x)
+            for t in range(len(source) * self.config.adaptive_depth):
+                if t in halted:
+                    x[t] = halted[t]
+                    continue
+                normal = (x[t] - x[t].mean()) / np.sqrt(x[t].var() + 1e-5)
+                h = 1 / (1 + np.exp(-self.linear("encoder.depth.halting", normal)[0]))
+                if sum(weights[t]) + h >= 0.99 or number == last:
+                    halted[t], h = x[t], 1 - sum(weights[t])
+                weights[t].append(h)
+            outputs.append(x)
+        if self.config.adaptive_depth:
+            self.depths, self.ponder = list(map(len, weights)), sum(len(p) + p[-1] for p in weights)
+            outputs[-1] = np.array(
+                [p @ np.array(outputs)[: len(p), t] for t, p in enumerate(weights)]
+            )
+        return [self.final_norm("encoder", y) for y in outputs]
+
     def memory(self, source):
-        embedded = self.embed("source_embedding", source)
-        return self.stack("encoder", self.config.num_encoder_layers, embedded)
+        return self.encoder_layers(source)[-1]
+
+    def memory_for(self, number, layers):
+        if self.config.cross_attention == "weighted":
+            shares = np.exp(log_softmax(self.w["memory_source.logits"][number]))
+            return np.tensordot(shares, layers, 1)
+        if self.config.cross_attention == "parallel":
+            return layers[
+                math.ceil((number + 1) * len(layers) / self.config.num_decoder_layers) - 1
+            ]
+        return layers[-1]
 
     def logits(self, source, target):
-        config, memory = self.config, self.memory(source)
+        config, layers = self.config, self.encoder_layers(source)
         inputs = [config.start_id, *target[:-1]] if config.autoregressive else target
-        embedded = self.embed("embedding", inputs)
-        features = self.stack("decoder", config.num_decoder_layers, embedded, memory)
+        x, memory = self.embed("embedding", inputs), layers[-1]
+        for number in range(config.num_decoder_layers):
+            x = self.layer("decoder", number, x, self.memory_for(number, layers))
+        features = self.final_norm("decoder", x)
         logits = features @ self.table("output_embedding").T + self.w.get("output_bias", 0)
         return self.pointer_generator(logits, features, source, memory) if config.copy else logits
 
@@ -149,6 +201,7 @@ class Paper:
             wanted = (1 - smoothing) * np.eye(self.config.vocab_size)[target]
             wanted += smoothing / self.config.vocab_size
             total -= (wanted * log_softmax(self.logits(source, target))).sum()
+            total += self.config.ponder_cost * self.ponder if self.config.adaptive_depth else 0
         return total
 
     def derivative(self, name, index, loss, step=1e-6):

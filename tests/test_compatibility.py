@@ -8,17 +8,20 @@ import pytest
 import t2t_jax
 from t2t_jax import UserError
 from t2t_jax.compatibility import Capability, check_compatible, needing
+from t2t_jax.layers.depth import Depth
 from t2t_jax.layers.options import LayerKeywords, LayerOptions
 from t2t_jax.layers.patterns import AttentionPattern
 from t2t_jax.layers.positions import PositionalEncoding
 from t2t_jax.model.decoder_kind import DecoderKind
 from t2t_jax.model.head import OutputHead
+from t2t_jax.model.memory import MemorySource
 
 SOURCE = Path(t2t_jax.__file__).parent
 
 
 @pytest.mark.parametrize(
-    "interface", [PositionalEncoding, AttentionPattern, OutputHead, DecoderKind]
+    "interface",
+    [PositionalEncoding, AttentionPattern, OutputHead, DecoderKind, Depth, MemorySource],
 )
 def test_a_new_part_is_refused_until_it_says_what_it_supports(interface):
     part = type("New", (interface,), {})

@@ -15,7 +15,14 @@ SWITCHES = {
         "train.scheduled_sampling": 0.5,
         "train.guided_attention": 1,
     },
-    "non-autoregressive": {"model.autoregressive": False},
+    "rotary, adaptive depth, weighted, noise": {
+        "model.positions": "rotary",
+        "model.adaptive_depth": True,
+        "model.cross_attention": "weighted",
+        "model.num_encoder_layers": 2,
+        "train.input_noise": 0.2,
+    },
+    "non-autoregressive": {"model.autoregressive": False, "model.attention_scores": "additive"},
     "risk": {"train.objective": "risk", "train.risk_samples": 2, "train.risk_metric": "chrf"},
 }
 
@@ -31,6 +38,8 @@ def test_a_resumed_run_ends_in_the_same_model_which_translates(tmp_path, random_
     last.rename(tmp_path / "lost")
     main(run.arguments(changes))
     assert (run.losses(), run.weights()) == (losses, weights)
+
+    assert ("mean_depth" in run.metrics()[-1]) == ("model.adaptive_depth" in changes)
 
     translator = Translator.load(run.workdir, mesh=one_device())
     assert translator.translate(["seven"])[0]

@@ -14,6 +14,8 @@ from t2t_jax.model.weights import weight_shapes
 from t2t_jax.training.likelihood import Likelihood
 from t2t_jax.training.step_context import StepContext
 from tests.models import (
+    ADDITIVE_WEIGHTED,
+    ROTARY_ADAPTIVE_PARALLEL,
     T5_OPTIONS,
     packed,
     random_batch,
@@ -38,6 +40,8 @@ VARIANTS = {
         **T5_OPTIONS | {"relative_buckets": 4, "relative_distance": 4, "output_bias": True}
     ),
     "copying, and a window": small_config(copy=True, attention_window=2),
+    "rotary, adaptive depth, parallel": small_config(**ROTARY_ADAPTIVE_PARALLEL),
+    "additive, weighted": small_config(**ADDITIVE_WEIGHTED),
 }
 
 

@@ -21,6 +21,8 @@ from t2t_jax.training.likelihood import reference_inputs
 from t2t_jax.training.objective import make_objective
 from t2t_jax.training.step import Trainer
 from tests.models import (
+    ADDITIVE_WEIGHTED,
+    ROTARY_ADAPTIVE_PARALLEL,
     T5_OPTIONS,
     cpu_mesh,
     loss_and_gradients,
@@ -83,6 +85,32 @@ def test_the_mixing_rate_rises_to_its_highest(step, rate):
     predicted = jax.jit(lambda w: with_weights(config, w)(*batch))(random_weights(config)).argmax(2)
     telling = (batch.target_segments > 0) & (predicted != batch.target)
     assert (mixed != batch.target)[telling].mean() == pytest.approx(rate, abs=0.03)
+
+
+def test_input_noise_changes_what_the_decoder_reads_and_not_what_it_predicts():
+    config, context, objective = small_config(), step_context(3), objective_of(input_noise=0.5)
+    paper = Paper(config, weights := random_weights(config))
+    noisy = inputs_of(objective.inputs, config, BATCH, context).tokens
+    shown = sentences(noisy, BATCH.target_segments)
+    assert shown != [gold for _, gold in PAIRS]
+
+    def loss():
+        return -sum(paper.token_log_probs(*p, s).sum() for p, s in zip(PAIRS, shown, strict=True))
+
+    paper.check(*loss_and_gradients(objective, config, weights, BATCH, context), loss)
+
+
+def test_input_noise_drops_half_of_its_share_and_replaces_the_rest_by_the_rows_key():
+    config, batch, context = small_config(), random_batch(0, rows=900), step_context(900)
+    policy = objective_of(input_noise=0.4).inputs
+    noisy = inputs_of(policy, config, batch, context).tokens
+    real, changed = batch.target_segments > 0, noisy != batch.target
+    assert (noisy == 0)[real].mean() == pytest.approx(0.2 + 0.2 / 23, abs=0.015)
+    assert changed[real].mean() == pytest.approx(0.4 - 0.2 / 23, abs=0.02)
+    assert set(noisy[real & changed]) == set(range(23))
+    backwards = jax.tree.map(lambda x: x[::-1], (batch, context.sampling_keys))
+    moved = inputs_of(policy, config, backwards[0], context._replace(sampling_keys=backwards[1]))
+    np.testing.assert_array_equal(moved.tokens[::-1], noisy)
 
 
 def test_guided_attention_adds_the_mean_heads_distance_from_each_sentences_diagonal():
@@ -148,7 +176,12 @@ def draw(objective, config, weights, batch, context):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"copy": True, "attention_window": 2}, T5_OPTIONS | {"start_id": 0}]
+    "changes",
+    [
+        {"copy": True, "attention_window": 2},
+        T5_OPTIONS | {"start_id": 0},
+        {"positions": "rotary", "cross_attention": "weighted", "num_encoder_layers": 2},
+    ],
 )
 def test_a_packed_rows_cold_samples_are_each_sentences_greedy_translation(spec, changes):
     config = small_config(vocab_size=spec.vocabulary.target.size, **changes)
@@ -199,8 +232,10 @@ def test_risk_is_the_expected_error_of_the_distinct_samples(spec, metric):
         ({"copy": True, "attention_window": 3}, {"scheduled_sampling": 0.5, "guided_attention": 1}),
         ({"autoregressive": False}, {}),
         ({}, {"objective": "risk", "risk_samples": 3, "risk_metric": "chrf"}),
+        (ROTARY_ADAPTIVE_PARALLEL, {"input_noise": 0.3, "scan_layers": True}),
+        (ADDITIVE_WEIGHTED, {"scan_layers": True}),
     ],
-    ids=["copy, window, scheduled sampling, guided attention", "non-autoregressive", "risk"],
+    ids=["copy, window, sampling, guided", "non-autoregressive", "risk", "rotary", "additive"],
 )
 def test_a_mesh_micro_batches_and_empty_rows_leave_the_losses_alone(spec, model, switches):
     model = small_config(vocab_size=spec.vocabulary.target.size, **model)
@@ -226,6 +261,8 @@ def test_a_mesh_micro_batches_and_empty_rows_leave_the_losses_alone(spec, model,
         ({"copy": True, "attention_window": 3}, {"objective": "risk"}),
         ({"copy": True}, {"scheduled_sampling": 0.5, "guided_attention": 1}),
         ({"autoregressive": False, "copy": True, "attention_window": 3}, {"guided_attention": 1}),
+        (ROTARY_ADAPTIVE_PARALLEL | {"copy": True, "attention_window": 3}, {"input_noise": 0.1}),
+        ({"autoregressive": False, "adaptive_depth": True, "cross_attention": "weighted"}, {}),
     ],
 )
 def test_each_objective_traces_in_bfloat16_with_a_fused_kernel(spec, model, switches):

@@ -9,11 +9,15 @@ from t2t_jax import Translator
 from t2t_jax.data import numbers
 from t2t_jax.inference.paged import pool, programs
 from t2t_jax.storage.model_folder import read_model
-from tests.models import T5_OPTIONS, cpu_mesh, save_random_model
+from tests.models import ROTARY_ADAPTIVE_PARALLEL, T5_OPTIONS, cpu_mesh, save_random_model
 
 # From one page to several, and more than fit the rows at once.
 SENTENCES = [" ".join(numbers.english(37 * n + k) for k in range(1 + n % 3)) for n in range(14)]
-MODELS = {"paper": {"d_k": 3}, "T5's options": T5_OPTIONS | {"output_bias": True}}
+MODELS = {
+    "paper": {"d_k": 3},
+    "T5's options": T5_OPTIONS | {"output_bias": True},
+    "rotary, adaptive depth, parallel": ROTARY_ADAPTIVE_PARALLEL,
+}
 SETTINGS = {"batch_size": 3, "max_source_length": 64, "extra_length": 40}
 
 

@@ -15,7 +15,14 @@ from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import Trainer
-from tests.models import T5_OPTIONS, one_device, random_batch, save_random_model
+from tests.models import (
+    ADDITIVE_WEIGHTED,
+    ROTARY_ADAPTIVE_PARALLEL,
+    T5_OPTIONS,
+    one_device,
+    random_batch,
+    save_random_model,
+)
 
 RECORD = Path(__file__).parent / "recorded" / "models.json"
 SENTENCES = ["seven", "nine hundred twenty-one"]
@@ -29,6 +36,8 @@ KINDS = {
         {"scheduled_sampling": 0.5, "guided_attention": 1.0},
     ),
     "non-autoregressive": ({"autoregressive": False}, {}),
+    "rotary, adaptive depth, parallel": (ROTARY_ADAPTIVE_PARALLEL, {"input_noise": 0.2}),
+    "additive, weighted": (ADDITIVE_WEIGHTED, {}),
     "risk": ({}, {"objective": "risk", "risk_samples": 2, "risk_metric": "chrf"}),
 }
 

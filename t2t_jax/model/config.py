@@ -105,7 +105,9 @@ def choose_parts(config: Architecture) -> Parts:
         "sinusoidal": SinusoidalPositions,
         "learned": partial(LearnedPositions, config.max_positions, d_model),
         "relative": partial(RelativePositions, config.num_heads, *relative),
-        "rotary": partial(RotaryPositions, config.num_heads),
+        "rotary": partial(
+            RotaryPositions, config.num_heads, config.d_k or d_model // config.num_heads
+        ),
     }
     depths = config.num_encoder_layers, config.num_decoder_layers
     adaptive = partial(AdaptiveDepth, d_model, depths[0], config.ponder_cost)

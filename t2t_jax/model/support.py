@@ -36,6 +36,7 @@ def model_traits(config: Architecture) -> dict[str, Traits]:
             config = TransformerConfig(**dataclasses.asdict(config))
         label = f"model.factory={config.factory}"
         traits[label] = _own_traits(label, abstract_model(config))
+        check_compatible(traits)
     return traits
 
 

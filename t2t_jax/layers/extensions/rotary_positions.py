@@ -22,9 +22,7 @@ def rotate(x: Heads, positions: TokenPositions) -> Heads:
 
     The product of a query and a key then depends on their positions only through the difference.
     """
-    d_k = x.shape[-1]
-    require(d_k % 2 == 0, f"Rotary positions turn pairs of features, so d_k ({d_k}) must be even.")
-    waves = sinusoids(positions, d_k)[:, None]
+    waves = sinusoids(positions, x.shape[-1])[:, None]
     sin, cos = waves[..., ::2], waves[..., 1::2]
     first, second = jnp.unstack(x.reshape(*x.shape[:-1], -1, 2), axis=-1)
     turned = jnp.stack([first * cos - second * sin, first * sin + second * cos], -1)
@@ -50,7 +48,10 @@ class RotaryPositions(PositionalEncoding):
 
     traits = Rotation.traits
 
-    def __init__(self, num_heads: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, num_heads: int, d_k: int, *, rngs: nnx.Rngs) -> None:
+        require(
+            d_k % 2 == 0, f"Rotary positions turn pairs of features, so d_k ({d_k}) must be even."
+        )
         self.num_heads = num_heads
 
     def in_attention(self, *, causal: bool, rngs: nnx.Rngs) -> Rotation:
