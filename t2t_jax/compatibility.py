@@ -55,7 +55,7 @@ _MEANINGS = {
 class Traits(NamedTuple):
     supports: Capability = NOTHING
     needs: Capability = NOTHING
-    advice: str = "Change one of the two."  # for the user who asks for what it lacks
+    advice: str = "Do without one of the two."  # for the user who asks for what it lacks
 
 
 def needing(needs: Capability) -> Traits:

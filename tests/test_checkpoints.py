@@ -36,7 +36,8 @@ def saved(random_model, tmp_path, request):
             state = jax.device_put(TrainState(np.int32(step), weights, NOISE, np.int32(0), ()))
             resuming.save(writer, TrainConfig(), step, state, Best())
     trainer = types.SimpleNamespace(
-        abstract_state=jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
+        abstract_state=jax.tree.map(ocp.utils.to_shape_dtype_struct, state),
+        model=spec.settings.model,
     )
     return types.SimpleNamespace(
         folder=folder,

@@ -55,7 +55,8 @@ def methods(kind):
         if name.startswith("_") and name not in ("__init__", "__call__"):
             continue
         function = member.fget if isinstance(member, property) else member
-        if is_ours(function) and function is not Translator.__init__:  # only `load` makes one
+        # Only `load` makes a Translator.
+        if callable(function) and is_ours(function) and function is not Translator.__init__:
             found[name] = [] if isinstance(member, property) else arguments(member)
     return found
 

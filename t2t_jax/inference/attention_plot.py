@@ -91,7 +91,7 @@ def _block(attention: Attention, kind: str, layers: Sequence[int], heads: Sequen
             f"--{name} counts from 1 to {count} in this model's {_TITLES[kind].lower()}.",
         )
         chosen.append(numbers or range(1, count + 1))
-    return _Block(_TITLES[kind], weights, queries, keys, *chosen)
+    return _Block(_TITLES[kind], weights, queries, keys, layers=chosen[0], heads=chosen[1])
 
 
 def _depth_block(attention: Attention, depths: Sequence[int]) -> _Block:

@@ -63,7 +63,7 @@ def imported(
         weight = given[name] if name in given else torch_layout(name, take(tensors, theirs))
         require(
             weight.shape == shape,
-            f"The weight {theirs} has the shape {their_layout(name, weight).shape}, which does "
+            f"The weight {theirs} has the shape {torch_layout(name, weight).shape}, which does "
             "not fit config.json.",
         )
         weights[name] = weight

@@ -83,7 +83,7 @@ class Stack(nnx.Module):
             x = dropout(self._vectors(x, positions), self.options.dropout, key)
         mask = self.pattern.mask(mask, x.shape[1], causal)
         # Only differences count here, so a token's place in its row serves as its position.
-        return x, self._masks(mask, index, index[:, None] - index[..., None]), dropout_key
+        return x, self._masks(mask, index), dropout_key
 
     def _vectors(self, x: Inputs, positions: TokenPositions) -> Vectors:
         if not self.embedding or x.ndim == 3:
@@ -94,10 +94,12 @@ class Stack(nnx.Module):
         self,
         mask: Mask | None,
         positions: TokenPositions,
-        offsets: Int[Array, "#batch queries keys"],
+        offsets: Int[Array, "#batch queries keys"] | None = None,  # if the keys are in a cache
     ) -> AttentionMasks:
         if not (part := self.position_bias):
             return AttentionMasks(mask, None, {})
+        if offsets is None:
+            offsets = positions[:, None] - positions[..., None]
         return AttentionMasks(mask, part(offsets), part.attention_arguments(positions))
 
     def _output(self, x: Vectors) -> Vectors:

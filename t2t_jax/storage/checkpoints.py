@@ -20,7 +20,7 @@ from t2t_jax.model import Weights
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.checksums import checksums
-from t2t_jax.storage.failures import is_transient, short_cause
+from t2t_jax.storage.failures import is_transient, save_advice, short_cause
 from t2t_jax.storage.literal_path import literal
 from t2t_jax.storage.model_folder import ModelSpec
 
@@ -83,8 +83,8 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
             yield
         except Exception as error:  # Orbax and a bucket's clients raise many kinds
             raise UserError(
-                f"Could not save a checkpoint in {self.folder} ({brief(error)}).\nThe earlier "
-                f"ones are intact. {mend_for_saving(error)}, and run the command again."
+                f"Could not save a checkpoint in {self.folder} ({short_cause(error)}).\n"
+                f"The earlier ones are intact. {save_advice(error)}, and run the command again."
             ) from error
 
 
@@ -199,9 +199,9 @@ def _damaged(path: epath.Path, reason: str) -> DamagedCheckpointError:
 
 def _unreachable(path: epath.Path, error: Exception) -> UserError:
     return UserError(
-        f"Could not read the checkpoint {path} ({brief(error)}).\nThat is no sign of damage, so "
-        "it stays. Mend that cause or wait, and run the command again; or move it away to do "
-        "without it."
+        f"Could not read the checkpoint {path} ({short_cause(error)}).\nThat is no sign of "
+        "damage, so it stays. Mend that cause or wait, and run the command again; or move it "
+        "away to do without it."
     )
 
 
