@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from t2t_jax import Transformer
-from t2t_jax.layers import Embedding, scaled_dot_product_attention, sinusoids
+from t2t_jax.layers import Embedding, MultiHeadAttention, scaled_dot_product_attention, sinusoids
 
 
 def rotated(x):
@@ -84,6 +84,22 @@ def unmasked(config, **options):
         scaled_dot_product_attention(query, key, value)
     )
     return model
+
+
+class Forgetful(MultiHeadAttention):
+    def __call__(self, x, memory=None, mask=None, **options):
+        return super().__call__(x, memory, mask)
+
+
+def forgetful(config, *, rngs, stack="encoder", **options):
+    model = Transformer(config, rngs=rngs, **options)
+    for layer in getattr(model, stack).layers:
+        layer.self_attention = Forgetful(config.d_model, config.num_heads, rngs=rngs)
+    return model
+
+
+def forgetful_decoder(config, **options):
+    return forgetful(config, stack="decoder", **options)
 
 
 class Leaky(Transformer):

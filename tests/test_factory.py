@@ -152,6 +152,24 @@ def test_a_model_that_would_search_wrongly_is_refused(name, message, tmp_path):
         Translator.load(saved(tmp_path, name), mesh=cpu_mesh(), allow_import=MODULE)
 
 
+@pytest.mark.parametrize(
+    ("name", "positions", "stack"),
+    [("forgetful", "rotary", "encoder"), ("forgetful_decoder", "relative", "decoder")],
+)
+def test_an_attention_that_drops_its_positions_is_refused(name, positions, stack, tmp_path):
+    folder = save_random_model(tmp_path / "a", factory=own(name), positions=positions)
+    with pytest.raises(UserError, match=f"positions={positions} has no effect in the {stack}"):
+        Translator.load(folder, allow_import=MODULE)
+    sound = save_random_model(tmp_path / "b", factory=own("OwnFeedForward"), positions=positions)
+    assert np.isfinite(Translator.load(sound, allow_import=MODULE).score(["a"], ["b"])).all()
+
+
+def test_an_attend_that_would_get_no_queries_is_refused():
+    with pytest.raises(UserError, match="AdditiveAttention gives no queries and keys"):
+        model_traits(small_config(factory=own("rotary"), attention_scores="additive"))
+    assert model_traits(small_config(factory=own("OwnFeedForward"), attention_scores="additive"))
+
+
 def test_a_model_that_mixes_the_sentences_of_a_row_is_warned_of(tmp_path, caplog):
     Translator.load(saved(tmp_path, "Leaky"), mesh=cpu_mesh(), allow_import=MODULE)
     assert "depends on the others in its row" in caplog.text

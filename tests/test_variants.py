@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
+from t2t_jax.experiment.config import load_config
+from t2t_jax.experiment.setup import set_up_run
 from t2t_jax.layers import AdditiveAttention, Execution
 from t2t_jax.layers.extensions.rotary_positions import rotate
 from t2t_jax.model import with_weights
 from t2t_jax.model.extensions.layer_memory import ParallelLayers
 from t2t_jax.model.support import model_traits
-from t2t_jax.model.weights import weight_shapes
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.storage.model_folder import read_model
@@ -135,11 +136,21 @@ def test_an_export_names_what_it_cannot_express(key, value, tmp_path):
 
 def test_settings_that_a_variant_cannot_follow_are_refused():
     with pytest.raises(UserError, match=r"d_k \(3\) must be even"):
-        weight_shapes(small_config(positions="rotary", d_k=3))
+        small_config(positions="rotary", d_k=3)
+    with pytest.raises(UserError, match="scaled_attention=False does not go with"):
+        small_config(attention_scores="additive", scaled_attention=False)
     with pytest.raises(UserError, match="Unset scaled_attention"):
-        weight_shapes(small_config(attention_scores="additive", scaled_attention=False))
+        AdditiveAttention(8, 2, scaled=False, rngs=nnx.Rngs(0))
     with pytest.raises(UserError, match="xla"):
         choose_kernel("splash", small_config(attention_scores="additive"), Chip("tpu", 1), 1024)
+
+
+def test_fine_tuning_takes_the_ponder_cost_and_cannot_add_rotary_positions(tmp_path):
+    start = {"train.init_from": str(save_random_model(tmp_path, adaptive_depth=True))}
+    setup = set_up_run(load_config("finetune", start | {"model.ponder_cost": 0.5}))
+    assert (setup.config.model.adaptive_depth, setup.config.model.ponder_cost) == (True, 0.5)
+    with pytest.raises(UserError, match=r"positions is rotary, but train\.init_from brings"):
+        set_up_run(load_config("finetune", start | {"model.positions": "rotary"}))
 
 
 def test_an_encoder_of_ones_own_is_not_bypassed_for_its_layers_outputs():

@@ -21,7 +21,7 @@ from t2t_jax.storage.model_folder import ModelSpec
 log = logging.getLogger(__name__)
 
 # These say how to train, and fit any weights.
-_FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "dtype")
+_FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "ponder_cost", "dtype")
 _OF_A_NEW_VOCABULARY = ("vocab_size", "vocab_type", "joint_vocab")
 
 
@@ -83,7 +83,9 @@ def _with_model(config: Config, **changes: object) -> Config:
 
 def _extensions(model: Architecture) -> dict[str, object]:
     """Returns the settings that make this another kind of model than the paper's."""
-    chosen = {key: getattr(model, key) for key in part_classes(model) if key != "positions"}
+    chosen = {key: getattr(model, key) for key in part_classes(model)}
+    if model.positions != "rotary":  # pretrained models come with any of the others
+        del chosen["positions"]
     return {key: value for key, value in chosen.items() if value != getattr(Architecture, key)}
 
 

@@ -36,6 +36,7 @@ class _Block(NamedTuple):
     layers: Sequence[int]
     heads: Sequence[int]
     panel_title: str = "Layer {layer}, head {head}"
+    borders: bool = False  # between the keys
 
 
 def draw(
@@ -99,7 +100,8 @@ def _depth_block(attention: Attention, depths: Sequence[int]) -> _Block:
     numbers = np.arange(len(attention.encoder), 0, -1)
     used = (numbers[:, None] <= np.array(depths))[None, None] * 0.6
     mean = f"Mean {np.mean(depths):.2f}"
-    return _Block("Encoder depth", used, list(map(str, numbers)), attention.source, [1], [1], mean)
+    rows = list(map(str, numbers))
+    return _Block("Encoder depth", used, rows, attention.source, [1], [1], mean, borders=True)
 
 
 def _figure(blocks: list[_Block]) -> Figure:
@@ -137,3 +139,5 @@ def _panel(axes: Any, block: _Block, row: int, column: int) -> None:
     axes.set_xticks(range(len(keys)), keys, rotation=90)
     axes.set_yticks(range(len(queries)), queries)
     axes.tick_params(length=0)
+    if block.borders:
+        axes.vlines(np.arange(len(block.keys) - 1) + 0.5, -0.5, len(block.queries) - 0.5, "white")

@@ -13,7 +13,7 @@ from t2t_jax.errors import require
 from t2t_jax.files import require_empty_folder, write_whole
 from t2t_jax.interop import ct2, marian
 from t2t_jax.model import Weights
-from t2t_jax.model.support import require_support
+from t2t_jax.model.support import obstacles
 from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ def export(
     (settings, vocabulary), is_marian = spec, format_name == "marian"
     require_empty_folder(output)
     require(not (int8 and is_marian), "The marian format has no int8. Use ctranslate2.")
-    require_support(settings.model, Capability.EXPORT, f"--format {format_name}")
+    parts = ", ".join(obstacles(settings.model, Capability.EXPORT))
+    require(not parts, f"A model with {parts} cannot be written in another toolkit's format.")
     keys = (marian if is_marian else ct2).inexpressible(settings.model)
     named = ", ".join(f"model.{key}={getattr(settings.model, key)}" for key in keys)
     fits_other = is_marian and not ct2.inexpressible(settings.model)

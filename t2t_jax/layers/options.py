@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, TypedDict, cast
 
-from t2t_jax.compatibility import Traits, check_compatible
+from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 from t2t_jax.layers.attention import MultiHeadAttention, head_sizes
 from t2t_jax.layers.extensions.additive_attention import AdditiveAttention
@@ -41,7 +41,8 @@ class LayerOptions:
         require_choice("activation", self.activation, ACTIVATIONS)
         require_choice("norm", self.norm, ("layer", "rms"))
         head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
-        check_compatible(layer_traits(self))
+        unscaled = {"scaled_attention=False": needing(Capability.DOT_PRODUCT)}
+        check_compatible(layer_traits(self) | ({} if self.scaled_attention else unscaled))
 
 
 class LayerKeywords(TypedDict, total=False):

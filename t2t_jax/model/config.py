@@ -52,6 +52,11 @@ class Architecture(LayerOptions):
         require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
         require_at_least(0, self, "ponder_cost")
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
+        d_k = self.d_k or self.d_model // self.num_heads
+        require(
+            self.positions != "rotary" or d_k % 2 == 0,
+            f"positions=rotary turns pairs of features, so d_k ({d_k}) must be even.",
+        )
         if self.factory:
             require_import_name("factory", self.factory)
         check_compatible(labelled_traits(self))
@@ -105,9 +110,7 @@ def choose_parts(config: Architecture) -> Parts:
         "sinusoidal": SinusoidalPositions,
         "learned": partial(LearnedPositions, config.max_positions, d_model),
         "relative": partial(RelativePositions, config.num_heads, *relative),
-        "rotary": partial(
-            RotaryPositions, config.num_heads, config.d_k or d_model // config.num_heads
-        ),
+        "rotary": partial(RotaryPositions, config.num_heads),
     }
     depths = config.num_encoder_layers, config.num_decoder_layers
     adaptive = partial(AdaptiveDepth, d_model, depths[0], config.ponder_cost)

@@ -19,28 +19,36 @@ from t2t_jax.model.weights import Weights, with_weights
 log = logging.getLogger(__name__)
 
 _LENGTH = 6
+_STACKS = ("encoder", "decoder")
 _TOLERANCE = 5e-3  # in log-probabilities, which float32 computes far more exactly
 
 
 def check_own_model(config: TransformerConfig, weights: Weights) -> None:
-    """Refuses a decoder that sees ahead or a cache that is wrong, and warns of leaks in packing."""
+    """Refuses seeing ahead, a wrong cache and dropped positions, and warns of leaks in packing."""
     if not config.factory or position_limit(config) < 2 * _LENGTH:
         return
     label = f"model.factory={config.factory}"
     with jax.default_matmul_precision("highest"):
         exact = dataclasses.replace(config, dtype="float32")
-        ahead, packed, cached = np.asarray(_differences(exact, weights))
+        moved = jax.device_get(_differences(exact, weights))
     require(
-        not (decoder_kind(config).causal and ahead > _TOLERANCE),
+        not (decoder_kind(config).causal and moved["ahead"] > _TOLERANCE),
         f"With {label}, the logits for a token depend on that token or on later ones, so the model "
         "would learn to read them off. Make its decoder causal, and apply the masks given.",
     )
     require(
-        not cached > _TOLERANCE,
+        not moved["cached"] > _TOLERANCE,
         f'{label} has "cache" in its `supports`, but decoding from the cache gives other '
         "probabilities than a call of the model does. Take it out.",
     )
-    if packed > _TOLERANCE:
+    for stack in _STACKS:
+        require(
+            moved.get(stack) != 0,
+            f"With {label}, model.positions={config.positions} has no effect in the {stack}. Have "
+            "self-attention apply the `bias` and `encode_positions` that it is given, or set "
+            f"{stack}.position_bias to None.",
+        )
+    if moved["packed"] > _TOLERANCE:
         _warn_once(
             config.factory,
             f"With {label}, a sentence's result depends on the others in its row, or on its place "
@@ -54,8 +62,8 @@ def _warn_once(factory: str, message: str) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _differences(config: TransformerConfig, weights: Weights) -> Float[Array, "3"]:
-    """Returns how far later tokens, packing and the cache each move the log-probabilities."""
+def _differences(config: TransformerConfig, weights: Weights) -> dict[str, Float[Array, ""]]:
+    """Returns how far later tokens, packing, the cache and positions move the log-probabilities."""
     # A new part often starts out at zero, which would hide what it does.
     key = jax.random.key(0)
     weights = {
@@ -76,12 +84,19 @@ def _differences(config: TransformerConfig, weights: Weights) -> Float[Array, "3
 
     expected = log_probs[0, :_LENGTH]
     has_cache = supports(config, Capability.CACHE)
-    found = [
-        expected.at[: half + 1].set(log_probs[1, : half + 1]),
-        log_probs[2, _LENGTH:],
-        _through_the_cache(model, sources[0], alone, target) if has_cache else expected,
-    ]
-    return jnp.abs(jnp.stack(found) - expected).max((1, 2), where=jnp.isfinite(expected), initial=0)
+    found = {
+        "ahead": expected.at[: half + 1].set(log_probs[1, : half + 1]),
+        "packed": log_probs[2, _LENGTH:],
+        "cached": _through_the_cache(model, sources[0], alone, target) if has_cache else expected,
+    }
+    for stack in _STACKS:
+        blind = with_weights(config, weights)
+        if getattr(getattr(blind, stack), "position_bias", None):
+            getattr(blind, stack).position_bias = None
+            logits = blind(sources, targets, segments, segments)
+            found[stack] = jax.nn.log_softmax(logits)[0, :_LENGTH]
+    finite = jnp.isfinite(expected)
+    return {name: jnp.abs(x - expected).max(where=finite, initial=0) for name, x in found.items()}
 
 
 def _through_the_cache(

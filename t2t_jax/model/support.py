@@ -2,9 +2,11 @@
 
 import dataclasses
 
+from flax import nnx
+
 from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require
-from t2t_jax.layers import Embedding, Encoder
+from t2t_jax.layers import Embedding, Encoder, MultiHeadAttention, scaled_dot_product_attention
 from t2t_jax.model.config import Architecture, TransformerConfig, labelled_traits
 from t2t_jax.model.factory import overrides
 from t2t_jax.model.head import OutputHead
@@ -62,6 +64,14 @@ def _own_traits(label: str, model: Transformer) -> Traits:
             word in _DECLARED, f"{label} supports {word!r}; choose from {', '.join(_DECLARED)}."
         )
         supported |= _DECLARED[word]
+    for _, part in nnx.iter_modules(model):
+        require(
+            not isinstance(part, MultiHeadAttention)
+            or Capability.DOT_PRODUCT in part.traits.supports
+            or part.attend is scaled_dot_product_attention,
+            f"{label} replaces `attend`, to which {type(part).__name__} gives no queries and keys. "
+            "Unset model.attention_scores, or replace the whole module.",
+        )
     if overrides(model, "__call__"):
         require(
             not supported & (Capability.CACHE | Capability.ATTENTION_WEIGHTS),

@@ -39,8 +39,8 @@ from t2t_jax.shapes import check_array
 class Transformer(nnx.Module):
     """An encoder and a decoder, between embeddings and an output layer.
 
-    Training, scoring and search take the same methods as a call does. So a subclass may override
-    any of them, or replace any module, and `model.factory` then trains it.
+    Training, scoring and search take the same three stages as a call does. So a subclass may
+    override them, or replace any module, and `model.factory` then trains it.
 
     >>> config = TransformerConfig(vocab_size=100, d_model=32, d_ff=64, num_heads=2)
     >>> model = Transformer(config, rngs=nnx.Rngs(0))

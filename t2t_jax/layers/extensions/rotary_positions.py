@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import nnx
 
 from t2t_jax.compatibility import Capability, Traits
-from t2t_jax.errors import require
 from t2t_jax.layers.attention import Heads
 from t2t_jax.layers.positions import (
     AttentionPositions,
@@ -48,10 +47,7 @@ class RotaryPositions(PositionalEncoding):
 
     traits = Rotation.traits
 
-    def __init__(self, num_heads: int, d_k: int, *, rngs: nnx.Rngs) -> None:
-        require(
-            d_k % 2 == 0, f"Rotary positions turn pairs of features, so d_k ({d_k}) must be even."
-        )
+    def __init__(self, num_heads: int, *, rngs: nnx.Rngs) -> None:
         self.num_heads = num_heads
 
     def in_attention(self, *, causal: bool, rngs: nnx.Rngs) -> Rotation:

@@ -32,7 +32,11 @@ class MinimumRisk:
     reference has tokens. There is no dropout, so that P is the model that drew them.
     """
 
-    traits = Traits(~Capability.TEACHER_FORCING, needs=Capability.STEPWISE | Capability.CACHE)
+    traits = Traits(
+        ~Capability.TEACHER_FORCING,
+        needs=Capability.STEPWISE | Capability.CACHE,
+        advice="Its loss is of samples alone, and takes no other term. Do without one of the two.",
+    )
 
     def __init__(self, config: TrainConfig, spec: ModelSpec, mesh: Mesh) -> None:
         settings, vocabulary = spec
