@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from t2t_jax.data.corpus import read_corpus
     from t2t_jax.errors import Interrupted, UserError
     from t2t_jax.experiment.config import default_config
     from t2t_jax.experiment.run import train
@@ -19,6 +20,7 @@ __all__ = [
     "UserError",
     "default_config",
     "load_model",
+    "read_corpus",
     "train",
 ]
 
@@ -31,6 +33,7 @@ _HOMES = {
     "UserError": "errors",
     "default_config": "experiment.config",
     "load_model": "inference",
+    "read_corpus": "data.corpus",
     "train": "experiment.run",
 }
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t_jax import UserError
+from t2t_jax import UserError, read_corpus
 from t2t_jax.data import numbers
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.data.text import read_sentences
@@ -27,6 +27,13 @@ SAVED = {
 
 def read(name, languages=("en", "de"), encoding="utf-8"):
     return list(open_corpus(str(name), languages, encoding).read())
+
+
+def test_python_reads_a_corpus_by_its_languages_and_encoding(tmp_path):
+    path = tmp_path / "c.csv"
+    path.write_text('de,fr\n"Ja, gern.",Oui.\nEin Café.,Un café.\n', "cp1252")
+    sides = read_corpus(path, source_lang="fr", target_lang="de", encoding="cp1252")
+    assert sides == (["Oui.", "Un café."], ["Ja, gern.", "Ein Café."])
 
 
 @pytest.mark.parametrize("how", SAVED)

@@ -48,12 +48,10 @@ def read(
     path: Path, encode: Callable[[list[str]], list[list[int]]], pad_id: int
 ) -> tuple[np.ndarray, list[str]]:
     """Returns a file's texts as padded rows of tokens, and their labels."""
-    pairs = [line.split("\t") for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
-    if not pairs or any(len(pair) != 2 for pair in pairs):
-        raise t2t_jax.UserError(f"Each line of {path} must hold a text, a tab and its labels.")
-    ids = encode([text for text, _ in pairs])
+    texts, labels = t2t_jax.read_corpus(path)
+    ids = encode(texts)
     width = max(map(len, ids))
-    return np.array([row + [pad_id] * (width - len(row)) for row in ids]), [x for _, x in pairs]
+    return np.array([row + [pad_id] * (width - len(row)) for row in ids]), labels
 
 
 def main(run: str, corpus: Path, steps: int, learning_rate: float) -> None:
@@ -93,5 +91,5 @@ if __name__ == "__main__":
     parser.add_argument("--learning-rate", type=float, default=0.005)
     try:
         main(**vars(parser.parse_args()))
-    except (OSError, UnicodeError, t2t_jax.UserError) as error:
+    except (OSError, t2t_jax.UserError) as error:
         parser.error(str(error))

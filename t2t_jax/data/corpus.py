@@ -90,6 +90,17 @@ def open_corpus(
     return _open_files(name, languages, encoding)
 
 
+def read_corpus(
+    name: str | os.PathLike[str],
+    *,
+    source_lang: str = "en",
+    target_lang: str = "de",
+    encoding: str = "utf-8",
+) -> tuple[list[str], list[str]]:
+    """Returns the sources and the targets of a corpus that is named as in `data.train`."""
+    return open_corpus(os.fspath(name), (source_lang, target_lang), encoding).sides()
+
+
 def open_configured(name: str, config: DataConfig) -> Corpus:
     languages = config.source_lang, config.target_lang
     return open_corpus(name, languages, config.encoding, config.tfds_dir)
