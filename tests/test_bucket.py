@@ -35,7 +35,9 @@ def test_a_run_in_a_bucket_resumes_past_half_written_and_damaged_checkpoints(unb
         assert watcher.returncode == 0
         bucket.forbidden = {name for name in bucket.objects if re.search("16/weights.*/d/", name)}
         average = ["average", "--workdir", run.workdir, "--last", 1, "--output", tmp_path / "mean"]
-        assert "no sign of damage" in command(*average, env=env, status=1).stderr
+        errors = command(*average, env=env, status=1).stderr
+        assert "Error: Cloud Storage refused access (PERMISSION_DENIED" in errors
+        assert "cannot be read" not in errors  # which would call the checkpoint damaged
         bucket.forbidden = set()
         del bucket.objects["run/checkpoints/16/commit_success.txt"]
         for name in [name for name in bucket.objects if name.startswith("run/checkpoints/12/w")]:

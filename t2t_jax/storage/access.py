@@ -2,6 +2,7 @@
 
 import re
 
+from t2t_jax.errors import UserError
 from t2t_jax.storage.failures import causes
 
 # The three clients (gcsfs, google-cloud-storage and TensorStore) show the cause only in their text.
@@ -23,6 +24,8 @@ _REMEDIES = {
 def refusal(error: BaseException) -> str | None:
     """Returns the message for an error that comes from missing or refused credentials."""
     for cause in causes(error):
+        if isinstance(cause, UserError):  # which quotes only a part of the client's words
+            continue
         for pattern, (problem, remedy) in _REMEDIES.items():
             if re.search(pattern, f"{type(cause).__name__}: {cause}", re.DOTALL):
                 return f"{problem} ({' '.join(str(cause).split()):.400}).\n{remedy}"
