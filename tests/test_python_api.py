@@ -70,7 +70,8 @@ t2t_jax.Translator.load("run"), t2t_jax.load_model("run")
 assert "tensorflow" in sys.modules
 assert state() == before, state()[0].items() ^ before[0].items()
 """
-    plain = {k: x for k, x in os.environ.items() if not k.startswith(("TF_", "EPATH_"))}
+    # What earlier tests' imports have set here would hide the same change there.
+    plain = {k: x for k, x in os.environ.items() if not k.startswith(("TF_", "EPATH_", "CRC32C_"))}
     subprocess.run([sys.executable, "-c", program], cwd=copied.folder, env=plain, check=True)
 
 

@@ -6,6 +6,7 @@ The writer of tensorboardX is not used: it blocks on a bucket, and hangs once a 
 import contextlib
 import importlib.util
 import logging
+import os
 import socket
 import struct
 import time
@@ -33,6 +34,9 @@ def event_writer(
         log.warning("tensorboardX is not installed, so TensorBoard will show no curves.")
         yield lambda step, scalars: None
         return
+    if "CRC32C_SW_MODE" not in os.environ:  # the import sets it, in the user's environment
+        importlib.import_module("tensorboardX")
+        os.environ.pop("CRC32C_SW_MODE", None)
 
     def write(step: int, scalars: Mapping[str, float]) -> None:
         values = [{"tag": name, "simple_value": value} for name, value in scalars.items()]
