@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require, require_at_least, require_choice
 from t2t_jax.layers import LayerOptions
+from t2t_jax.layers.attention import head_sizes
 from t2t_jax.layers.depth import Depth, FixedDepth
 from t2t_jax.layers.extensions.adaptive_depth import AdaptiveDepth
 from t2t_jax.layers.extensions.relative_positions import RelativePositions
@@ -52,7 +53,7 @@ class Architecture(LayerOptions):
         require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
         require_at_least(0, self, "ponder_cost")
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
-        d_k = self.d_k or self.d_model // self.num_heads
+        d_k, _ = head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
         require(
             self.positions != "rotary" or d_k % 2 == 0,
             f"positions=rotary turns pairs of features, so d_k ({d_k}) must be even.",

@@ -90,8 +90,8 @@ def _differences(config: TransformerConfig, weights: Weights) -> dict[str, Float
         "cached": _through_the_cache(model, sources[0], alone, target) if has_cache else expected,
     }
     for stack in _STACKS:
-        blind = with_weights(config, weights)
-        if getattr(getattr(blind, stack), "position_bias", None):
+        if getattr(getattr(model, stack), "position_bias", None):
+            blind = with_weights(config, weights)
             getattr(blind, stack).position_bias = None
             logits = blind(sources, targets, segments, segments)
             found[stack] = jax.nn.log_softmax(logits)[0, :_LENGTH]
