@@ -74,9 +74,8 @@ def _of_training(config: Config, watched: str, checkout: str) -> Iterator[Check]
     data = config.data
     data.require_corpora()
     check_config(config, imports=False)
-    languages = data.source_lang, data.target_lang
-    corpora = [*data.corpora, data.valid, data.test, watched]
-    yield from _of_corpora(corpora, data.tfds_dir, languages)
+    corpora = [(entry.corpus, entry.languages) for entry in data.all_entries()]
+    yield from _of_corpora([*corpora, (watched, corpora[0][1])], data.tfds_dir)
     yield from _of_paths(data.vocab, data.source_vocab)
     yield from _of_models([config.train.init_from], checkout)
 
@@ -94,7 +93,7 @@ def _of_slice(slice_type: str, config: Config, workdir: str) -> list[Check]:
 def _of_inference(options: Namespace, checkout: str) -> Iterator[Check]:
     given = vars(options)
     yield from _of_models(options.model, checkout)
-    yield from _of_corpora([given.get("data") or ""], given.get("tfds_dir", ""), None)
+    yield from _of_corpora([(given.get("data") or "", None)], given.get("tfds_dir", ""))
     yield from _of_paths(*map(given.get, ("input", "source", "baseline")))
     yield from _of_paths(*given.get("references", ()))
 
@@ -108,9 +107,9 @@ def _of_models(names: list[str], checkout: str) -> list[Check]:
         return _of_paths(*(name for name in names if not is_hub_name(name)))
 
 
-def _of_corpora(names: list[str], tfds_dir: str, languages: Languages | None) -> Iterator[Check]:
-    """Without `languages`, which only a model's folder knows, files are found by their prefix."""
-    from_tfds = [name for name in names if name.startswith("tfds:")]
+def _of_corpora(corpora: list[tuple[str, Languages | None]], tfds_dir: str) -> Iterator[Check]:
+    """Without languages, which only a model's folder knows, files are found by their prefix."""
+    from_tfds = [name for name, _ in corpora if name.startswith("tfds:")]
     if from_tfds and tfds_dir:
         yield from _of_paths(tfds_dir)
     elif from_tfds:
@@ -119,7 +118,7 @@ def _of_corpora(names: list[str], tfds_dir: str, languages: Languages | None) ->
             "billed. docs/wmt.md shows how to build it beforehand.",
             file=sys.stderr,
         )
-    for name in dict.fromkeys(names):
+    for name, languages in dict.fromkeys(corpora):
         if not name or name.startswith(("tfds:", *PUBLIC)):
             continue
         if languages and "gs://" not in name:

@@ -14,7 +14,7 @@ from etils import epath
 
 from t2t_jax.errors import UserError, require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 differs in prepared data alone: see `data/version_1.py`
 _STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # even where they lead to a file
 
 
@@ -39,6 +39,12 @@ def is_remote(path: epath.Path) -> bool:
     return "://" in str(path)
 
 
+def is_stream(path: epath.Path) -> bool:
+    """Returns whether a path is a device or a pipe, which cannot be replaced as a file can."""
+    local = not is_remote(path)
+    return str(path).startswith(_STREAMS) or (local and path.exists() and not os.path.isfile(path))
+
+
 @contextlib.contextmanager
 def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
     """Opens a file to write all of it or none: a failure or a kill leaves what was there."""
@@ -49,7 +55,7 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
             _upload(spool, path)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    if str(path).startswith(_STREAMS) or (path.exists() and not os.path.isfile(path)):
+    if is_stream(path):
         with open(path, "ab") as file:  # what a shell's >> has kept must stay
             yield file
         return
@@ -138,7 +144,7 @@ def require_format(content: Any, path: epath.Path) -> None:
         f"{path} has no format_version, so t2t-jax did not write it. Name another folder.",
     )
     require(
-        content["format_version"] == FORMAT_VERSION,
+        content["format_version"] in range(1, FORMAT_VERSION + 1),
         f"{path} has format_version {content['format_version']!r}, and this release reads "
-        f"{FORMAT_VERSION}. Upgrade t2t-jax.",
+        f"up to {FORMAT_VERSION}. Upgrade t2t-jax.",
     )

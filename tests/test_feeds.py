@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from t2t_jax.data import numpy_feed
-from t2t_jax.data.order import RowOrder
+from t2t_jax.data.order import Mixture, mixed_rows
 from t2t_jax.data.philox import permutation, philox
-from t2t_jax.data.rows import RowLayout, block_path
+from t2t_jax.data.rows import Blocks, RowLayout
 
 SEEDS = st.integers(0, 2**31 - 1)
 
@@ -34,9 +34,10 @@ def tensorflows_permutation(tf, size, seed, stream):
 
 def write_blocks(folder, count, rows):
     blocks = np.random.default_rng(0).integers(0, 6, (count, rows, 12)).astype("<u2")
+    corpus = Blocks(folder, count, rows)
     for number, block in enumerate(blocks):
-        block_path(folder, number).write_bytes(block.tobytes())
-    return RowLayout(5, 7, 2, 3, count, rows), blocks
+        corpus.path(number).write_bytes(block.tobytes())
+    return Mixture(RowLayout(5, 7, 2, 3), [corpus], [1.0]), blocks
 
 
 def test_philox_gives_the_known_answer_of_its_authors():
@@ -52,14 +53,14 @@ def test_a_permutation_is_tensorflows(tf, size, seed, stream):
 
 
 @settings(max_examples=12)
-@given(st.integers(1, 11), st.integers(1, 50), st.integers(0, 150), SEEDS)
+@given(st.integers(1, 11), st.integers(1, 50), st.integers(0, 9), SEEDS)
 def test_both_feeds_give_the_released_order(tf, tmp_path, count, rows, done, seed):
     from t2t_jax.data import tf_feed
 
     folder = epath.Path(tmp_path)
-    layout, blocks = write_blocks(folder, count, 4)
+    mixture, blocks = write_blocks(folder, count, 4)
     epochs = [
-        blocks[tensorflows_permutation(tf, count, seed, 2 * n)] for n in range(8 + 99 // count)
+        blocks[tensorflows_permutation(tf, count, seed, 2 * n)] for n in range(8 + 199 // count)
     ]
     stream, size = np.concatenate(epochs).reshape(-1, 12), 4 * min(8, count)
     stream = np.concatenate(
@@ -68,11 +69,14 @@ def test_both_feeds_give_the_released_order(tf, tmp_path, count, rows, done, see
             for n in range(len(stream) // size)
         ]
     )
-    expected = np.pad(stream[done : done + 4 * rows].reshape(4, rows, 12), [(0, 0), (0, 2), (0, 0)])
+    expected = np.pad(
+        stream[done * rows : (done + 4) * rows].reshape(4, rows, 12), [(0, 0), (0, 2), (0, 0)]
+    )
 
-    arguments = folder, RowOrder(layout, seed, done), rows, slice(1, rows + 2)
+    arguments = mixture.layout, slice(1, rows + 2)
     one, other = (
-        list(itertools.islice(module.feed(*arguments), 4)) for module in (numpy_feed, tf_feed)
+        list(itertools.islice(module.feed(mixed_rows(mixture, rows, seed, done), *arguments), 4))
+        for module in (numpy_feed, tf_feed)
     )
     np.testing.assert_array_equal([np.hstack(batch[:2]) for batch in one], expected[:, 1:])
     for a, b in zip(itertools.chain(*one), itertools.chain(*other), strict=True):
@@ -80,22 +84,24 @@ def test_both_feeds_give_the_released_order(tf, tmp_path, count, rows, done, see
 
 
 def test_a_block_that_cannot_be_read_stops_the_numpy_feed(tmp_path):
-    layout, _ = write_blocks(epath.Path(tmp_path), 2, 4)
-    block_path(epath.Path(tmp_path), 1).unlink()
+    mixture, _ = write_blocks(epath.Path(tmp_path), 2, 4)
+    mixture.corpora[0].path(1).unlink()
     with pytest.raises(FileNotFoundError, match="rows-00001"):
-        next(numpy_feed.feed(epath.Path(tmp_path), RowOrder(layout, 0, 0), 3, slice(0, 3)))
+        next(numpy_feed.feed(mixed_rows(mixture, 3, 0, 0), mixture.layout, slice(0, 3)))
 
 
 @pytest.mark.pods
-def test_tensorflow_says_nothing_of_batches_that_wait(tf, tmp_path):
-    layout, _ = write_blocks(epath.Path(tmp_path), 2, 4)
+def test_tensorflow_says_nothing_of_batches_that_wait_and_lets_the_process_end(tf, tmp_path):
+    mixture, _ = write_blocks(epath.Path(tmp_path), 2, 4)
     program = f"""if True:
         import sys, time
         from etils import epath
         from t2t_jax.data import pipeline
-        from t2t_jax.data.rows import RowLayout
+        from t2t_jax.data.order import Mixture
+        from t2t_jax.data.rows import Blocks, RowLayout
 
-        batches = pipeline.batches(epath.Path(sys.argv[1]), {layout}, rows=3, seed=0)
+        mixture = Mixture({mixture.layout}, [Blocks(epath.Path(sys.argv[1]), 2, 4)], [1.0])
+        batches = pipeline.batches(mixture, rows=3, seed=0)
         for seconds in (0, 11, *[0] * 20):  # its warning comes after ten
             time.sleep(seconds)
             next(batches)
@@ -103,5 +109,5 @@ def test_tensorflow_says_nothing_of_batches_that_wait(tf, tmp_path):
     """
     loud = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"}
     command = [sys.executable, "-c", program, tmp_path]
-    result = subprocess.run(command, env=loud, capture_output=True, text=True, check=True)
+    result = subprocess.run(command, env=loud, capture_output=True, text=True, check=True, timeout=120)
     assert "STARVATION" not in result.stderr

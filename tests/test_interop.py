@@ -156,7 +156,7 @@ def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it
     main(run.arguments(changes | {"train.learning_rate": 1e-6}))
     (_, before), (spec, after) = open_model(start), open_model(run.workdir)
     assert 0 < max(np.abs(before[name] - after[name]).max() for name in before) < 1e-5
-    row = np.fromfile(run.workdir / "prepared" / "rows-00000.bin", "<u2")[:9]
+    row = np.fromfile(next(run.workdir.rglob("rows-00000.bin")), "<u2")[:9]
     assert spec.vocabulary.source.decode(row.tolist()).startswith("say ")
     translator = Translator(spec, after, one_device())
     assert translator.score(["one"], ["eins"]) == translator.score(["say one"], ["eins"], prefix="")

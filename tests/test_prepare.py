@@ -8,15 +8,15 @@ import logging
 import numpy as np
 import pytest
 import sentencepiece
-from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t_jax import UserError
-from t2t_jax.data import numbers, pipeline, prepare
-from t2t_jax.data.config import DataConfig
-from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data import formats, numbers, packing, pipeline, prepared_corpus, shuffling
+from t2t_jax.data import rows as rows_module
 from t2t_jax.data.packing import pack
+from t2t_jax.data.tokens import TokenPairs
+from tests.preparing import prepare_data, stamps, stored_pairs
 from tests.runs import write_numbers
 
 NUMBERS = range(1000, 1400)
@@ -25,20 +25,16 @@ NUMBERS = range(1000, 1400)
 def prepared(folder, corpus=None, seed=0, **changes):
     if corpus is None and not (corpus := folder / "c.tsv").exists():
         write_numbers(corpus, NUMBERS)
-    config = DataConfig(**{"vocab_size": 320} | changes)
-    corpus = open_corpus(str(corpus), ("en", "de"))
-    preparation = prepare.Preparation([corpus], config, seed, epath.Path(folder / "prepared"))
-    vocabulary = preparation.vocabulary()
-    return vocabulary, preparation.rows(vocabulary)
+    return prepare_data(folder, seed, **{"train": str(corpus), "vocab_size": 320} | changes)
 
 
-def batches(folder, layout, count, **options):
-    endless = pipeline.batches(epath.Path(folder / "prepared"), layout, **{"seed": 0} | options)
-    return list(itertools.islice(endless, count))
+def batches(mixture, count, **options):
+    return list(itertools.islice(pipeline.batches(mixture, **{"seed": 0} | options), count))
 
 
-def stamps(folder):
-    return {path.name: path.stat().st_mtime_ns for path in (folder / "prepared").iterdir()}
+def stored(folder, name):
+    (path,) = (folder / "run").rglob(name)
+    return path
 
 
 @given(st.integers(0, 999), st.integers(1, 2500))
@@ -52,11 +48,15 @@ def test_no_row_overflows_and_none_is_empty(seed, count):
 
 @pytest.mark.parametrize("joint", [True, False])
 def test_an_epoch_holds_every_pair_once_with_its_partner(tmp_path, monkeypatch, joint):
-    monkeypatch.setattr(prepare, "BLOCK_ROWS", 32)
-    vocabulary, layout = prepared(tmp_path, joint_vocab=joint)
+    monkeypatch.setattr(rows_module, "BLOCK_ROWS", 32)
+    monkeypatch.setattr(packing, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(shuffling, "_SHARD_PAIRS", 150)
+    monkeypatch.setattr(formats, "_CHUNK", 90)
+    vocabulary, mixture = prepared(tmp_path, joint_vocab=joint)
     assert vocabulary.joint == joint
+    (layout,) = mixture.corpora
     assert 1 < layout.blocks <= 8
-    epochs = batches(tmp_path, layout, 2, rows=layout.blocks * layout.block_rows)
+    epochs = batches(mixture, 2, rows=layout.blocks * layout.block_rows)
     assert (epochs[0].source != epochs[1].source).any()
     for epoch in epochs:
         pairs = [
@@ -71,15 +71,13 @@ def test_an_epoch_holds_every_pair_once_with_its_partner(tmp_path, monkeypatch, 
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(prepare, "BLOCK_ROWS", 8)
-    _, layout = prepared(tmp_path)
-    assert layout.blocks > 8  # so that windows and epochs differ
-    whole = np.array([batch.target for batch in batches(tmp_path, layout, 90, rows=7)])
+    monkeypatch.setattr(rows_module, "BLOCK_ROWS", 8)
+    _, mixture = prepared(tmp_path)
+    assert mixture.corpora[0].blocks > 8  # so that windows and epochs differ
+    whole = np.array([batch.target for batch in batches(mixture, 90, rows=7)])
 
     def targets(count, **options):
-        return np.array(
-            [batch.target for batch in batches(tmp_path, layout, count, rows=7, **options)]
-        )
+        return np.array([batch.target for batch in batches(mixture, count, rows=7, **options)])
 
     for done in (1, 9, 64):
         np.testing.assert_array_equal(targets(20, steps_done=done), whole[done : done + 20])
@@ -105,24 +103,24 @@ def test_it_is_reused_until_an_input_changes(tmp_path):
     first = stamps(tmp_path)
     prepared(tmp_path)
     assert stamps(tmp_path) == first
-    assert prepared(tmp_path, row_length=64)[1].target_length == 64
+    assert prepared(tmp_path, row_length=64)[1].layout.target_length == 64
     assert stamps(tmp_path)["vocab.model"] == first["vocab.model"]
     write_numbers(tmp_path / "c.tsv", range(50))
-    assert prepared(tmp_path, row_length=64)[1].block_rows < 50
+    assert prepared(tmp_path, row_length=64)[1].corpora[0].block_rows < 50
     assert stamps(tmp_path)["vocab.model"] != first["vocab.model"]
 
 
 def test_an_interrupted_or_damaged_one_is_made_again(tmp_path, monkeypatch):
     prepared(tmp_path)
-    block = tmp_path / "prepared" / "rows-00000.bin"
-    expected, write_blocks = block.read_bytes(), prepare.write_blocks
+    block = stored(tmp_path, "rows-00000.bin")
+    expected, write_blocks = block.read_bytes(), prepared_corpus.write_blocks
 
     def interrupted(*arguments):
         write_blocks(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(prepare, "write_blocks", interrupted)
+        patch.setattr(prepared_corpus, "write_blocks", interrupted)
         prepared(tmp_path, seed=1)
     prepared(tmp_path)
     assert block.read_bytes() == expected
@@ -143,7 +141,7 @@ def test_an_interrupted_or_damaged_one_is_made_again(tmp_path, monkeypatch):
 )
 def test_damage_of_any_size_is_reported_and_mended(tmp_path, caplog, name, damage):
     prepared(tmp_path)
-    whole = (path := tmp_path / "prepared" / name).read_bytes()
+    whole = (path := stored(tmp_path, name)).read_bytes()
     path.write_bytes(damage(whole))
     prepared(tmp_path)
     assert "damaged" in caplog.text
@@ -152,11 +150,53 @@ def test_damage_of_any_size_is_reported_and_mended(tmp_path, caplog, name, damag
 
 def test_rows_without_checksums_are_checked_by_size(tmp_path):
     prepared(tmp_path)
-    manifest, digests = (tmp_path / "prepared" / name for name in ("rows.json", "sentences.bin"))
+    manifest, digests = (stored(tmp_path, name) for name in ("rows.json", "sentences.bin"))
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"checksums": {}}))
     digests.write_bytes(b"")
     prepared(tmp_path)
     assert digests.read_bytes()
+
+
+def test_a_sorted_corpus_is_shuffled_across_its_shards(monkeypatch):
+    monkeypatch.setattr(shuffling, "_SHARD_PAIRS", 1000)
+    chunks = (
+        TokenPairs.of([[n] for n in range(k, k + 500)], [[0, 0]] * 500, np.dtype("<u2"))
+        for k in range(0, 8000, 500)
+    )
+    shards = [shard.side(0) for shard in shuffling.shuffled(chunks, 0)]
+    order = np.concatenate(shards)
+    assert (len(shards), sorted(order)) == (8, list(range(8000)))
+    assert abs(np.corrcoef(order, range(8000))[0, 1]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.tsv", b"one\teins\nno tab\ntwo\tzwei\nb\xff\tx\na\tb\tc\nsix\tsechs\n"),
+        ("c.csv", b'en,de\none,eins\nno comma\ntwo,zwei\nb\xff,x\n"a"b,c\nsix,sechs\n'),
+        (
+            "c.jsonl",
+            b'{"en": "one", "de": "eins"}\n{"en":\n{"en": "two", "de": "zwei"}\n\xff\n'
+            b'{"en": 1}\n{"en": "six", "de": "sechs"}\n',
+        ),
+        ("c", (b"one\n\xff\ntwo\nx\n\xff\nsix\n", b"eins\nx\nzwei\n\xff\n\xff\nsechs\n")),
+    ],
+)
+def test_malformed_lines_are_refused_or_else_skipped_and_counted(tmp_path, caplog, name, content):
+    files = zip(("c.en", "c.de"), content, strict=True) if name == "c" else [(name, content)]
+    for file, text in files:
+        (tmp_path / file).write_bytes(text)
+    with pytest.raises(UserError, match=r"line \d"):
+        prepared(tmp_path, tmp_path / name)
+    pairs = stored_pairs(*prepared(tmp_path, tmp_path / name, skip_malformed=True))
+    assert sorted(pairs) == [("one", "eins"), ("six", "sechs"), ("two", "zwei")]
+    assert "Skipped 3 malformed line(s)" in caplog.text
+
+
+def test_a_file_in_another_encoding_is_not_skipped_line_by_line(tmp_path):
+    (tmp_path / "c.tsv").write_text("five\tfünf\nsix\tsechs\n" * 101, "cp1252")
+    with pytest.raises(UserError, match="101 of 202 lines are malformed.*name its encoding"):
+        prepared(tmp_path, skip_malformed=True)
 
 
 @pytest.fixture
@@ -199,7 +239,8 @@ def test_a_given_vocabulary_is_used_as_it_is(tmp_path, random_model):
 
 
 def test_multi30k_fills_its_rows(tmp_path, public_data):
-    _, layout = prepared(tmp_path, public_data / "multi30k" / "train", vocab_size=5000)
-    blocks = [np.fromfile(path, "<u2") for path in (tmp_path / "prepared").glob("rows-*.bin")]
+    _, mixture = prepared(tmp_path, public_data / "multi30k" / "train", vocab_size=5000)
+    blocks = [np.fromfile(path, "<u2") for path in tmp_path.rglob("rows-*.bin")]
+    layout = mixture.layout
     rows = np.concatenate(blocks).reshape(-1, layout.source_length + layout.target_length)
     assert min((side != 0).mean() for side in np.hsplit(rows, [layout.source_length])) >= 0.93

@@ -15,7 +15,7 @@ import sacrebleu
 from t2t_jax.cli import main
 from t2t_jax.data.corpus import open_corpus
 from t2t_jax.experiment.config import load_config
-from t2t_jax.experiment.held_out import HeldOut
+from t2t_jax.experiment.held_out import HeldOutSets
 from t2t_jax.metrics import ScoreConfig, Scorer, scorer
 from tests.runs import evaluate, refusal, write
 
@@ -119,7 +119,7 @@ def test_text_is_scored_in_its_own_normal_form(score):
 
 def test_validation_scores_the_written_text_and_gives_the_model_nfc(tmp_path):
     file = write(tmp_path / "valid.tsv", [f"{line}\t{line}" for line in DECOMPOSED])
-    valid = HeldOut(load_config("tiny", {}), file)
+    (valid,) = HeldOutSets(load_config("tiny", {"data.valid": file}), "valid").sets
     assert valid.sources == valid.references == FIRST
     assert valid.scorer(FIRST).bleu == sacrebleu.corpus_bleu(FIRST, [DECOMPOSED]).score
 

@@ -122,7 +122,7 @@ def test_a_refused_command_overwrites_nothing(copied, changes, message):
 def test_new_data_can_be_prepared_with_the_runs_vocabulary(copied):
     write_numbers(copied.folder / "train.tsv", range(9))
     main(copied.arguments({"data.vocab": copied.workdir / "checkpoints/vocab.model"}, "prepare"))
-    assert '"kept": 9' in (copied.workdir / "prepared" / "rows.json").read_text()
+    assert '"kept": 9' in next(copied.workdir.rglob("rows.json")).read_text()
 
 
 def test_swapped_languages_do_not_relabel_a_model_whose_vocabulary_is_given(copied):
@@ -163,7 +163,7 @@ def test_a_missing_library_is_named(tmp_path, monkeypatch):
 def test_glob_characters_in_a_path_stand_for_themselves(unbroken, tmp_path, capsys):
     run = unbroken.copy_to(folder := tmp_path / "[all] **?")
     run.workdir = run.workdir.rename(folder / "run[1]")
-    (stale := run.workdir / "prepared" / "rows-00009.bin").touch()
+    (stale,) = (run.workdir / "prepared").rglob("rows-00000.bin")
     main(run.arguments({"seed": 1}, "prepare"))
     assert not stale.exists()
     main(["compare", str(folder)])

@@ -42,9 +42,8 @@ def test_splits_slices_and_both_directions(tfds_dir):
 def test_the_preset_prepares_english_to_german(tfds_dir, tmp_path):
     config, workdir = load_config("wmt14_ende_base", {"data.tfds_dir": tfds_dir}), Workdir(tmp_path)
     prepare(RunSetup(config), workdir)
-    spec, layout = read_prepared(RunSetup(config), workdir)
-    first_row = (workdir.prepared / "rows-00000.bin").read_bytes()[: 2 * layout.source_length]
-    ids = memoryview(first_row).cast("H").tolist()
+    spec, mixture = read_prepared(RunSetup(config), workdir)
+    ids = mixture.corpora[0].read(0, mixture.layout)[0].tolist()
     assert spec.vocabulary.source.decode(ids[: ids.index(2)]) in dict(PAIRS)
 
 

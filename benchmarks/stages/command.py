@@ -94,9 +94,9 @@ def train(
 def bare_step(work: Workload) -> tuple[float, float]:
     """Returns the seconds of a step whose batch is on the devices, and its tokens a second."""
     cache_compilations()
-    config, (spec, layout) = work.config(), work.prepared(work.workdir)
+    config, (spec, mixture) = work.config(), work.prepared(work.workdir)
     mesh = make_mesh(config.mesh)
-    trainer = Trainer(spec.settings.model, config.train, mesh, 0, layout.longest)
+    trainer = Trainer(spec.settings.model, config.train, mesh, 0, mixture.layout.longest)
     batches = work.batches(work.workdir, mesh, work.size(200, 20))
     state = timed_steps(trainer.step, trainer.initial_state(), batches[:5])[0]
     state, seconds = timed_steps(trainer.step, state._replace(tally=trainer.empty_tally()), batches)

@@ -26,7 +26,7 @@ COMPARED_BATCHES = 8
 
 def run(work: Workload, figures: Figures) -> None:
     workdir, mesh = Workdir(work.scratch / "correctness"), make_mesh(work.config().mesh)
-    spec, layout = work.prepared(workdir)
+    spec, mixture = work.prepared(workdir)
     batches = work.batches(workdir, mesh, work.size(500, 100) + COMPARED_BATCHES)
     batches, compared = batches[:-COMPARED_BATCHES], batches[-COMPARED_BATCHES:]
     # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
@@ -36,7 +36,7 @@ def run(work: Workload, figures: Figures) -> None:
         model = with_dtype(spec, dtype).settings.model
         train = dataclasses.replace(work.config().train, tuned=tuned)
         train = train if tuned else dataclasses.replace(train, attention="xla")
-        trainer = Trainer(model, train, mesh, 0, layout.longest)
+        trainer = Trainer(model, train, mesh, 0, mixture.layout.longest)
         with jax.default_matmul_precision("highest" if dtype == "float32" else None):
             return trainer, trainer.step.lower(trainer.abstract_state, compared[0]).compile()
 

@@ -79,12 +79,10 @@ class Workload:
 
     def batches(self, workdir: Workdir, mesh: Mesh, count: int) -> list[Batch]:
         """Returns the run's first batches, on the devices."""
-        layout = self.prepared(workdir).layout
-        real = self.config().train.batch_tokens // layout.longest
+        mixture = self.prepared(workdir).mixture
+        real = self.config().train.batch_tokens // mixture.layout.longest
         rows = filled_rows(real, mesh)
-        feed = pipeline.batches(
-            workdir.prepared, layout, rows=real, seed=0, local_rows=slice(0, rows)
-        )
+        feed = pipeline.batches(mixture, rows=real, seed=0, local_rows=slice(0, rows))
         return [put_rows(batch, mesh, rows) for batch in itertools.islice(feed, count)]
 
     def validation_set(self) -> tuple[list[str], list[str]]:

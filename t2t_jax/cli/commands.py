@@ -3,8 +3,9 @@
 import dataclasses
 import json
 import logging
+import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from etils import epath
@@ -42,9 +43,30 @@ def prepare(options: Namespace) -> None:
     from t2t_jax.experiment.workdir import Workdir
 
     config, workdir = _config(options), Workdir(options.workdir)
-    with workdir.locked():
-        setup = set_up_run(config, workdir, options.overrides, options.allow_import)
-        preparation.prepare(setup, workdir)
+    with workdir.locked(shared=bool(options.part)):
+        if options.part:
+            preparation.prepare_part(config, workdir, *options.part)
+        else:
+            setup = set_up_run(config, workdir, options.overrides, options.allow_import)
+            preparation.prepare(setup, workdir, options.vocabulary_only)
+
+
+def clean(options: Namespace) -> None:
+    from t2t_jax.cleaning.job import Cleaning, counts_text
+    from t2t_jax.cleaning.rules import Rules
+    from t2t_jax.data.outputs import STANDARD
+
+    rules = Rules(
+        languages=(options.source_lang, options.target_lang),
+        max_length=options.max_length,
+        max_ratio=options.max_ratio,
+        disabled=frozenset(options.disable),
+    )
+    names = (field.name for field in dataclasses.fields(Cleaning) if field.name in options)
+    counts = Cleaning(**{name: getattr(options, name) for name in names}, rules=rules).run()
+    is_taken = options.output in STANDARD or options.rejected in STANDARD[1:]
+    text = json.dumps(counts) if options.json else counts_text(counts)
+    print(text, file=sys.stderr if is_taken else sys.stdout)
 
 
 def plan(options: Namespace) -> None:
@@ -88,19 +110,29 @@ def jobset(options: Namespace) -> None:
 
 def translate(options: Namespace) -> None:
     from t2t_jax.inference.streaming import translate_file
+    from t2t_jax.storage.model_folder import model_identity
 
     _join(options)
-    files = options.input, options.output, options.encoding
-    translate_file(_translator(options), *files, options.n_best, **_decoding(options))
+    models = [_model(options, name) for name in options.model]
+    translate_file(
+        _translator(options, models),
+        options.input,
+        options.output,
+        options.encoding,
+        options.n_best,
+        lambda: " ".join(model_identity(*model) for model in models),
+        **_languages(options) | _decoding(options),
+    )
 
 
 def score(options: Namespace) -> None:
     from t2t_jax.inference.streaming import score_corpus
 
     leader, translator = _join(options), _translator(options)
-    settings = translator.settings
-    corpus = _evaluation(options).corpus(settings.source_lang, settings.target_lang)
-    for log_probability in score_corpus(translator, corpus, options.prefix):
+    job = _evaluation(options)
+    languages, asked = job.for_model(translator.settings)
+    corpus = job.corpus(*languages)
+    for log_probability in score_corpus(translator, corpus, prefix=options.prefix, **asked):
         if leader:
             print(f"{log_probability:.4f}")
 
@@ -142,8 +174,9 @@ def attention(options: Namespace) -> None:
 
     cache_compilations()
     translator = Translator(*_model(options, options.model))
-    weights = translator.attention(options.text, options.target, prefix=options.prefix)
-    depths = translator.depths(options.text, prefix=options.prefix)
+    asked = _languages(options) | {"prefix": options.prefix}
+    weights = translator.attention(options.text, options.target, **asked)
+    depths = translator.depths(options.text, **asked)
     draw(weights, epath.Path(options.output), options.kind, options.layer, options.head, depths)
 
 
@@ -202,11 +235,13 @@ def _join(options: Namespace) -> bool:
     return is_leader()
 
 
-def _translator(options: Namespace) -> "Translator":
+def _translator(
+    options: Namespace, models: Sequence[tuple["ModelSpec", "Weights"]] = ()
+) -> "Translator":
     from t2t_jax.inference import Translator
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
-    first, *others = (_model(options, name) for name in options.model)
+    first, *others = models or (_model(options, name) for name in options.model)
     return Translator(*first, make_mesh(MeshConfig()), others)
 
 
@@ -220,6 +255,10 @@ def _model(options: Namespace, name: str) -> tuple["ModelSpec", "Weights"]:
     from t2t_jax.experiment.workdir import Workdir
 
     return snapshot(Workdir(name), options.checkpoint, options.last, options.allow_import)
+
+
+def _languages(options: Namespace) -> dict[str, Any]:
+    return {"source_lang": options.source_lang, "target_lang": options.target_lang}
 
 
 def _decoding(options: Namespace) -> dict[str, Any]:

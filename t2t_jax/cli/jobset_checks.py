@@ -42,7 +42,7 @@ def check_training(train: Namespace, devices: int) -> None:
 
 
 def _corpora(config: Config) -> list[str]:
-    return [*config.data.corpora, config.data.valid, config.data.test]
+    return [entry.corpus for entry in config.data.all_entries()]
 
 
 def _local_paths(config_name: str, config: Config) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from t2t_jax import __version__
+from t2t_jax.cleaning.reasons import REASONS
 
 _OVERRIDE = "--config."
 _MODEL = "a model folder, a work folder, or a Hugging Face Marian or T5 by folder or name"
@@ -62,7 +63,13 @@ def _evaluate_conflict(options: argparse.Namespace) -> str | None:
         return (
             "--hypothesis needs --reference or --data, and takes no --source or options of a model"
         )
-    if options.model and files not in ({"data"}, {"source", "references"}):
+    if options.watch and not files and given & {"source_lang", "target_lang", "baseline"}:
+        return "--source-lang, --target-lang and --baseline need --data"
+    if (
+        options.model
+        and (files or not options.watch)
+        and files not in ({"data"}, {"source", "references"})
+    ):
         return "--model needs either --data, or --source and --reference"
     if options.watch and (len(options.model) > 1 or snapshot or options.output):
         return "--watch takes one work folder, and no --checkpoint, --last or --output"
@@ -85,6 +92,14 @@ def _parser() -> argparse.ArgumentParser:
         _add_config(each)
         each.add_argument("--workdir", required=True, metavar="DIR", help="where the run is kept")
     train.add_argument("--profile", type=_steps, metavar="FIRST:LAST", help="trace these steps")
+    spread = prepare.add_argument_group("on several machines").add_mutually_exclusive_group()
+    spread.add_argument("--vocabulary-only", action="store_true", help="first, once")
+    spread.add_argument(
+        "--part", type=_part, metavar="I/N", help="then every Nth corpus, for I from 0 to N - 1"
+    )
+
+    clean = command("clean", "Remove duplicates, junk and wrong languages from a corpus.")
+    _add_cleaning(clean)
 
     plan = command("plan", "Show a config's size, sharding and memory. It needs no corpus.")
     _add_config(plan)
@@ -126,6 +141,9 @@ def _parser() -> argparse.ArgumentParser:
 
     attention = command("attention", "Draw what each head attends to in one sentence.")
     _add_attention(attention)
+    for each in (translate, attention):
+        each.add_argument("--source-lang", metavar="CODE", help="of the text")
+        each.add_argument("--target-lang", metavar="CODE", help="for a multilingual model")
     for each in (score, attention):
         each.add_argument("--prefix", metavar="TEXT", help="goes before the source")
 
@@ -140,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="MODULE",
             help="let a stored model import this module, which its model.factory names",
         )
-    for each in (plan, evaluate, compare):
+    for each in (plan, evaluate, compare, clean):
         each.add_argument("--json", action="store_true", help="print JSON")
     for each in (train, translate, score, evaluate):
         group = each.add_argument_group(
@@ -157,6 +175,13 @@ def _steps(text: str) -> range:
     if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last)):
         raise argparse.ArgumentTypeError(f"{text} is not two steps in order, such as 10:12")
     return range(int(first), int(last) + 1)
+
+
+def _part(text: str) -> tuple[int, int]:
+    part, _, parts = text.partition("/")
+    if not (part.isdecimal() and parts.isdecimal() and int(part) < int(parts)):
+        raise argparse.ArgumentTypeError(f"{text} is not a part from 0 and their number, as in 0/8")
+    return int(part), int(parts)
 
 
 def _label(text: str) -> tuple[str, str]:
@@ -183,6 +208,23 @@ def _add_jobset(parser: argparse.ArgumentParser) -> None:
         help="add or replace a label that the nodes must have",
     )
     add("arguments", nargs=argparse.REMAINDER, metavar="train ...", help="what the pods run")
+
+
+def _add_cleaning(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--data", required=True, metavar="CORPUS", help=_CORPUS)
+    add("--source-lang", required=True, metavar="CODE")
+    add("--target-lang", required=True, metavar="CODE")
+    add("--output", required=True, metavar="FILE", help="a .tsv for the kept pairs")
+    add("--rejected", metavar="FILE", help="a .tsv for the other pairs, with their reason")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    add("--held-out", metavar="CORPUS", help="reject pairs that overlap these sets", **several)
+    add("--max-length", type=int, default=1000, metavar="N", help="in characters; default: 1000")
+    add("--max-ratio", type=float, default=2.0, metavar="R", help="of the lengths; default: 2")
+    add("--disable", choices=REASONS, metavar="RULE", help=", ".join(REASONS), **several)
+    add("--workers", type=int, metavar="N", help="default: one for each core")
+    add("--encoding", default="utf-8", help="of the input; default: utf-8")
+    add("--tfds-dir", default="", metavar="DIR", help="TFDS's data folder")
 
 
 def _add_config(parser: argparse.ArgumentParser) -> None:
@@ -237,7 +279,9 @@ def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
     parser.add_argument("--tfds-dir", default="", metavar="DIR", help="TFDS's data folder")
     parser.add_argument("--source-lang", metavar="CODE", help="of --data; default: the model's")
     parser.add_argument(
-        "--target-lang", metavar="CODE", help="likewise; also picks BLEU's tokeniser"
+        "--target-lang",
+        metavar="CODE",
+        help="likewise; picks BLEU's tokeniser, and a multilingual model's language",
     )
 
 
@@ -264,7 +308,7 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:FUNCTION",
         help="add your own, a function of (sources, translations, references)",
     )
-    add("--watch", action="store_true", help="score each checkpoint until training ends")
+    add("--watch", action="store_true", help="score each checkpoint, by default on the run's sets")
     add("--timeout", type=float, metavar="MINUTES", help="of --watch's wait for a checkpoint")
 
 

@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Sequence
 
+from t2t_jax.data.malformed import OnMalformed, refuse
 from t2t_jax.errors import UserError
 from t2t_jax.languages import find_language, naming
 
@@ -31,6 +32,7 @@ class CorpusFile:
     languages: tuple[str, str]
     encoding: str = "utf-8"
     columns: tuple[str, ...] = ()  # labels, or numbers from 1
+    on_malformed: OnMalformed = refuse
     _warned: set[str] = dataclasses.field(default_factory=set, compare=False)
 
     def warn(self, message: str) -> None:
@@ -38,6 +40,10 @@ class CorpusFile:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s%s", self.path, message)
+
+    def malformed(self, message: str) -> None:
+        """Refuses the file for one of its lines, or returns if such lines are to be skipped."""
+        self.on_malformed(UserError(f"{self.path}, {message}"))
 
     def unclear(self, cause: str) -> UserError:
         """Returns the error for a file whose source and target columns cannot be found."""

@@ -1,28 +1,30 @@
 """The `data` section of a config."""
 
 import dataclasses
-import math
 from typing import Any
 
-from t2t_jax.errors import require, require_at_least, require_choice
+from t2t_jax.data.entries import Entry, parse_entries
+from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 
-# Prepared rows hold 16-bit ids.
-MAX_VOCAB_SIZE = 2**16
+MAX_VOCAB_SIZE = 2**20
 MAX_ROW_LENGTH = 16_384
+MAX_VARIANTS = 100
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DataConfig:
-    """The corpora of a run, and how they are filtered, tokenised and packed."""
+    """The corpora of a run, and how they are filtered, tokenised, packed and mixed."""
 
-    train: str | list[Any] = ""  # a corpus, or a list of corpora or of (corpus, weight)
-    valid: str = ""
-    test: str = ""
+    train: str | list[Any] = ""  # a corpus, or a list of corpora or of the fields of `Entry`
+    valid: str | list[Any] = ""
+    test: str | list[Any] = ""
     source_lang: str = "en"
     target_lang: str = "de"
-    prefix: str = ""  # goes before each source, as T5 and multilingual models need
+    prefix: str = ""  # goes before each source, as T5 needs
+    temperature: float = 1.0  # corpora are drawn in proportion to size^(1 / temperature)
     encoding: str = "utf-8"
     tfds_dir: str = ""  # TFDS's own default unless set
+    skip_malformed: bool = False
     deduplicate: bool = False
     max_length_ratio: float | None = None
     vocab_size: int = 37_000  # an upper bound; a small corpus may yield fewer pieces
@@ -30,43 +32,51 @@ class DataConfig:
     joint_vocab: bool = True
     vocab: str = ""  # a SentencePiece model to use instead of training one
     source_vocab: str = ""  # with `vocab`, a separate SentencePiece model for the source
+    symbols: str | list[Any] = ""  # texts such as <BT>, each of which becomes a single piece
     row_length: int = 0  # in tokens; 0 fits the length to the corpus
+    bpe_dropout: float = 0.0
+    capitals: float = 0.0  # the share of sources that are put in capitals
+    unpunctuated: float = 0.0  # the share of pairs that lose their final punctuation
+    variants: int = 4  # how many are stored of each pair, if any of the three above is set
 
     def __post_init__(self) -> None:
         require_at_least(0, self, "row_length")
-        require_at_least(1, self, "vocab_size", "max_length_ratio")
-        require(
-            all(isinstance(entry, str) for entry in self.train)
-            or all(map(_is_weighted, self.train)),
-            "train must list either corpora, or pairs of a corpus and a positive weight.",
-        )
+        require_at_least(1, self, "vocab_size", "max_length_ratio", "variants", "temperature")
+        require_fractions(self, "bpe_dropout", "capitals", "unpunctuated")
         require_choice("vocab_type", self.vocab_type, ("bpe", "unigram"))
-        for name, limit in (("vocab_size", MAX_VOCAB_SIZE), ("row_length", MAX_ROW_LENGTH)):
+        limits = {"vocab_size": MAX_VOCAB_SIZE, "row_length": MAX_ROW_LENGTH}
+        for name, limit in (limits | {"variants": MAX_VARIANTS}).items():
             require(getattr(self, name) <= limit, f"{name} may be at most {limit:,}.")
         require(
             self.source_lang != self.target_lang,
             f"source_lang and target_lang are both {self.source_lang!r}; give each its own name.",
         )
         require(self.vocab or not self.source_vocab, "source_vocab needs data.vocab as well.")
+        require(
+            all(isinstance(x, str) and x.split() == [x] for x in self.named_symbols),
+            'symbols must list texts without spaces, as in ["<BT>", "<legal>"].',
+        )
+        require(
+            self.temperature == 1 or all(entry.weight is None for entry in self.entries("train")),
+            "temperature and the weights in data.train both set the mixture. Keep one of the two.",
+        )
+        self.all_entries()  # which checks them
+
+    def entries(self, split: str) -> list[Entry]:
+        """Returns the corpora of "train", "valid" or "test", each with its languages."""
+        languages = self.source_lang, self.target_lang
+        if split != "train" and len(trained := {x.languages for x in self.entries("train")}) == 1:
+            (languages,) = trained
+        return parse_entries(split, getattr(self, split), languages)
+
+    def all_entries(self) -> list[Entry]:
+        return [entry for split in ("train", "valid", "test") for entry in self.entries(split)]
 
     @property
-    def corpora(self) -> list[str]:
-        """Returns the names of the training corpora."""
-        entries = [self.train] if isinstance(self.train, str) else self.train
-        return [entry if isinstance(entry, str) else entry[0] for entry in entries if entry]
+    def named_symbols(self) -> list[str]:
+        return self.symbols.split() if isinstance(self.symbols, str) else self.symbols
 
     def require_corpora(self) -> None:
         """Refuses a config that names no training corpus."""
-        require(self.corpora, "data.train is empty. Name a corpus: --config.data.train=CORPUS")
-
-    @property
-    def weights(self) -> list[float]:
-        """Returns the training corpora's weights, or [] if they are simply concatenated."""
-        return [entry[1] for entry in self.train if not isinstance(entry, str)]
-
-
-def _is_weighted(entry: Any) -> bool:
-    match entry:
-        case [str(name), int(weight) | float(weight)]:
-            return bool(name) and 0 < weight < math.inf
-    return False
+        message = "data.train is empty. Name a corpus: --config.data.train=CORPUS"
+        require(self.entries("train"), message)

@@ -12,8 +12,8 @@ from etils import epath
 from t2t_jax.data import formats, markup, multi30k, numbers, records, sacrebleu_sets, tables, tmx
 from t2t_jax.data.columns import CorpusFile
 from t2t_jax.data.compression import COMPRESSIONS, suffix
-from t2t_jax.data.config import DataConfig
 from t2t_jax.data.formats import Languages, Pair
+from t2t_jax.data.malformed import OnMalformed, refuse
 from t2t_jax.data.text import clean
 from t2t_jax.errors import UserError, require
 
@@ -43,6 +43,7 @@ class Corpus:
     files: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()  # those chosen after "#" in the name
     entries: Callable[[], Entries] | None = None  # unlike `read`: all references, not normalised
+    is_swapped: bool = False
 
     def sides(self) -> tuple[list[str], list[str]]:
         """Returns all sources and all targets, for a corpus that fits in memory."""
@@ -56,6 +57,12 @@ class Corpus:
         sources, *references = zip(*entries, strict=True)
         return [list(map(clean, sources)), *map(list, references)]
 
+    def swapped(self) -> "Corpus":
+        """Returns the corpus with its targets as the sources."""
+        entries = self.entries or self.read
+        corpus = _corpus(self.name, lambda: (x[1::-1] for x in entries()), self.files, self.columns)
+        return dataclasses.replace(corpus, is_swapped=not self.is_swapped)
+
     def fingerprint(self) -> str:
         """Returns a hash of the content, which survives copying to another machine."""
         digest = hashlib.sha256(b"" if self.files else self.name.encode())
@@ -64,12 +71,16 @@ class Corpus:
                 while chunk := file.read(2**24):
                     digest.update(chunk)
             digest.update(b"\0")
-        digest.update(",".join(self.columns).encode())
+        digest.update(",".join(self.columns).encode() + b"swapped" * self.is_swapped)
         return digest.hexdigest()
 
 
 def open_corpus(
-    name: str, languages: Languages, encoding: str = "utf-8", tfds_dir: str = ""
+    name: str,
+    languages: Languages,
+    encoding: str = "utf-8",
+    tfds_dir: str = "",
+    on_malformed: OnMalformed = refuse,
 ) -> Corpus:
     """Finds a corpus by name, and downloads it if it is public. Reads no pairs yet."""
     scheme, _, split = name.partition(":")
@@ -87,7 +98,7 @@ def open_corpus(
         )
     if scheme in multi30k.EDITIONS:
         return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
-    return _open_files(name, languages, encoding)
+    return _open_files(name, languages, encoding, on_malformed)
 
 
 def read_corpus(
@@ -101,16 +112,13 @@ def read_corpus(
     return open_corpus(os.fspath(name), (source_lang, target_lang), encoding).sides()
 
 
-def open_configured(name: str, config: DataConfig) -> Corpus:
-    languages = config.source_lang, config.target_lang
-    return open_corpus(name, languages, config.encoding, config.tfds_dir)
-
-
-def _open_files(name: str, languages: Languages, encoding: str) -> Corpus:
+def _open_files(
+    name: str, languages: Languages, encoding: str, on_malformed: OnMalformed
+) -> Corpus:
     path = os.path.expanduser(name)  # a shell leaves the ~ in --config.data.train=~/train.tsv
     sides = [_with_any_suffix(f"{path}.{language}") for language in languages]
     if any(epath.Path(side).exists() for side in sides):
-        return _aligned(name, sides, encoding)
+        return _aligned(name, sides, encoding, on_malformed)
     columns: tuple[str, ...] = ()
     if not epath.Path(path).exists():
         file, chosen = _split_columns(path)
@@ -126,10 +134,10 @@ def _open_files(name: str, languages: Languages, encoding: str) -> Corpus:
             )
             if tuple(suffix(file)[1:] for file in files[::-1]) == languages != languages[::-1]:
                 log.warning("%s is read from %s to %s, against its endings.", name, *languages)
-            return _aligned(name, files, encoding)
+            return _aligned(name, files, encoding, on_malformed)
     if read := _READERS.get(suffix(path)):
-        entries = functools.partial(read, CorpusFile(path, languages, encoding, columns))
-        return _corpus(name, entries, _existing([path]), columns)
+        table = CorpusFile(path, languages, encoding, columns, on_malformed)
+        return _corpus(name, functools.partial(read, table), _existing([path]), columns)
     raise UserError(
         f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
         f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, or one file that "
@@ -150,9 +158,12 @@ def _corpus(
     return Corpus(name, read, files, columns, entries)
 
 
-def _aligned(name: str, sides: list[str], encoding: str) -> Corpus:
+def _aligned(
+    name: str, sides: list[str], encoding: str, on_malformed: OnMalformed = refuse
+) -> Corpus:
     source, target = files = _existing(sides)
-    return _corpus(name, functools.partial(formats.read_aligned, source, target, encoding), files)
+    read = functools.partial(formats.read_aligned, source, target, encoding, on_malformed)
+    return _corpus(name, read, files)
 
 
 def _split_columns(name: str) -> tuple[str, tuple[str, ...]]:

@@ -1,24 +1,39 @@
 """Sentence pairs, and their plainest format: files that are aligned line by line."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from t2t_jax.data.malformed import OnMalformed, refuse
 from t2t_jax.data.text import clean, read_raw
 from t2t_jax.errors import UserError
 
 Pair = tuple[str, str]
 Languages = tuple[str, str]  # source, target
 
+_CHUNK = 10_000
 
-def read_aligned(source: str, target: str, encoding: str) -> Iterator[Pair]:
+
+def in_chunks(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+    rest = iter(pairs)
+    return iter(lambda: list(itertools.islice(rest, _CHUNK)), [])
+
+
+def read_aligned(
+    source: str, target: str, encoding: str, on_malformed: OnMalformed = refuse
+) -> Iterator[Pair]:
     """Yields line N of the source file with line N of the target file."""
-    pairs = itertools.zip_longest(read_raw(source, encoding), read_raw(target, encoding))
+    errors: list[UserError] = []
+    pairs = itertools.zip_longest(*(read_raw(x, encoding, errors.append) for x in (source, target)))
     for count, pair in enumerate(pairs):
+        if errors:  # a skipped line takes its partner with it
+            on_malformed(errors[0])
         if pair[0] is None or pair[1] is None:
             longer = count + 1 + sum(1 for _ in pairs)
             counts = (count, longer) if pair[0] is None else (longer, count)
             raise unequal_lengths(source, counts[0], target, counts[1])
-        yield pair
+        if not errors:
+            yield pair[0], pair[1]
+        errors.clear()
 
 
 def read_parallel(paths: Sequence[str], encoding: str) -> list[list[str]]:

@@ -1,45 +1,82 @@
-"""The order of the rows. The batch of step N depends on the corpus, the seed and N alone.
+"""The order of the rows. The batch of step N depends on the corpora, the seed and N alone.
 
-Each epoch visits the blocks in a new order. That endless sequence is cut into windows of a few
-blocks, and each window's rows are shuffled. Both orders are functions of the seed and a counter,
-so a run can resume at any step immediately, and has no state to save.
+Each epoch visits a corpus's blocks in a new order. That endless sequence is cut into windows of a
+few blocks, and each window's rows are shuffled. A batch takes the next rows of every corpus, by its
+share. All of these are functions of the seed and a counter, so a run can resume at any step
+immediately, and has no state to save.
 """
 
-import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 
+from t2t_jax.data.mixture import Apportionment
 from t2t_jax.data.philox import permutation
-from t2t_jax.data.rows import RowLayout
+from t2t_jax.data.rows import Blocks, RowLayout, Rows
 
-_WINDOW_BLOCKS = 8
+_WINDOW_BLOCKS = 8  # for all corpora together, though each needs at least one
+_READERS = 8
 
 
-@dataclasses.dataclass(frozen=True)
-class RowOrder:
-    """The order of the rows after the first `rows_done`, one shuffle window at a time."""
+class Mixture(NamedTuple):
+    """The prepared corpora of a run, and each one's share of the rows."""
 
     layout: RowLayout
-    seed: int
-    rows_done: int
+    corpora: list[Blocks]
+    shares: list[float]
 
-    @property
-    def window_blocks(self) -> int:
-        return min(_WINDOW_BLOCKS, self.layout.blocks)
 
-    def window(self, number: int) -> tuple[Int[np.ndarray, " blocks"], Int[np.ndarray, " rows"]]:
-        """Returns the blocks to concatenate, and the rows to take from them.
-
-        Window 0 is the one that holds the next unread row.
-        """
-        window_rows = self.window_blocks * self.layout.block_rows
-        first, skipped = divmod(self.rows_done, window_rows)
-        window = first + number
-        visits = range(window * self.window_blocks, (window + 1) * self.window_blocks)
-        positions = (divmod(visit, self.layout.blocks) for visit in visits)
-        blocks = [
-            permutation(self.layout.blocks, self.seed, 2 * epoch)[i] for epoch, i in positions
+def mixed_rows(mixture: Mixture, rows: int, seed: int, steps_done: int) -> Iterator[Rows]:
+    """Yields the `rows` rows of each step after `steps_done`, without end."""
+    apportionment = Apportionment(mixture.shares)
+    counts = (apportionment.counts(step * rows) for step in itertools.count(steps_done))
+    done = apportionment.counts(steps_done * rows)
+    with ThreadPoolExecutor(_READERS) as readers:
+        # A config's seed is below 2^31, so no two corpora of any two runs share one.
+        streams = [
+            _Stream(_Windows(mixture.layout, corpus, share, seed + (i << 31)), done[i], readers)
+            for i, (corpus, share) in enumerate(zip(mixture.corpora, mixture.shares, strict=True))
         ]
-        rows = permutation(window_rows, self.seed, 2 * window + 1)
-        return np.array(blocks), rows if number else rows[skipped:]
+        for before, after in itertools.pairwise(counts):
+            spans = zip(streams, before, after, strict=True)
+            yield np.concatenate([x for stream, i, j in spans for x in stream.take(j - i)])
+
+
+class _Windows:
+    """The endless sequence of one corpus's rows, of which any window can be read."""
+
+    def __init__(self, layout: RowLayout, corpus: Blocks, share: float, seed: int) -> None:
+        self._layout, self._corpus, self._seed = layout, corpus, seed
+        self._blocks = min(math.ceil(share * _WINDOW_BLOCKS), corpus.blocks)
+        self.rows = self._blocks * corpus.block_rows
+
+    def read(self, window: int) -> Rows:
+        count, seed = self._corpus.blocks, self._seed
+        visits = range(window * self._blocks, (window + 1) * self._blocks)
+        positions = (divmod(visit, count) for visit in visits)
+        blocks = (permutation(count, seed, 2 * epoch)[i] for epoch, i in positions)
+        rows = np.vstack([self._corpus.read(block, self._layout) for block in blocks])
+        return rows[permutation(self.rows, seed, 2 * window + 1)]
+
+
+class _Stream:
+    """A corpus's rows after the first `rows_done`, read one window ahead."""
+
+    def __init__(self, windows: _Windows, rows_done: int, readers: Executor) -> None:
+        first, self._skipped = divmod(rows_done, windows.rows)
+        self._reads = (readers.submit(windows.read, n) for n in itertools.count(first))
+        self._ahead = next(self._reads)
+        self._rows: Rows = np.zeros((0, 0), np.uint16)
+
+    def take(self, count: int) -> Iterator[Rows]:
+        while count:
+            if not len(self._rows):
+                self._rows, self._skipped = self._ahead.result()[self._skipped :], 0
+                self._ahead = next(self._reads)
+            taken, self._rows = self._rows[:count], self._rows[count:]
+            count -= len(taken)
+            yield taken

@@ -1,9 +1,12 @@
 """Packs several sentence pairs into each fixed-length row, so that little of it is padding."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Int
 
-Lengths = Int[np.ndarray, "pairs 2"]  # of the source and the target, in tokens
+from t2t_jax.data.rows import BLOCK_ROWS, Rows
+from t2t_jax.data.tokens import Lengths, TokenPairs
 
 # Pairs are packed within groups of this size, which keeps the time linear.
 _GROUP, _GROUPS_AT_ONCE = 1024, 128
@@ -23,6 +26,22 @@ def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
     target = np.clip(max(longest, 3 * mean[1]), _SHORTEST_FITTED, _LONGEST_FITTED)
     target = 8 * int(np.ceil(target / 8))
     return 2 * int(np.ceil(target * ratio / 2)), target
+
+
+def packed_rows(
+    pairs: TokenPairs, row_lengths: tuple[int, int], pad_ids: tuple[int, int]
+) -> Iterator[Rows]:
+    """Packs the pairs, and yields their rows a few thousand at a time."""
+    rows = pack(pairs.lengths, row_lengths)
+    by_row = np.argsort(rows, kind="stable")
+    bounds = np.searchsorted(rows[by_row], range(BLOCK_ROWS, rows.max() + 1, BLOCK_ROWS))
+    for chosen in np.split(by_row, bounds):
+        part, sides = pairs.take(chosen), []
+        for side, (length, pad_id) in enumerate(zip(row_lengths, pad_ids, strict=True)):
+            used = np.bincount(rows[chosen] % BLOCK_ROWS, weights=part.lengths[:, side])
+            sides.append(np.full((len(used), length), pad_id, part.tokens.dtype))
+            sides[side][np.arange(length) < used[:, None]] = part.side(side)
+        yield np.hstack(sides)
 
 
 def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:

@@ -1,286 +1,190 @@
-"""Tokenises and packs a corpus once, into a folder that is reused while its inputs are unchanged.
+"""Prepares each training corpus once, in a folder that is named by all that its rows depend on.
 
-There are two stages, the vocabulary and the rows. Each removes its manifest first and writes it
-last, so that an interrupted stage is never taken for finished.
+The corpora share a vocabulary and a row layout, and nothing else. mixture.json lists the folders
+that training reads, and their shares.
 """
 
-import contextlib
 import dataclasses
-import itertools
+import hashlib
+import json
 import logging
-import math
 import random
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
 
 import numpy as np
 from etils import epath
-from tqdm import tqdm
+from jaxtyping import Bool
 
-from t2t_jax.data import selection
-from t2t_jax.data.config import MAX_VOCAB_SIZE, DataConfig
-from t2t_jax.data.corpus import Corpus
-from t2t_jax.data.coverage import UnknownShares
-from t2t_jax.data.formats import Pair
-from t2t_jax.data.packing import Lengths, fit_row_lengths, pack
-from t2t_jax.data.rows import BLOCK_ROWS, TOKEN, RowLayout, block_path, write_blocks
-from t2t_jax.data.tokenising import tokenise
-from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
-from t2t_jax.errors import UserError, require
-from t2t_jax.files import read_json, write_json, write_whole
+from t2t_jax.data import version_1
+from t2t_jax.data.augmentation import Augmentation
+from t2t_jax.data.digests import DigestSet, pair_digests, sentence_digests
+from t2t_jax.data.directions import training_prefix
+from t2t_jax.data.formats import Pair, in_chunks
+from t2t_jax.data.mixture import normalised, pair_shares
+from t2t_jax.data.order import Mixture
+from t2t_jax.data.packing import fit_row_lengths
+from t2t_jax.data.prepared_corpus import PreparedCorpus
+from t2t_jax.data.rows import Blocks, RowLayout
+from t2t_jax.data.tokenising import Tokenising, token_type
+from t2t_jax.data.training_data import TrainingData
+from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.errors import require
+from t2t_jax.files import read_json, write_json
 
 log = logging.getLogger(__name__)
 
-# More pairs than this hardly change a vocabulary, and SentencePiece holds them all in memory.
-VOCABULARY_SAMPLE = 500_000
-_SUMMARY = (
-    "Kept {kept:,} pairs; dropped {empty:,} empty, {too_long:,} too long, {lopsided:,} of unlike "
-    "lengths and {repeated:,} repeated.\n{rows:,} rows of {source_length} + {target_length} tokens "
-    "hold {mixed:,} pairs, and are {source_fill:.1%} and {target_fill:.1%} full."
-)
-_DIGESTS_FILE = "sentences.bin"
-_DIGEST_BYTES_PER_PAIR = 16
+_LAYOUT_FILE, _MIXTURE_FILE = "layout.json", "mixture.json"
+_FOLDER_NAME = re.compile("corpus-[0-9a-f]{16}")
+_LENGTH_SAMPLE = 100_000
 
 
 class Preparation:
-    """The preparation of the training corpora in one folder: the vocabulary, then the rows."""
+    """The preparation of the training corpora with a vocabulary that is settled.
+
+    Text that is mostly unknown to the vocabulary is refused, unless a run is `resuming`.
+    """
 
     def __init__(
         self,
-        corpora: list[Corpus],
-        config: DataConfig,
+        data: TrainingData,
+        vocabulary: Vocabulary,
         seed: int,
         folder: epath.Path,
-        given: Vocabulary | None = None,
+        resuming: bool = False,
     ) -> None:
-        self.given = given or given_vocabulary(config)
-        sizes = (self.given.source.size, self.given.target.size) if self.given else (0,)
-        require(
-            max(sizes) <= MAX_VOCAB_SIZE,
-            f"Training takes a vocabulary of at most {MAX_VOCAB_SIZE:,} pieces. Use a smaller one.",
-        )
-        self.corpora, self.config, self.seed, self.folder = corpora, config, seed, folder
-        self._text_inputs = {
-            "the training corpus": " ".join(corpus.fingerprint() for corpus in corpora),
-            "data.source_lang": config.source_lang,
-            "data.target_lang": config.target_lang,
-            "data.encoding": config.encoding,
-        }
-
-    def vocabulary_changes(self) -> list[str]:
-        """Lists how the requested vocabulary differs from the stored one, if there is one."""
-        if not (stored := self._manifest("vocabulary")):
-            return []
-        if given := self.given:
-            return [] if given.fingerprint == stored["fingerprint"] else ["data.vocab differs"]
-        if not stored["inputs"]:
-            return ["data.vocab was set, and is now empty"]
-        return [
-            f"{key} has changed"
-            if key == "the training corpus"
-            else f"{key} was {old}, is now {new}"
-            for key, new in self._vocabulary_inputs().items()
-            if (old := stored["inputs"].get(key, new)) != new
-        ]
-
-    def vocabulary(self, check: Callable[[Vocabulary], None] = lambda _: None) -> Vocabulary:
-        """Returns the stored vocabulary if it is up to date, or else stores a new one.
-
-        A vocabulary that `check` refuses is not stored, since it would block the correct one.
-        """
-        if not self.vocabulary_changes() and (vocabulary := self._stored_vocabulary()):
-            check(vocabulary)
-            return vocabulary
-        check(vocabulary := self.given or self._learn_vocabulary())
-        (self.folder / "vocabulary.json").unlink(missing_ok=True)
-        vocabulary.save(self.folder)
-        inputs = {} if self.given else self._vocabulary_inputs()
-        write_json(
-            self.folder / "vocabulary.json",
-            {"inputs": inputs, "fingerprint": vocabulary.fingerprint},
-        )
-        return vocabulary
-
-    def rows(self, vocabulary: Vocabulary, resuming: bool = False) -> RowLayout:
-        """Writes the packed rows unless the stored ones are up to date, and returns their layout.
-
-        Refuses text that is mostly unknown to the vocabulary, unless a run is `resuming`.
-        """
-        inputs = self._text_inputs | {
+        self._data, self._vocabulary, self._seed = data, vocabulary, seed
+        self._folder, self._resuming, config = folder, resuming, data.config
+        self._prefixes = [training_prefix(x.entry, config, vocabulary.source) for x in data.corpora]
+        self._inputs = {
             "vocabulary": vocabulary.fingerprint,
-            "data.prefix": self.config.prefix,
-            "data.row_length": self.config.row_length,
-            "data.deduplicate": self.config.deduplicate,
-            "data.max_length_ratio": self.config.max_length_ratio,
-            "weights": self.config.weights,
-            "seed": self.seed,
+            "data.max_length_ratio": config.max_length_ratio,
+            **dataclasses.asdict(Augmentation.of(config)),
         }
-        manifest = self._manifest("rows")
-        measured = resuming or "unknown" in manifest  # older manifests lack the unknown shares
-        if manifest and manifest["inputs"] == inputs and measured and self._is_intact(manifest):
-            log.info("Reusing the prepared corpus in %s", self.folder)
+        self._seen, self._in_seen = DigestSet(), list[int]()
+
+    def all_corpora(self) -> list[PreparedCorpus]:
+        """Prepares what is missing, writes the mixture, and removes what it no longer needs."""
+        indices = range(len(self._data.corpora))
+        (self._folder / _MIXTURE_FILE).unlink(missing_ok=True)
+        if old := self._rows_of_version_1():
+            log.info("Reusing the prepared corpus in %s", self._folder)
+            old.report(not self._resuming)
+            self._write_mixture([old], [1.0])
+            return [old]
+        layout = self.layout()
+        corpora = [self.corpus(index, layout) for index in indices]
+        shares = pair_shares([corpus.counts["kept"] for corpus in corpora], self._data.config)
+        if len(corpora) > 1:
+            lines = (f"{x:7.2%} {y.entry}" for x, y in zip(shares, self._data.corpora, strict=True))
+            log.info("The shares of the training pairs:\n%s", "\n".join(lines))
+        self._write_mixture(corpora, shares)
+        version_1.remove_rows(self._folder)
+        needed = {corpus.folder.name for corpus in corpora}
+        for path in list(self._folder.iterdir()):
+            if _FOLDER_NAME.fullmatch(path.name) and path.name not in needed:
+                path.rmtree()
+        return corpora
+
+    def layout(self) -> RowLayout:
+        """Returns the layout of the rows, which a new corpus takes over from those before it."""
+        config, path = self._data.config, self._folder / _LAYOUT_FILE
+        inputs = self._inputs | {"data.row_length": config.row_length, "data.prefix": config.prefix}
+        stored = read_json(path) if path.exists() else {}
+        if stored.get("inputs") == inputs and self._data.has_any(stored["corpora"]):
+            layout = RowLayout(**stored["layout"])
         else:
-            (self.folder / "rows.json").unlink(missing_ok=True)
-            for stale in list(self.folder.iterdir()):
-                if stale.match("rows-*.bin"):
-                    stale.unlink()
-            manifest = {"inputs": inputs} | self._write_rows(vocabulary)
-            write_json(self.folder / "rows.json", manifest)
-        for side, figures in manifest.get("unknown", {}).items():
-            unknown = UnknownShares(**figures)
-            if not resuming:
-                unknown.require_coverage(side)
-            unknown.report(side)
-        log.info("%s", _SUMMARY.format(**manifest["counts"], **manifest["layout"]))
-        return RowLayout(**manifest["layout"])
+            lengths = (config.row_length,) * 2 if config.row_length else self._fitted_lengths()
+            source, target = self._vocabulary.source, self._vocabulary.target
+            width = token_type(self._vocabulary).itemsize
+            layout = RowLayout(*lengths, source.eos_id, target.eos_id, width)
+        content = {"inputs": inputs, "corpora": self._data.identities, "layout": vars(layout)}
+        if content != stored:
+            write_json(path, content)
+        self._data.forget_samples()
+        return layout
 
-    def trained_on(self, pairs: Sequence[Pair]) -> selection.Flags:
-        """Returns for each pair whether its source or its target is in the prepared rows."""
-        known = np.frombuffer((self.folder / _DIGESTS_FILE).read_bytes(), "<u8")
-        wanted = selection.digests(pairs)
-        return (known.take(np.searchsorted(known, wanted), mode="clip") == wanted).any(1)
-
-    def _manifest(self, stage: str) -> dict[str, Any]:
-        path = self.folder / f"{stage}.json"
-        return read_json(path) if path.exists() else {}
-
-    def _stored_vocabulary(self) -> Vocabulary | None:
-        if not (manifest := self._manifest("vocabulary")):
-            return None
-        with contextlib.suppress(UserError):
-            if (vocabulary := Vocabulary.load(self.folder)).fingerprint == manifest["fingerprint"]:
-                return vocabulary
-        log.warning("The vocabulary in %s is damaged, so it is made again.", self.folder)
-        return None
-
-    def _is_intact(self, manifest: dict[str, Any]) -> bool:
-        """Returns whether the files match the manifest's sizes, and its checksums if any."""
-        checksums = manifest.get("checksums", {})
-        if checksums and checksums.get("layout") != zlib.crc32(repr(manifest["layout"]).encode()):
-            log.warning("%s is damaged, so the rows are made again.", self.folder / "rows.json")
-            return False
-        layout = RowLayout(**manifest["layout"])
-        size = layout.block_rows * (layout.source_length + layout.target_length) * TOKEN.itemsize
-        sizes = {block_path(self.folder, block): size for block in range(layout.blocks)}
-        sizes[self.folder / _DIGESTS_FILE] = manifest["counts"]["kept"] * _DIGEST_BYTES_PER_PAIR
-        for path, size in sizes.items():
-            if not (path.exists() and path.stat().length == size) or (
-                checksums and checksums.get(path.name) != zlib.crc32(path.read_bytes())
-            ):
-                log.warning("%s is missing or damaged, so the rows are made again.", path)
-                return False
-        return True
-
-    def _vocabulary_inputs(self) -> dict[str, Any]:
-        keys = ("vocab_size", "vocab_type", "joint_vocab")
-        return self._text_inputs | {f"data.{key}": getattr(self.config, key) for key in keys}
-
-    def _read(self, activity: str) -> Iterator[Iterator[Pair]]:
-        for corpus in self.corpora:
-            yield iter(tqdm(corpus.read(), activity, unit=" pairs", disable=None, leave=False))
-
-    def _learn_vocabulary(self) -> Vocabulary:
-        pairs = itertools.chain.from_iterable(self._read("Reading"))
-        sample = _sample(filter(all, pairs), VOCABULARY_SAMPLE)
-        require(sample, f"{self.corpora[0].name} has no pair with text on both sides. Check it.")
-        log.info("Learning a vocabulary from %s pairs", f"{len(sample):,}")
-        sources, targets = zip(*sample, strict=True)
-        size, kind = self.config.vocab_size, self.config.vocab_type
-        if self.config.joint_vocab:
-            joint = Tokenizer.train(sources + targets, size, kind)
-            return Vocabulary(joint, joint)
-        return Vocabulary(
-            Tokenizer.train(sources, size, kind), Tokenizer.train(targets, size, kind)
-        )
-
-    def _write_rows(self, vocabulary: Vocabulary) -> dict[str, Any]:
-        """Tokenises, filters, packs and writes the rows, and returns their manifest entries."""
-        source, target, digests, origins, unknown = tokenise(
-            self._read("Tokenising"), vocabulary, self.config.prefix
-        )
-        lengths: Lengths = np.stack([source.lengths, target.lengths], 1)
-        usable, row_lengths, dropped = self._filter(lengths, digests)
-        parts = [np.flatnonzero(usable & (origins == n)) for n in range(len(self.corpora))]
-        for corpus, part in zip(self.corpora, parts, strict=True):
-            require(
-                part.size,
-                f"No pair of {corpus.name} is left, in rows of {row_lengths[1]} tokens. "
-                "Raise data.row_length, or put one sentence on each line.",
-            )
-        known = np.sort(digests[usable], axis=None).tobytes()
-        write_whole(self.folder / _DIGESTS_FILE, known)
-
-        generator, weights = np.random.default_rng(self.seed), self.config.weights
-        kept = selection.mix(parts, weights, generator) if weights else np.concatenate(parts)
-        kept = generator.permutation(kept)
-        rows = pack(lengths[kept], row_lengths)
-        row_count = int(rows.max()) + 1
-        blocks = math.ceil(row_count / BLOCK_ROWS)
-        eos_ids = (vocabulary.source.eos_id, vocabulary.target.eos_id)
-        layout = RowLayout(*row_lengths, *eos_ids, blocks, math.ceil(row_count / blocks))
-        source, target = (
-            side._replace(starts=side.starts[kept], lengths=side.lengths[kept])
-            for side in (source, target)
-        )
-        written = write_blocks(self.folder, layout, source, target, rows)
-        checksums = {block_path(self.folder, n).name: crc for n, crc in enumerate(written)}
-        checksums[_DIGESTS_FILE] = zlib.crc32(known)
-        checksums["layout"] = zlib.crc32(repr(dataclasses.asdict(layout)).encode())
-
-        fill = lengths[kept].sum(0) / row_lengths / (blocks * layout.block_rows)
-        counts = dropped | {
-            "kept": int(usable.sum()),
-            "mixed": len(kept),
-            "rows": row_count,
-            "source_fill": fill[0],
-            "target_fill": fill[1],
+    def corpus(self, index: int, layout: RowLayout) -> PreparedCorpus:
+        """Returns one of the corpora, and prepares it first unless that has been done."""
+        config, source = self._data.config, self._data.corpora[index]
+        earlier = [
+            other
+            for other in range(index * config.deduplicate)
+            if self._data.corpora[other].entry.languages == source.entry.languages
+        ]
+        inputs = self._inputs | {
+            "corpora": [self._data.identity(other) for other in (*earlier, index)],
+            "prefix": self._prefixes[index],
+            "layout": vars(layout),
+            "seed": self._seed,
+            **{key: getattr(config, key) for key in ("encoding", "deduplicate", "skip_malformed")},
         }
-        return {
-            "layout": dataclasses.asdict(layout),
-            "counts": counts,
-            "unknown": {side: dataclasses.asdict(figures) for side, figures in unknown.items()},
-            "checksums": checksums,
-        }
+        name = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+        folder = self._folder / f"corpus-{name}"
+        if (prepared := PreparedCorpus.find(folder)) and prepared.is_intact():
+            log.info("Reusing the prepared corpus %s", source.entry)
+        else:
+            log.info("Preparing %s", source.entry)
+            seen = self._pairs_of(earlier, index) if config.deduplicate else None
+            prepared = PreparedCorpus.write(folder, source, self._tokenising(index), layout, seen)
+        prepared.report(not self._resuming)
+        return prepared
 
-    def _filter(
-        self, lengths: Lengths, digests: np.ndarray
-    ) -> tuple[selection.Flags, tuple[int, int], dict[str, float]]:
-        """Returns a mask of the kept pairs, the row lengths, and the drop counts by reason."""
-        usable, dropped = np.ones(len(lengths), bool), dict[str, float]()
+    def _tokenising(self, index: int) -> Tokenising:
+        return Tokenising(self._vocabulary, self._prefixes[index], self._data.config, self._seed)
 
-        def drop(reason: str, flags: Any) -> None:
-            dropped[reason] = int((usable & flags).sum())
-            usable[flags] = False
+    def _fitted_lengths(self) -> tuple[int, int]:
+        samples, generator, parts = self._data.samples, random.Random(0), list[np.ndarray]()
+        share = _LENGTH_SAMPLE / sum(map(len, samples))
+        for index, sample in enumerate(samples):
+            chosen = (pair for pair in sample if generator.random() < share)
+            parts += map(self._tokenising(index).lengths, in_chunks(chosen))
+        lengths = np.concatenate(parts)
+        require(lengths.size, "data.max_length_ratio leaves no usable pair. Raise it.")
+        return fit_row_lengths(lengths)
 
-        drop("empty", (lengths < 2).any(1))  # nothing but the end token
-        drop("repeated", self.config.deduplicate and selection.repeated(digests))
-        drop("lopsided", selection.lopsided(lengths, self.config))
-        require(usable.any(), f"{self.corpora[0].name} has no usable pair: dropped {dropped}.")
-        given = self.config.row_length
-        row_lengths = (given, given) if given else fit_row_lengths(lengths[usable])
-        drop("too_long", (lengths > row_lengths).any(1))
-        return usable, row_lengths, dropped
+    def _pairs_of(self, earlier: list[int], index: int) -> DigestSet:
+        """Returns the pairs of the earlier corpora, to which corpus `index` will add its own."""
+        if self._in_seen != earlier[: len(self._in_seen)]:
+            self._seen, self._in_seen = DigestSet(), []
+        for other in earlier[len(self._in_seen) :]:
+            for chunk in in_chunks(self._data.corpora[other].read("Reading")):
+                self._seen.add(pair_digests(sentence_digests(chunk)))
+        self._in_seen = [*earlier, index]
+        return self._seen
+
+    def _rows_of_version_1(self) -> PreparedCorpus | None:
+        fingerprints = [fingerprint for fingerprint, *_ in self._data.identities]
+        old = version_1.usable_rows(
+            self._folder, fingerprints, self._data.config, self._seed, self._vocabulary
+        )
+        # The oldest manifests do not say how much of the text is unknown.
+        return old if old and (self._resuming or "unknown" in old.manifest) else None
+
+    def _write_mixture(self, corpora: list[PreparedCorpus], shares: list[float]) -> None:
+        rows = [share * x.rows_per_pair for share, x in zip(shares, corpora, strict=True)]
+        listed = [
+            {"folder": str(x.folder.relative_to(self._folder)), "share": share}
+            | {"blocks": x.blocks.blocks, "block_rows": x.blocks.block_rows}
+            for x, share in zip(corpora, normalised(rows), strict=True)
+        ]
+        content = {"layout": vars(corpora[0].layout), "corpora": listed}
+        write_json(self._folder / _MIXTURE_FILE, content)
 
 
-def given_vocabulary(config: DataConfig) -> Vocabulary | None:
-    """Loads the vocabulary that the config names, or returns None if one is to be learnt."""
-    if not config.vocab:
-        return None
-    target = Tokenizer.load(epath.Path(config.vocab).expanduser())
-    source = Tokenizer.load(epath.Path(config.source_vocab or config.vocab).expanduser())
-    return Vocabulary(source, target)
+def stored_layout(folder: epath.Path) -> RowLayout | None:
+    path = folder / _LAYOUT_FILE
+    return RowLayout(**read_json(path)["layout"]) if path.exists() else None
 
 
-def prepared_layout(folder: epath.Path) -> RowLayout:
-    return RowLayout(**read_json(folder / "rows.json")["layout"])
+def read_mixture(folder: epath.Path) -> Mixture:
+    content = read_json(folder / _MIXTURE_FILE)
+    listed = content["corpora"]
+    corpora = [Blocks(folder / x["folder"], x["blocks"], x["block_rows"]) for x in listed]
+    return Mixture(RowLayout(**content["layout"]), corpora, [x["share"] for x in listed])
 
 
-def _sample(pairs: Iterator[Pair], size: int) -> list[Pair]:
-    """Returns a uniform reservoir sample, which is always the same for the same corpus."""
-    generator = random.Random(0)
-    sample = list(itertools.islice(pairs, size))
-    for seen, pair in enumerate(pairs, size + 1):
-        if (slot := int(generator.random() * seen)) < size:
-            sample[slot] = pair
-    return sample
+def trained_on(corpora: list[PreparedCorpus], pairs: Sequence[Pair]) -> Bool[np.ndarray, " pairs"]:
+    """Returns for each pair whether its source or its target is in any of the corpora."""
+    wanted = sentence_digests(pairs).ravel()
+    return np.any([corpus.holds(wanted) for corpus in corpora], 0).reshape(-1, 2).any(1)

@@ -18,15 +18,15 @@ def read_json_lines(file: CorpusFile) -> Iterator[Pair]:
 
 
 def _json_records(file: CorpusFile) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(read_lines(file.path, file.encoding), 1):
+    for number, line in enumerate(read_lines(file.path, file.encoding, file.on_malformed), 1):
         try:
             if line.strip():
                 yield number, json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise UserError(
-                f"{file.path}, line {number}: expected a whole JSON object, found {line[:80]!r}. "
+        except (ValueError, RecursionError):
+            file.malformed(
+                f"line {number}: expected a whole JSON object, found {line[:80]!r}. "
                 "Put one record on each line."
-            ) from error
+            )
 
 
 def read_parquet(file: CorpusFile) -> Iterator[Pair]:
@@ -57,10 +57,11 @@ def _pairs(file: CorpusFile, unit: str, records: Iterator[tuple[int, Any]]) -> I
                 for key in keys:
                     require_sentences(file, key, [str(fields[key]) or "blank"])
             source, target = (join_lines(fields[key]) for key in keys)
-        except (AttributeError, KeyError, TypeError, UnicodeError) as error:
+        except (AttributeError, KeyError, TypeError, UnicodeError):
             shape = json.dumps(dict.fromkeys(keys or file.languages, "..."))
-            raise UserError(
-                f"{file.path}, {unit} {number}: expected text in {shape}, found {record!r:.80}. "
+            file.malformed(
+                f"{unit} {number}: expected text in {shape}, found {record!r:.80}. "
                 f"Each {unit} must be one such record."
-            ) from error
-        yield source, target
+            )
+        else:
+            yield source, target

@@ -1,20 +1,24 @@
-"""The prepared corpus: packed rows of 16-bit ids, in files of equal size.
+"""A prepared corpus: packed rows of token ids, in files of equal size.
 
 A row is its source tokens followed by its target tokens, each side filled up with padding.
 """
 
 import dataclasses
+import math
+import tempfile
 import zlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
-from jaxtyping import Int, UInt16
+from jaxtyping import Int, UInt
 
 from t2t_jax.files import write_whole
 
 BLOCK_ROWS = 4096
-TOKEN = np.dtype("<u2")
+
+Rows = UInt[np.ndarray, "rows width"]
 
 
 class Batch(NamedTuple):
@@ -31,64 +35,54 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RowLayout:
-    """The sizes and end-token ids that are needed to read a prepared corpus's blocks."""
+    """The shape and the special ids of a row, which all corpora of a run share."""
 
     source_length: int
     target_length: int
     source_eos_id: int
     target_eos_id: int
-    blocks: int
-    block_rows: int
+    token_bytes: int = 2
+
+    @property
+    def lengths(self) -> tuple[int, int]:
+        return self.source_length, self.target_length
 
     @property
     def longest(self) -> int:
-        return max(self.source_length, self.target_length)
+        return max(self.lengths)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(f"<u{self.token_bytes}")
 
 
-class Side(NamedTuple):
-    """The tokenised sentences of one language, as spans of one long array."""
+class Blocks(NamedTuple):
+    """The files that hold one corpus's rows."""
 
-    tokens: UInt16[np.ndarray, " tokens"]
-    starts: Int[np.ndarray, " pairs"]
-    lengths: Int[np.ndarray, " pairs"]
-    pad_id: int
+    folder: epath.Path
+    blocks: int
+    block_rows: int
 
+    def path(self, block: int) -> epath.Path:
+        return self.folder / f"rows-{block:05d}.bin"
 
-def block_path(folder: epath.Path, block: int) -> epath.Path:
-    return folder / f"rows-{block:05d}.bin"
+    def read(self, block: int, layout: RowLayout) -> Rows:
+        tokens = np.frombuffer(self.path(block).read_bytes(), layout.dtype)
+        return tokens.reshape(self.block_rows, sum(layout.lengths))
 
 
 def write_blocks(
-    folder: epath.Path,
-    layout: RowLayout,
-    source: Side,
-    target: Side,
-    rows: Int[np.ndarray, " pairs"],
-) -> list[int]:
-    """Writes pair i into row `rows[i]`, a block at a time, and returns each block's CRC-32."""
-    checksums = []
-    by_row = np.argsort(rows, kind="stable")
-    bounds = np.searchsorted(rows[by_row], np.arange(layout.blocks + 1) * layout.block_rows)
-    for block in range(layout.blocks):
-        pairs = by_row[bounds[block] : bounds[block + 1]]
-        sides = [
-            _fill(side, pairs, rows[pairs] % layout.block_rows, (layout.block_rows, length))
-            for side, length in ((source, layout.source_length), (target, layout.target_length))
-        ]
-        content = np.hstack(sides).tobytes()
-        write_whole(block_path(folder, block), content)
-        checksums.append(zlib.crc32(content))
-    return checksums
-
-
-def _fill(
-    side: Side, pairs: Int[np.ndarray, " n"], rows: Int[np.ndarray, " n"], shape: tuple[int, int]
-) -> UInt16[np.ndarray, "rows length"]:
-    """Returns one side of a block, padded. The pairs must be sorted by row."""
-    lengths = side.lengths[pairs]
-    shift = side.starts[pairs] - (np.cumsum(lengths) - lengths)
-    tokens = side.tokens[np.repeat(shift, lengths) + np.arange(lengths.sum())]
-    used = np.bincount(rows, weights=lengths, minlength=shape[0])
-    block = np.full(shape, side.pad_id, TOKEN)
-    block[np.arange(shape[1]) < used[:, None]] = tokens
-    return block
+    folder: epath.Path, rows: Iterable[Rows], empty_row: UInt[np.ndarray, " width"]
+) -> tuple[Blocks, int, dict[str, int]]:
+    """Writes the rows, and returns their blocks, their number and each file's CRC-32."""
+    with tempfile.TemporaryFile() as spool:  # the blocks' size follows from the number of rows
+        count = sum(spool.write(part.tobytes()) for part in rows) // empty_row.nbytes
+        spool.seek(0)
+        files = math.ceil(count / BLOCK_ROWS)
+        blocks, checksums = Blocks(folder, files, math.ceil(count / files)), {}
+        for path in map(blocks.path, range(files)):
+            content = spool.read(blocks.block_rows * empty_row.nbytes)
+            content += empty_row.tobytes() * (blocks.block_rows - len(content) // empty_row.nbytes)
+            write_whole(path, content)
+            checksums[path.name] = zlib.crc32(content)
+    return blocks, count, checksums

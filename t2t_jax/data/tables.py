@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from t2t_jax.data.columns import (
     require_sentences,
 )
 from t2t_jax.data.formats import Pair, join_lines
+from t2t_jax.data.malformed import refuse
 from t2t_jax.data.text import read_lines
 from t2t_jax.errors import UserError, require
 
@@ -36,7 +38,7 @@ class _Row(NamedTuple):
 
 def read_tsv(file: CorpusFile) -> Iterator[Pair]:
     """Yields the pairs of a TSV file. A row is always one line: real corpora have stray quotes."""
-    lines = enumerate(read_lines(file.path, file.encoding), 1)
+    lines = enumerate(read_lines(file.path, file.encoding, file.on_malformed), 1)
     rows = (_Row(number, line.split("\t")) for number, line in lines if line.strip())
     top = list(itertools.islice(rows, _SAMPLE_ROWS))
     labels = [_Row(line, [_unquoted(cell, True) for cell in cells]) for line, cells in top]
@@ -54,14 +56,19 @@ def read_tsv(file: CorpusFile) -> Iterator[Pair]:
     for line, cells in itertools.chain(top[start:], rows):
         broken = len(cells) < width and cells[-1].startswith('"') and cells[-1].count('"') == 1
         if broken or len(cells) <= max(source, target):
-            raise UserError(
-                f"{file.path}, line {line}: found {len(cells)} of {width} columns. Put a tab "
-                "between source and target, and each pair on one line. "
+            file.malformed(
+                f"line {line}: found {len(cells)} of {width} columns. Put a tab between source "
+                "and target, and each pair on one line. "
                 "Commas, semicolons and cells with line breaks need a .csv."
             )
+            continue
         if len(cells) > width and not warned and "".join(cells[width:]).strip():
+            too_wide = f"line {line}: over {width} columns. A tab in a sentence misplaces text."
+            if file.on_malformed is not refuse:
+                file.malformed(too_wide)
+                continue
             warned = True
-            file.warn(f", line {line}: over {width} columns. A tab in a sentence misplaces text.")
+            file.warn(f", {too_wide}")
         if cells != header:  # concatenated files repeat the header
             yield _unquoted(cells[source], all_quoted), _unquoted(cells[target], all_quoted)
 
@@ -86,28 +93,32 @@ def read_csv(file: CorpusFile) -> Iterator[Pair]:
     width = max(len(header) if header else _usual_width(top)[0], source + 1, target + 1)
     for line, cells in itertools.chain(top[start:], rows):
         if len(cells) <= max(source, target) or "".join(cells[width:]).strip():
-            raise UserError(
-                f"{file.path}, line {line}: found {len(cells)} columns where {width} are expected. "
+            file.malformed(
+                f"line {line}: found {len(cells)} columns where {width} are expected. "
                 f"Put {delimiter!r} between the cells, and quotes around a cell that holds one."
             )
-        if cells != header:
+        elif cells != header:
             yield join_lines(cells[source]), join_lines(cells[target])
 
 
 def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:
-    lines = (f"{line.rstrip(' ')}\n" for line in read_lines(file.path, file.encoding))
+    lines = (f"{x.rstrip(' ')}\n" for x in read_lines(file.path, file.encoding, file.on_malformed))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            if "".join(cells).strip() and (line, cells[0]) != (1, "sep="):  # Excel's delimiter hint
-                yield _Row(line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{file.path}, line {line}: not CSV ({error}). "
-            "Put quotes around a cell that holds one, and double those inside it."
-        ) from error
+    while True:
+        line = reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            for lost in range(line, reader.line_num + 1):  # an open quote takes later lines too
+                file.malformed(
+                    f"line {lost}: not CSV ({error}). "
+                    "Put quotes around a cell that holds one, and double those inside it."
+                )
+            continue
+        if "".join(cells).strip() and (line, cells[0]) != (1, "sep="):  # Excel's delimiter hint
+            yield _Row(line, cells)
 
 
 def _delimiter(file: CorpusFile) -> str:
@@ -116,6 +127,8 @@ def _delimiter(file: CorpusFile) -> str:
     Counting delimiters would not do, since sentences are full of commas and semicolons.
     """
     fits = {}
+    if file.on_malformed is not refuse:  # reading the table will count the lines
+        file = dataclasses.replace(file, on_malformed=lambda _: None)
     for delimiter in ",;\t":
         top: list[_Row] = []
         with contextlib.suppress(UserError):  # reading the table will raise the error again

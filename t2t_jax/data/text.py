@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from t2t_jax.data.compression import reading, suffix
+from t2t_jax.data.malformed import OnMalformed, refuse
 from t2t_jax.data.markup import read_segments
 from t2t_jax.errors import UserError, require
 
@@ -32,7 +33,9 @@ def read_sentences(path: str, encoding: str = "utf-8") -> Iterator[str]:
     return map(clean, read_raw(path, encoding))
 
 
-def read_raw(path: str, encoding: str = "utf-8") -> Iterator[str]:
+def read_raw(
+    path: str, encoding: str = "utf-8", on_malformed: OnMalformed = refuse
+) -> Iterator[str]:
     """Yields a file's sentences without Unicode normalisation, as sacreBLEU scores them."""
     require(
         suffix(path) not in (".tmx", ".parquet"),
@@ -40,11 +43,11 @@ def read_raw(path: str, encoding: str = "utf-8") -> Iterator[str]:
     )
     if suffix(path) == ".xml":
         return read_segments(path)
-    lines = read_lines(path, encoding)
     if suffix(path) not in (".sgm", ".sgml"):
-        return plain_sentences(lines, path)
+        return plain_sentences(read_lines(path, encoding, on_malformed), path)
     # An XML parser would reject SGML's bare ampersands.
-    return (text.replace("\n", " ").strip() for text in _SEGMENT.findall("\n".join(lines)))
+    segments = _SEGMENT.findall("\n".join(read_lines(path, encoding)))
+    return (text.replace("\n", " ").strip() for text in segments)
 
 
 def plain_sentences(lines: Iterator[str], name: str) -> Iterator[str]:
@@ -58,27 +61,34 @@ def plain_sentences(lines: Iterator[str], name: str) -> Iterator[str]:
     yield from map(str.strip, lines)
 
 
-def read_lines(path: str, encoding: str = "utf-8") -> Iterator[str]:
+def read_lines(
+    path: str, encoding: str = "utf-8", on_malformed: OnMalformed = refuse
+) -> Iterator[str]:
     """Yields the lines of a file, which may be compressed, without their line ends."""
     with reading(path) as stream:
-        yield from decode_lines(stream, path, encoding)
+        yield from decode_lines(stream, path, encoding, on_malformed)
 
 
-def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
-    """Yields the lines of an open stream, each as soon as it is complete."""
+def decode_lines(
+    stream: IO[bytes], name: str, encoding: str = "utf-8", on_malformed: OnMalformed = refuse
+) -> Iterator[str]:
+    """Yields each line of an open stream as soon as it is complete, and "" for a skipped one."""
     advice = "Save it as UTF-8, or name its encoding (--encoding, or data.encoding in a config)."
     try:
         text = io.TextIOWrapper(stream, encoding, errors="t2t_jax", newline="\n")
         lines = iter(lambda: text.readline(MAX_LINE_LENGTH + 1), "")
         for number, line in enumerate(_refuse_cr_line_ends(lines, name), 1):
             # NUL is what UTF-16 without a byte-order mark looks like.
-            if _BAD_BYTES in line or (number == 1 and "\0" in line):
-                raise UserError(f"{name}, line {number}: not {encoding} text. {advice}")
+            if number == 1 and "\0" in line:
+                raise UserError(f"{name}, line 1: not {encoding} text. {advice}")
             if len(line) > MAX_LINE_LENGTH:
                 raise UserError(
                     f"{name}, line {number}: over {MAX_LINE_LENGTH:,} characters. "
                     "Put one sentence on each line."
                 )
+            if _BAD_BYTES in line:
+                on_malformed(UserError(f"{name}, line {number}: not {encoding} text. {advice}"))
+                line = ""
             # Files joined with `cat` have a byte-order mark at the start of each part.
             yield line.lstrip("\ufeff").rstrip("\r\n")
     except LookupError:

@@ -1,59 +1,110 @@
-"""Tokenises a corpus in one pass. The tokens stay on disk, and a few numbers per pair in memory."""
+"""Turns a training corpus into the tokens that are trained on, a chunk at a time."""
 
+import collections
 import itertools
-import tempfile
-from collections.abc import Iterator
-from typing import NamedTuple
+import random
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
 
 import numpy as np
-from jaxtyping import Int, UInt64
+from jaxtyping import Bool
 
-from t2t_jax.data.coverage import UnknownCounter, UnknownShares
-from t2t_jax.data.formats import Pair
-from t2t_jax.data.rows import TOKEN, Side
-from t2t_jax.data.selection import digests
+from t2t_jax.data.augmentation import Augmentation
+from t2t_jax.data.config import DataConfig
+from t2t_jax.data.coverage import UnknownCounter
+from t2t_jax.data.digests import DigestSet, pair_digests, sentence_digests
+from t2t_jax.data.formats import Pair, in_chunks
+from t2t_jax.data.rows import RowLayout
+from t2t_jax.data.tokens import Lengths, TokenPairs
 from t2t_jax.data.vocabulary import Vocabulary
 
-_CHUNK = 10_000
+# Added to both lengths, since "Yes." may rightly become five tokens.
+_RATIO_SLACK = 5
 
 
-class Tokenised(NamedTuple):
-    """The tokens of both sides of the training corpora, with each pair's hashes and origin."""
-
-    source: Side
-    target: Side
-    digests: UInt64[np.ndarray, "pairs 2"]
-    corpus: Int[np.ndarray, " pairs"]  # which of the corpora each pair is from
-    unknown: dict[str, UnknownShares]  # by side
+def token_type(vocabulary: Vocabulary) -> np.dtype:
+    return np.dtype(
+        "<u2" if max(vocabulary.source.size, vocabulary.target.size) <= 2**16 else "<u4"
+    )
 
 
-def tokenise(corpora: Iterator[Iterator[Pair]], vocabulary: Vocabulary, prefix: str) -> Tokenised:
-    """Streams both sides' tokens into anonymous temporary files, and memory-maps those files."""
-    tokenizers = (vocabulary.source, vocabulary.target)
-    lengths: list[list[np.ndarray]] = [[np.zeros(0, np.int32)], [np.zeros(0, np.int32)]]
-    hashes, origins = [digests([])], [np.zeros(0, np.int16)]
-    counters = [UnknownCounter(tokenizer) for tokenizer in tokenizers]
-    with tempfile.TemporaryFile() as source_file, tempfile.TemporaryFile() as target_file:
-        files = (source_file, target_file)
-        for number, pairs in enumerate(corpora):
-            while chunk := list(itertools.islice(pairs, _CHUNK)):
-                hashes.append(digests(chunk))
-                origins.append(np.full(len(chunk), number, np.int16))
-                prefixed = [
-                    (source and vocabulary.source.prefixed(prefix, source), target)
-                    for source, target in chunk
-                ]
-                for side, sentences in enumerate(zip(*prefixed, strict=True)):
-                    ids = tokenizers[side].encode(sentences)
-                    counters[side].add([pair[side] for pair in chunk], ids)
-                    lengths[side].append(np.fromiter(map(len, ids), np.int32))
-                    files[side].write(np.fromiter(itertools.chain(*ids), TOKEN).tobytes())
-        sides = []
-        for file, parts, tokenizer in zip(files, lengths, tokenizers, strict=True):
-            file.write(bytes(TOKEN.itemsize))  # an empty file cannot be mapped
-            file.flush()
-            counts = np.concatenate(parts)
-            tokens = np.memmap(file, TOKEN, "r")
-            sides.append(Side(tokens, np.cumsum(counts) - counts, counts, tokenizer.pad_id))
-    unknown = {"source": counters[0].result(), "target": counters[1].result()}
-    return Tokenised(sides[0], sides[1], np.concatenate(hashes), np.concatenate(origins), unknown)
+class Tokenising:
+    """One pass over a corpus, which counts what it drops and what the vocabulary lacks."""
+
+    def __init__(self, vocabulary: Vocabulary, prefix: str, config: DataConfig, seed: int) -> None:
+        self.vocabulary, self.seed, self._prefix, self._config = vocabulary, seed, prefix, config
+        self._augmentation, self._generator = Augmentation.of(config), random.Random(seed)
+        self.counts = collections.Counter[str]()
+        self.unknown = {
+            side: UnknownCounter(getattr(vocabulary, side)) for side in ("source", "target")
+        }
+
+    def stored(
+        self, pairs: Iterable[Pair], layout: RowLayout, seen: DigestSet | None, kept: IO[bytes]
+    ) -> Iterator[TokenPairs]:
+        """Yields what is to be stored, and writes the digests of the kept sentences to `kept`."""
+        for chunk in in_chunks(pairs):
+            tokens, digests = self._plain(chunk), sentence_digests(chunk)
+            usable = self._usable(
+                empty=(tokens.lengths < 2).any(1),  # nothing but the end token
+                repeated=seen.add(pair_digests(digests)) if seen else np.zeros(len(chunk), bool),
+                lopsided=self._lopsided(tokens.lengths),
+                too_long=(tokens.lengths > layout.lengths).any(1),
+            )
+            kept.write(digests[usable].tobytes())
+            chunk = list(itertools.compress(chunk, usable))
+            variants = (self._variant(chunk) for _ in range(self._augmentation.variants))
+            for variant in variants if self._augmentation.variants else [tokens.take(usable)]:
+                fitting = variant.take(np.flatnonzero((variant.lengths <= layout.lengths).all(1)))
+                source_tokens, target_tokens = map(int, fitting.lengths.sum(0))
+                self.counts.update(
+                    mixed=len(fitting.lengths), source=source_tokens, target=target_tokens
+                )
+                yield fitting
+
+    def lengths(self, sample: Sequence[Pair]) -> Lengths:
+        """Returns the lengths that a sample's usable pairs would have in rows of any length."""
+        lengths = self._plain(sample).lengths
+        usable = (lengths > 1).all(1) & ~self._lopsided(lengths)
+        return (self._variant(sample).lengths if self._augmentation.variants else lengths)[usable]
+
+    def _usable(self, **flags_by_reason: Any) -> Bool[np.ndarray, " pairs"]:
+        """Returns the pairs without a flag, and counts each other one for its first reason."""
+        usable = np.ones_like(flags_by_reason["empty"])
+        for reason, flags in flags_by_reason.items():
+            self.counts[reason] += int((usable & flags).sum())
+            usable &= ~flags
+        self.counts["kept"] += int(usable.sum())
+        return usable
+
+    def _lopsided(self, lengths: Lengths) -> Bool[np.ndarray, " pairs"]:
+        ratio = (lengths.max(1) + _RATIO_SLACK) / (lengths.min(1) + _RATIO_SLACK)
+        return ratio > (self._config.max_length_ratio or np.inf)
+
+    def _plain(self, pairs: Sequence[Pair]) -> TokenPairs:
+        sources, targets = self._sides(pairs)
+        ids = self.vocabulary.source.encode(sources), self.vocabulary.target.encode(targets)
+        for side, counter in enumerate(self.unknown.values()):
+            counter.add([pair[side] for pair in pairs], ids[side])
+        return TokenPairs.of(*ids, token_type(self.vocabulary))
+
+    def _variant(self, pairs: Sequence[Pair]) -> TokenPairs:
+        sides = self._sides(self._augmentation.varied(pairs, self._generator))
+        dropout, tokenizers = (
+            self._config.bpe_dropout,
+            (self.vocabulary.source, self.vocabulary.target),
+        )
+        source_ids, target_ids = (
+            tokenizer.sample(texts, dropout, int(self._generator.random() * 2**31))
+            if dropout
+            else tokenizer.encode(texts)
+            for tokenizer, texts in zip(tokenizers, sides, strict=True)
+        )
+        return TokenPairs.of(source_ids, target_ids, token_type(self.vocabulary))
+
+    def _sides(self, pairs: Sequence[Pair]) -> tuple[list[str], list[str]]:
+        tokenizer = self.vocabulary.source
+        # With our own tags, the config says the language, and a sentence's text cannot change it.
+        prefixed = str.__add__ if tokenizer.needs_tag else tokenizer.prefixed
+        sources = [source and prefixed(self._prefix, source) for source, _ in pairs]
+        return sources, [target for _, target in pairs]

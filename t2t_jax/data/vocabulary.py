@@ -7,6 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -20,8 +21,10 @@ VOCAB_FILE = "vocab.model"
 SOURCE_VOCAB_FILE = "source_vocab.model"
 _IDS_SUFFIX = ".ids.json"  # beside a SentencePiece model whose pieces are renumbered
 _ADDED_SUFFIX = ".added.json"  # beside a SentencePiece model that has added tokens
+_TAGS_SUFFIX = ".tags.json"  # beside a SentencePiece model that has language tags
+_SUFFIXES = (_IDS_SUFFIX, _ADDED_SUFFIX, _TAGS_SUFFIX)
 
-_LANGUAGE_TAG = re.compile(r">>[^<\s]+<<")
+LANGUAGE_TAG = re.compile(r">>[^<\s]+<<")
 _LINE_BREAKS = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 
 
@@ -40,7 +43,8 @@ class Tokenizer:
         unk_id: The id of the unknown token.
     """
 
-    tags: Sequence[str] = ()  # such as >>de<<, which choose a Marian model's target language
+    tags: Sequence[str] = ()  # such as >>de<<, which choose a model's target language
+    needs_tag = False  # whether every source has had one, even if there is only one target language
 
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
@@ -54,7 +58,7 @@ class Tokenizer:
 
     @classmethod
     def load(cls, path: epath.Path) -> "Tokenizer":
-        """Reads a SentencePiece model, with any added tokens or renumbering saved beside it."""
+        """Reads a SentencePiece model, with any added tokens, tags or renumbering beside it."""
         require(path.exists(), f"The vocabulary {path} does not exist. Check the path.")
         damaged = f"{path} is not a SentencePiece model. Name, or restore, the .model file."
         require(serialized := path.read_bytes(), damaged)
@@ -65,12 +69,14 @@ class Tokenizer:
         require(tokenizer.eos_id >= 0, f"{path} has no end token. Train it with an eos_id.")
         if (added := path.with_suffix(_ADDED_SUFFIX)).exists():
             return tokenizer.extended(read_json(added)["ids"])
+        if (tags := path.with_suffix(_TAGS_SUFFIX)).exists():
+            return _TaggedTokenizer(serialized, read_json(tags)["tags"])
         ids = path.with_suffix(_IDS_SUFFIX)
         return tokenizer.renumbered(read_json(ids)["ids"]) if ids.exists() else tokenizer
 
     def save(self, path: epath.Path) -> None:
         write_whole(path, self.serialized)
-        for suffix in (_IDS_SUFFIX, _ADDED_SUFFIX):
+        for suffix in _SUFFIXES:
             path.with_suffix(suffix).unlink(missing_ok=True)
 
     def extended(self, added: Mapping[str, int]) -> "Tokenizer":
@@ -81,8 +87,21 @@ class Tokenizer:
         """Returns a tokenizer with the same pieces, but the ids of a Marian vocabulary."""
         return self if ids == self.ids else _RenumberedTokenizer(self.serialized, ids)
 
+    def reserving(self, symbols: Sequence[str]) -> "Tokenizer":
+        """Returns a tokenizer in which each symbol is a piece, and those like >>de<< are tags."""
+        serialized = self.serialized
+        if missing := [symbol for symbol in symbols if symbol not in self.ids]:
+            model = self._proto()
+            for symbol in missing:
+                model.pieces.add(piece=symbol, type=model.SentencePiece.USER_DEFINED)
+            serialized = model.SerializeToString()
+        tags = sorted({*self.tags, *filter(LANGUAGE_TAG.fullmatch, symbols)})
+        return _TaggedTokenizer(serialized, tags) if tags else Tokenizer(serialized)
+
     @classmethod
-    def train(cls, sentences: Iterable[str], size: int, kind: str = "bpe") -> "Tokenizer":
+    def train(
+        cls, sentences: Iterable[str], size: int, kind: str = "bpe", symbols: Sequence[str] = ()
+    ) -> "Tokenizer":
         """Learns a lossless vocabulary of at most `size` pieces: decoding restores any text."""
         serialized = io.BytesIO()
         try:
@@ -102,6 +121,7 @@ class Tokenizer:
                 eos_id=2,
                 bos_id=-1,
                 minloglevel=2,
+                user_defined_symbols=list(symbols),
             )
         except (RuntimeError, ValueError) as error:
             if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
@@ -110,7 +130,7 @@ class Tokenizer:
                     "characters and the 256 bytes alone. Raise it well above that."
                 ) from error
             raise UserError(f"SentencePiece could not learn a vocabulary: {error}") from error
-        return cls(serialized.getvalue())
+        return cls(serialized.getvalue()).reserving(symbols)
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """Converts sentences to token ids.
@@ -124,10 +144,27 @@ class Tokenizer:
         require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
         return self._encode(sentences)
 
-    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        if len(sentences) == 1:  # for a list, SentencePiece starts threads
+    def _encode(self, sentences: Sequence[str], **sampling: Any) -> list[list[int]]:
+        if len(sentences) == 1 and not sampling:  # for a list, SentencePiece starts threads
             return [self._model.encode(sentences[0], add_eos=True)]
-        return list(self._model.encode(list(sentences), add_eos=True))
+        return list(self._model.encode(list(sentences), add_eos=True, **sampling))
+
+    def sample(self, sentences: Sequence[str], dropout: float, seed: int) -> list[list[int]]:
+        """Encodes with BPE-dropout (Provilkov et al. 2020), which skips each merge by chance."""
+        sentencepiece.set_random_generator_seed(seed)
+        # Several threads would share out the sentences by chance, and ignore the seed.
+        return self._encode(sentences, enable_sampling=True, alpha=dropout, num_threads=1)
+
+    @property
+    def can_sample(self) -> bool:
+        """Returns whether `sample` works, which needs a vocabulary of BPE merges."""
+        trainer = self._proto().trainer_spec
+        return trainer.model_type == trainer.BPE
+
+    def _proto(self) -> Any:
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+        return ModelProto.FromString(self.serialized)
 
     def split(self, sentence: str) -> list[str]:
         """Returns the text of each token, including unknown tokens but not the end token."""
@@ -154,7 +191,7 @@ class Tokenizer:
 
     def language_tag(self, sentence: str) -> str:
         """Returns the sentence's leading language tag if this vocabulary has tags, or else ""."""
-        if not (self.tags and (tag := _LANGUAGE_TAG.match(sentence))):
+        if not (self.tags and (tag := LANGUAGE_TAG.match(sentence))):
             return ""
         if tag[0] not in self.ids:
             raise UserError(f"This model has no tag {tag[0]}. It has {' '.join(self.tags):.400}")
@@ -205,10 +242,56 @@ class Tokenizer:
         return str(self._model.decode_pieces(pieces)) if pieces else ""
 
 
+class _TaggedTokenizer(Tokenizer):
+    """A tokenizer for which a leading language tag is one token, with no space before or after."""
+
+    needs_tag = True
+
+    def __init__(self, serialized: bytes, tags: Sequence[str]) -> None:
+        super().__init__(serialized)
+        self.tags = list(tags)
+        self._leading_tag = re.compile(f"({'|'.join(map(re.escape, tags))}) ?")
+
+    def save(self, path: epath.Path) -> None:
+        super().save(path)
+        write_json(path.with_suffix(_TAGS_SUFFIX), {"tags": self.tags})
+
+    @property
+    def identity(self) -> bytes:
+        return self.serialized + json.dumps(self.tags).encode()
+
+    def split(self, sentence: str) -> list[str]:
+        tag, text = self._parted(sentence)
+        return [tag] * bool(tag) + super().split(text)
+
+    def _encode(self, sentences: Sequence[str], **sampling: Any) -> list[list[int]]:
+        parts = list(map(self._parted, sentences))
+        encoded = super()._encode([text for _, text in parts], **sampling)
+        return [
+            [self.ids[x], *ids] if x else ids for (x, _), ids in zip(parts, encoded, strict=True)
+        ]
+
+    def prefixed(self, prefix: str, sentence: str) -> str:
+        if not (tag := self.language_tag(sentence)):
+            return prefix + sentence
+        return f"{tag} {self._parted(prefix)[1]}{self._parted(sentence)[1]}"
+
+    def _parted(self, sentence: str) -> tuple[str, str]:
+        tag = self._leading_tag.match(sentence)
+        return (tag[1], sentence[tag.end() :]) if tag else ("", sentence)
+
+
 class _LookupTokenizer(Tokenizer):
     """A tokenizer that looks up ids by piece, since they are not all SentencePiece's own."""
 
-    def _encode(self, sentences: Sequence[str]) -> list[list[int]]:
+    can_sample = False
+
+    def reserving(self, symbols: Sequence[str]) -> "Tokenizer":
+        missing = " ".join(symbol for symbol in symbols if symbol not in self.ids)
+        require(not missing, f"A pretrained model's vocabulary cannot be given {missing}.")
+        return self
+
+    def _encode(self, sentences: Sequence[str], **sampling: Any) -> list[list[int]]:
         return [
             [*(self.ids.get(piece, self.unk_id) for piece in self.split(sentence)), self.eos_id]
             for sentence in sentences
@@ -228,7 +311,7 @@ class _RenumberedTokenizer(_LookupTokenizer):
         self.pieces = sorted(ids, key=ids.__getitem__)
         self.unk_id, self.eos_id, self.pad_id = ids["<unk>"], ids["</s>"], ids["<pad>"]
         self.size = self.piece_count = len(ids)
-        self.tags = [piece for piece in self.pieces if _LANGUAGE_TAG.fullmatch(piece)]
+        self.tags = [piece for piece in self.pieces if LANGUAGE_TAG.fullmatch(piece)]
 
     def save(self, path: epath.Path) -> None:
         super().save(path)
@@ -311,7 +394,7 @@ class Vocabulary:
     def save(self, folder: epath.Path) -> None:
         self.target.save(folder / VOCAB_FILE)
         if self.joint:
-            for suffix in (".model", _IDS_SUFFIX, _ADDED_SUFFIX):
+            for suffix in (".model", *_SUFFIXES):
                 (folder / SOURCE_VOCAB_FILE).with_suffix(suffix).unlink(missing_ok=True)
         else:
             self.source.save(folder / SOURCE_VOCAB_FILE)

@@ -27,9 +27,14 @@ def check_config(config: Config, imports: bool = True) -> None:
         train.init_from or train.objective != "risk",
         "train.objective=risk fine-tunes a trained model. Name one in train.init_from.",
     )
+    targets = {entry.target_lang for entry in data.entries("train")}
+    require(
+        train.objective != "risk" or len(targets) < 2 or config.score.tokenize != "auto",
+        "train.objective=risk scores all target languages with one tokeniser. Set score.tokenize.",
+    )
     for key, on in (
         ("train.patience", train.patience),
         ('train.final_weights="best"', train.final_weights == "best"),
         ("train.metric", train.metric),
     ):
-        require(data.valid or not on, f"{key} needs a validation set. Name data.valid.")
+        require(data.entries("valid") or not on, f"{key} needs a validation set. Name data.valid.")

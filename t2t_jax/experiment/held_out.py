@@ -1,12 +1,19 @@
-"""A validation or test set, read and checked before any long work starts."""
+"""The validation or test sets of a run, read and checked before any long work starts."""
 
 import dataclasses
 import hashlib
 import itertools
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
-from t2t_jax.data.corpus import open_configured
+from t2t_jax.data.compression import suffixes
+from t2t_jax.data.configured import open_configured
+from t2t_jax.data.corpus import Corpus
+from t2t_jax.data.directions import Direction
+from t2t_jax.data.entries import Entry
 from t2t_jax.data.text import clean
+from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.inference import Translator
 from t2t_jax.metrics import Scorer
@@ -16,39 +23,114 @@ _EXAMPLES = 3
 
 
 class HeldOut:
-    def __init__(self, config: Config, name: str) -> None:
-        self.name = name
-        self.sources, *written = open_configured(name, config.data).test_set()
+    """One validation or test set."""
+
+    def __init__(self, config: Config, entry: Entry, corpus: Corpus) -> None:
+        self.entry = entry
+        self.sources, *written = corpus.test_set()
         self.references = list(map(clean, written[0]))  # as the model and its corpus have them
-        self.scorer = Scorer(written, config.data.target_lang, config.score)
+        self.scorer = Scorer(written, entry.target_lang, config.score)
         own = [config.train.metric] if config.train.metric else []
         self._own = [OwnMetric("train.metric", name) for name in own]
-        self.ranked_by = f"valid_{self._own[0].name if own else 'bleu'}"
-        measure = (self.sources, *written, config.score, *own)
-        self.fingerprint = hashlib.sha256(repr(measure).encode()).hexdigest()
+        prefix = [] if entry.prefix is None else [entry.prefix]
+        self.measure = repr((self.sources, *written, config.score, *own, *prefix))
+        self._direction = {
+            "source_lang": entry.source_lang,
+            "target_lang": entry.target_lang,
+            "prefix": entry.prefix,
+        }
+
+    def require_among(self, directions: Sequence[Direction]) -> None:
+        require(
+            any(self.entry.source_lang == x.source_lang for x in directions)
+            and any(self.entry.target_lang == x.target_lang for x in directions),
+            f"{self.entry} cannot be scored, since the model is trained in "
+            f"{', '.join(map(str, directions)):.400}. Give the set its own languages.",
+        )
 
     def validate(self, translator: Translator) -> dict[str, float]:
         """Scores a greedy search, which ranks checkpoints much as a beam does, in far less time."""
         greedy = translator.translate(
-            self.sources, method="beam", beam_size=1, split_sentences=False
+            self.sources, method="beam", beam_size=1, split_sentences=False, **self._direction
         )
         return {
-            "valid_bleu": self.scorer(greedy).bleu,
-            "valid_perplexity": translator.perplexity(self.sources, self.references),
-        } | {f"valid_{name}": score for name, score in self._own_scores(greedy).items()}
+            "bleu": self.scorer(greedy).bleu,
+            "perplexity": translator.perplexity(self.sources, self.references, **self._direction),
+        } | self._own_scores(greedy)
 
     def report(self, translator: Translator) -> tuple[dict[str, Any], str]:
         """Returns the scores by name, and a text that shows them after a few translations."""
-        translations = translator.translate(self.sources, split_sentences=False)  # as `evaluate`
+        # Whole segments, as in `evaluate`.
+        translations = translator.translate(self.sources, split_sentences=False, **self._direction)
         rows = zip(self.sources, translations, self.references, strict=True)
         shown = "".join(
             f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n\n"
             for source, translation, reference in itertools.islice(rows, _EXAMPLES)
         )
         scores, own = self.scorer(translations), self._own_scores(translations)
-        lines = [f"{self.name}, {len(translations):,} sentences", str(scores)]
+        lines = [f"{self.entry}, {len(translations):,} sentences", str(scores)]
         lines += [f"{name}: {score:.4f}" for name, score in own.items()]
         return dataclasses.asdict(scores) | own, shown + "\n".join(lines)
 
     def _own_scores(self, translations: list[str]) -> dict[str, float]:
         return {x.name: x(self.sources, translations, self.references) for x in self._own}
+
+
+class HeldOutSets:
+    """The sets of "valid" or "test". A score is their mean, and SCORE/NAME is one set's own."""
+
+    def __init__(self, config: Config, split: str) -> None:
+        opened = open_configured(config.data, split)
+        self.sets = [HeldOut(config, entry, corpus) for entry, corpus, _ in opened]
+        self._names = set_names([one.entry for one in self.sets])
+        self.ranked_by = f"valid_{config.train.metric.partition(':')[2] or 'bleu'}"
+        measures = "".join(one.measure for one in self.sets)
+        self.fingerprint = hashlib.sha256(measures.encode()).hexdigest()
+
+    def __bool__(self) -> bool:
+        return bool(self.sets)
+
+    def validate(self, translator: Translator) -> dict[str, float]:
+        scores = self._combined([one.validate(translator) for one in self.sets])
+        return {f"valid_{name}": score for name, score in scores.items()}
+
+    def report(self, translator: Translator) -> tuple[dict[str, Any], str]:
+        """Returns the scores by name, and a text that shows them after a few translations."""
+        each, texts = zip(*(one.report(translator) for one in self.sets), strict=True)
+        scores = self._combined(each)
+        if len(each) > 1:
+            bleus = {name: scores[f"bleu/{name}"] for name in self._names} | {
+                "mean": scores["bleu"]
+            }
+            texts += ("\n".join(f"BLEU {bleu:6.2f}  {name}" for name, bleu in bleus.items()),)
+        return scores, "\n\n".join(texts)
+
+    def _combined(self, each: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        if len(each) == 1:
+            return each[0]
+        numbers = [key for key, value in each[0].items() if not isinstance(value, str)]
+        return {key: statistics.fmean(scores[key] for scores in each) for key in numbers} | {
+            f"{key}/{name}": value
+            for name, scores in zip(self._names, each, strict=True)
+            for key, value in scores.items()
+        }
+
+
+def set_names(entries: Sequence[Entry]) -> list[str]:
+    """Returns short names that tell each set's corpus and direction, and differ from each other.
+
+    >>> corpora = "data/valid.tsv.gz", "news/dev", "talks/dev", "sacrebleu:wmt22"
+    >>> set_names([Entry(corpus=x, source_lang="en", target_lang="de") for x in corpora])
+    ['valid.en-de', 'news_dev.en-de', 'talks_dev.en-de', 'sacrebleu:wmt22.en-de']
+    """
+
+    def named(entry: Entry, folders: int) -> str:
+        *parents, file = entry.corpus.partition("#")[0].split(",")[0].split("/")
+        if suffixes(file)[-1:] in ([".tsv"], [".csv"], [".jsonl"], [".parquet"], [".txt"]):
+            file = file[: file.lower().rindex(suffixes(file)[-1])]
+        stem = "_".join([*parents[max(len(parents) - folders, 0) :], file])
+        return f"{stem}.{entry.source_lang}-{entry.target_lang}"
+
+    names = [named(entry, 0) for entry in entries]
+    names = [named(entries[i], 1) if names.count(x) > 1 else x for i, x in enumerate(names)]
+    return [f"{x}.{i}" if names.count(x) > 1 else x for i, x in enumerate(names, 1)]

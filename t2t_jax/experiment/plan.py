@@ -6,17 +6,14 @@ from typing import Any
 
 import jax
 
-from t2t_jax.data.prepare import given_vocabulary
+from t2t_jax.data.prepared_vocabulary import given_vocabulary
 from t2t_jax.errors import require
 from t2t_jax.experiment.preparation import require_rows_fit
 from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.weights import count_parameters, weight_shapes
 from t2t_jax.parallel.mesh import AXES
-from t2t_jax.parallel.sharding import (
-    require_even_split,
-    weight_spec,
-)
+from t2t_jax.parallel.sharding import fitted_spec, require_even_split
 from t2t_jax.training.flops import flops_per_row
 
 _ASSUMED_ROW_LENGTH = 128  # where the config leaves it to the corpus
@@ -32,8 +29,9 @@ def plan(setup: RunSetup, devices: int | None = None) -> dict[str, Any]:
     model, length = model_and_row_length(setup)
     require_even_split(mesh, model.d_model, model.d_ff, model.num_heads)
     shapes, rows = weight_shapes(model), config.train.batch_tokens // length
+    specs = {name: fitted_spec(name, shape, mesh) for name, shape in shapes.items()}
     held = sum(
-        math.prod(shape) // math.prod(mesh[axis] for axis in weight_spec(name) if axis)
+        math.prod(shape) // math.prod(mesh[axis] for axis in specs[name] if axis)
         for name, shape in shapes.items()
     )
     return {
@@ -47,7 +45,7 @@ def plan(setup: RunSetup, devices: int | None = None) -> dict[str, Any]:
         "weights": {
             name: {
                 "shape": shape,
-                "sharding": [a if mesh.get(a, 1) > 1 else None for a in weight_spec(name)],
+                "sharding": [a if mesh.get(a, 1) > 1 else None for a in specs[name]],
             }
             for name, shape in shapes.items()
         },

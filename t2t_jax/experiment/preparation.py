@@ -5,63 +5,131 @@ from typing import NamedTuple
 
 import numpy as np
 
-from t2t_jax.data.corpus import open_configured
-from t2t_jax.data.prepare import Preparation, prepared_layout
+from t2t_jax.data.order import Mixture
+from t2t_jax.data.prepare import Preparation, read_mixture, stored_layout, trained_on
+from t2t_jax.data.prepared_corpus import PreparedCorpus
+from t2t_jax.data.prepared_vocabulary import LEARNING_KEYS, PreparedVocabulary, require_trainable
 from t2t_jax.data.rows import RowLayout
+from t2t_jax.data.training_data import TrainingData
 from t2t_jax.data.vocabulary import SOURCE_VOCAB_FILE, VOCAB_FILE, Vocabulary
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, overridden
-from t2t_jax.errors import require
+from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config
-from t2t_jax.experiment.held_out import HeldOut
+from t2t_jax.experiment.held_out import HeldOut, HeldOutSets
 from t2t_jax.experiment.setup import RunSetup
+from t2t_jax.experiment.task import run_directions, task_settings
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.config import position_limit
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
 
 log = logging.getLogger(__name__)
 
+_SHOWN = 20
+
 
 class Prepared(NamedTuple):
     spec: ModelSpec
-    layout: RowLayout
+    mixture: Mixture
+
+    @property
+    def layout(self) -> RowLayout:
+        return self.mixture.layout
 
 
-def prepare(setup: RunSetup, workdir: Workdir) -> None:
+def prepare(setup: RunSetup, workdir: Workdir, vocabulary_only: bool = False) -> None:
     """Checks the work folder, then makes what is missing of the vocabulary and the rows."""
     config = setup.config
     config.data.require_corpora()
     require_rows_fit(config, config.data.row_length)
     workdir.require_usable(config)
-    data = config.data
-    corpora = [open_configured(name, data) for name in data.corpora]
-    held_out = {name: HeldOut(config, name) for name in (data.valid, data.test) if name}
-    for corpus in corpora:
-        if first := next(corpus.read(), None):
-            sides = data.source_lang, first[0], data.target_lang, first[1]
-            log.info("First pair of %s:\n  %s: %.200s\n  %s: %.200s", corpus.name, *sides)
+    data = TrainingData(config.data)
+    held_out = [one for split in ("valid", "test") for one in HeldOutSets(config, split).sets]
+    data.show_first_pairs()
 
-    inherited = setup.spec and setup.spec.vocabulary
-    preparation = Preparation(corpora, data, config.seed, workdir.prepared, inherited)
-    given = {"data.vocab": VOCAB_FILE} | (
-        {} if data.joint_vocab else {"data.source_vocab": SOURCE_VOCAB_FILE}
-    )
-    settings = " and ".join(f"{key}={workdir.checkpoints / name}" for key, name in given.items())
-    mend = f" To keep the run's vocabulary, set {settings}."
-    if trained := workdir.trained():
-        workdir.require_unchanged(preparation.vocabulary_changes(), mend)
+    trained = workdir.trained()
+    resuming = trained is not None and _names(workdir.read_config()) >= _names(config)
+    vocabulary = _settle_vocabulary(setup, workdir, data, held_out)
+    preparation = Preparation(data, vocabulary, config.seed, workdir.prepared, resuming)
+    if vocabulary_only:
+        preparation.layout()
+        if trained:
+            workdir.write_config(config)  # by which `prepare_part` knows that this was done
+    else:
+        _warn_of_overlap(preparation.all_corpora(), held_out)
+
+
+def prepare_part(config: Config, workdir: Workdir, part: int, parts: int) -> None:
+    """Prepares every `parts`-th corpus, beside other commands that prepare the rest."""
+    layout = stored_layout(workdir.prepared)
+    if not layout or workdir.read_config().data != config.data:
+        raise UserError(
+            f"{workdir.path} has no vocabulary for this config. Run prepare once with "
+            "--vocabulary-only, and then each --part with the same config."
+        )
+    data, vocabulary = TrainingData(config.data), Vocabulary.load(workdir.prepared)
+    preparation = Preparation(data, vocabulary, config.seed, workdir.prepared)
+    for index in range(part, len(data.corpora), parts):
+        preparation.corpus(index, layout)
+
+
+def _settle_vocabulary(
+    setup: RunSetup, workdir: Workdir, data: TrainingData, held_out: list[HeldOut]
+) -> Vocabulary:
+    """Returns the vocabulary, which is stored only once it has passed all checks."""
+    config, trained = setup.config, workdir.trained()
+    prepared = PreparedVocabulary(data, workdir.prepared, setup.spec and setup.spec.vocabulary)
+    if trained:
+        workdir.require_unchanged(prepared.changes(), _how_to_keep_vocabulary(config, workdir))
     else:
         workdir.write_config(config)
+    stored = prepared.stored() if trained or not prepared.lacks_a_language() else None
+    if stored and not trained and prepared.is_from_another_mixture():
+        log.warning(
+            "Keeping the vocabulary that was learnt from an earlier mixture. To learn it from this "
+            "one, delete %s.", workdir.prepared,
+        )  # fmt: skip
+    inherits = trained and _may_keep_vocabulary(workdir.read_config(), config)
+    vocabulary = stored or (trained.vocabulary if trained and inherits else prepared.make())
+    if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
+        mend = _how_to_keep_vocabulary(config, workdir)
+        workdir.require_unchanged(["the vocabulary differs"], mend)
+    require_trainable(vocabulary, config.data)
+    directions = run_directions(config.data, vocabulary.source, trained)
+    for one in held_out:
+        one.require_among(directions)
+    if not stored:
+        prepared.store(vocabulary)
+    return vocabulary
 
-    def require_the_runs(vocabulary: Vocabulary) -> None:
-        if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
-            workdir.require_unchanged(["the vocabulary differs"], mend)
 
-    resuming = trained is not None and workdir.read_config().data.corpora == data.corpora
-    preparation.rows(preparation.vocabulary(require_the_runs), resuming)
-    for name, sentences in held_out.items():
-        pairs = list(zip(sentences.sources, sentences.references, strict=True))
-        if (lines := np.flatnonzero(preparation.trained_on(pairs)) + 1).size:
-            shown = ", ".join(map(str, lines[:20])) + ", ..." * (len(lines) > 20)
+def _may_keep_vocabulary(earlier: Config, config: Config) -> bool:
+    """Returns whether a run that has lost its prepared data still asks for its vocabulary."""
+    keys = (*LEARNING_KEYS, "vocab", "source_vocab", "symbols")
+    same = all(getattr(earlier.data, key) == getattr(config.data, key) for key in keys)
+    return same and bool(_names(earlier) & _names(config))
+
+
+def _how_to_keep_vocabulary(config: Config, workdir: Workdir) -> str:
+    files = {"data.vocab": VOCAB_FILE}
+    if not config.data.joint_vocab:
+        files["data.source_vocab"] = SOURCE_VOCAB_FILE
+    settings = " and ".join(f"{key}={workdir.checkpoints / name}" for key, name in files.items())
+    return f" To keep the run's vocabulary, set {settings}."
+
+
+def _names(config: Config) -> set[str]:
+    return {str(entry) for entry in config.data.entries("train")}
+
+
+def _warn_of_overlap(corpora: list[PreparedCorpus], held_out: list[HeldOut]) -> None:
+    sets = {str(one.entry): list(zip(one.sources, one.references, strict=True)) for one in held_out}
+    if not sets:
+        return
+    flags = trained_on(corpora, [pair for pairs in sets.values() for pair in pairs])
+    for name, pairs in sets.items():
+        lines, flags = np.flatnonzero(flags[: len(pairs)]) + 1, flags[len(pairs) :]
+        if lines.size:
+            shown = ", ".join(map(str, lines[:_SHOWN])) + ", ..." * (len(lines) > _SHOWN)
             log.warning(
                 "%d of the %d pairs of %s share a sentence with the training data: numbers %s",
                 len(lines), len(pairs), name, shown,
@@ -70,18 +138,16 @@ def prepare(setup: RunSetup, workdir: Workdir) -> None:
 
 def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
     """Describes the config's model, now that the vocabulary and the rows are known."""
-    vocabulary, layout = Vocabulary.load(workdir.prepared), prepared_layout(workdir.prepared)
+    vocabulary, mixture = Vocabulary.load(workdir.prepared), read_mixture(workdir.prepared)
     config = setup.config
-    require_rows_fit(config, layout.longest)
-    longest, split = layout.source_length, config.decode.split_sentences
+    require_rows_fit(config, mixture.layout.longest)
+    longest, split = mixture.layout.source_length, config.decode.split_sentences
     if setup.spec:  # it has seen longer sentences than this corpus may have
         known = setup.spec.settings.decode.max_source_length or DEFAULT_SOURCE_LENGTH
         longest = max(longest, known)
         split = setup.spec.settings.decode.split_sentences if split is None else split
     settings = ModelSettings(
-        source_lang=config.data.source_lang,
-        target_lang=config.data.target_lang,
-        prefix=config.data.prefix,
+        **task_settings(run_directions(config.data, vocabulary.source, workdir.trained())),
         model=setup.model(vocabulary),
         decode=overridden(
             config.decode,
@@ -90,7 +156,7 @@ def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
         ),
         score=config.score,
     )
-    return Prepared(ModelSpec(settings, vocabulary), layout)
+    return Prepared(ModelSpec(settings, vocabulary), mixture)
 
 
 def require_rows_fit(config: Config, row_length: int) -> None:

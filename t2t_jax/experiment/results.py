@@ -39,10 +39,19 @@ def run_results(
         "variant": config.variant,
         "parameters": count_parameters(model),
         "steps": saved_steps(workdir.checkpoints)[-1],
-        **{f"valid_{name}": last.get(f"valid_{name}") for name in ("perplexity", "bleu", *own)},
-        **{f"test_{name}": test.get(name) for name in ("bleu", "bleu_signature", *own)},
+        **_with_each_set(last, [f"valid_{x}" for x in ("perplexity", "bleu", *own)]),
+        **{
+            f"test_{k}": x
+            for k, x in _with_each_set(test, ["bleu", "bleu_signature", *own]).items()
+        },
         "minutes": last.get("seconds", 0) / 60,
     }
+
+
+def _with_each_set(scores: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """Returns these scores, or None for a missing one, and then each set's own: KEY/NAME."""
+    own = {key: score for key, score in scores.items() if key.partition("/")[0] in keys}
+    return dict.fromkeys(keys) | own
 
 
 def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
@@ -56,12 +65,20 @@ def finished_runs(folder: epath.Path) -> list[dict[str, Any]]:
 
 def table(runs: list[dict[str, Any]]) -> str:
     """Formats the runs as a Markdown table, which also reads well in a terminal."""
-    rows = [[title for title, _ in _COLUMNS.values()]]
-    for run in runs:
-        cells = (
-            "" if run[key] is None else form.format(run[key]) for key, (_, form) in _COLUMNS.items()
-        )
-        rows.append([printable(cell).replace("|", r"\|") for cell in cells])
+    columns = {}
+    for column, (title, form) in _COLUMNS.items():
+        columns[column] = title, form
+        for key in (key for run in runs for key in run if key.startswith(f"{column}/")):
+            if column.endswith("bleu"):
+                columns[key] = f"{title} {key.partition('/')[2]}", form
+    cells = [[title for title, _ in columns.values()]] + [
+        [
+            "" if run.get(key) is None else form.format(run[key])
+            for key, (_, form) in columns.items()
+        ]
+        for run in runs
+    ]
+    rows = [[printable(cell).replace("|", r"\|") for cell in row] for row in cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -12,7 +12,7 @@ from t2t_jax.compatibility import Capability
 from t2t_jax.data.printable import printable
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config, ConfigSource, load_config
-from t2t_jax.experiment.held_out import HeldOut
+from t2t_jax.experiment.held_out import HeldOutSets
 from t2t_jax.experiment.preparation import prepare, read_prepared
 from t2t_jax.experiment.results import run_results
 from t2t_jax.experiment.setup import set_up_run
@@ -80,8 +80,7 @@ def train(
         on_leader(lambda: stack.enter_context(folder.locked()))
         write_for_all(folder.prepared, lambda: prepare(setup, folder))
         prepared = read_prepared(setup, folder)
-        valid = HeldOut(settled, settled.data.valid) if settled.data.valid else None
-        test = HeldOut(settled, settled.data.test) if settled.data.test else None
+        valid, test = HeldOutSets(settled, "valid"), HeldOutSets(settled, "test")
 
         best, last = run_training(setup, folder, prepared, mesh, valid, callbacks, profile)
         spec = prepared.spec

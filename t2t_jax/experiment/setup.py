@@ -6,11 +6,14 @@ from collections.abc import Collection
 from operator import attrgetter
 from typing import NamedTuple
 
+from t2t_jax.data.directions import trained_directions
+from t2t_jax.data.prepared_vocabulary import LEARNING_KEYS
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import Config
-from t2t_jax.experiment.workdir import TASK_KEYS, Workdir
+from t2t_jax.experiment.task import TASK_KEYS
+from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.interop.loading import open_model
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.config import Architecture, part_classes
@@ -22,7 +25,6 @@ log = logging.getLogger(__name__)
 
 # These say how to train, and fit any weights.
 _FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "ponder_cost", "dtype")
-_OF_A_NEW_VOCABULARY = ("vocab_size", "vocab_type", "joint_vocab")
 
 
 class RunSetup(NamedTuple):
@@ -94,10 +96,12 @@ def _announce(config: Config, spec: ModelSpec) -> None:
     log.info("Starting from the architecture, vocabulary and weights of %s", name)
     for key, value in _extensions(spec.settings.model).items():
         log.info("That includes model.%s=%s.", key, value)
-    for key in TASK_KEYS:
-        theirs, ours = getattr(spec.settings, key), getattr(config.data, key)
-        if theirs and theirs != ours:
-            log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
+    known = spec.settings.all_directions
+    for new in trained_directions(config.data, spec.vocabulary.source):
+        old = next((x for x in known if x.languages == new.languages), known[0])
+        for key in TASK_KEYS:
+            if (theirs := getattr(old, key)) and theirs != (ours := getattr(new, key)):
+                log.warning("That model's %s is %r, and data.%s is %r.", key, theirs, key, ours)
 
 
 def _inheriting(config: Config, trained: TransformerConfig) -> Config:
@@ -135,11 +139,7 @@ def _warn_of_ignored(asked: Config, settled: Config, flags: Collection[str]) -> 
         f"model.{key}={ours} (it has {theirs})"
         for key, ours in dataclasses.asdict(asked.model).items()
         if ours != (theirs := getattr(settled.model, key)) and chosen(f"model.{key}")
-    ] + [
-        f"data.{key}={getattr(asked.data, key)}"
-        for key in _OF_A_NEW_VOCABULARY
-        if chosen(f"data.{key}")
-    ]
+    ] + [f"data.{key}={getattr(asked.data, key)}" for key in LEARNING_KEYS if chosen(f"data.{key}")]
     if ignored:
         log.warning(
             "train.init_from brings its own architecture and vocabulary, so these are ignored: %s.",

@@ -9,11 +9,12 @@ from typing import Any
 from jax.sharding import Mesh
 
 from t2t_jax.data import pipeline
+from t2t_jax.data.order import Mixture
 from t2t_jax.data.rows import Batch, RowLayout
 from t2t_jax.errors import Interrupted, require
 from t2t_jax.experiment import resuming
 from t2t_jax.experiment.config import Config
-from t2t_jax.experiment.held_out import HeldOut
+from t2t_jax.experiment.held_out import HeldOutSets
 from t2t_jax.experiment.preparation import Prepared
 from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.workdir import Workdir
@@ -41,12 +42,12 @@ def run_training(
     workdir: Workdir,
     prepared: Prepared,
     mesh: Mesh,
-    valid: HeldOut | None,
+    valid: HeldOutSets,
     callbacks: Sequence[Callback],
     profiled: range | None,
 ) -> tuple[Best, dict[str, Any]]:
     """Trains or resumes. Returns the best validation and, in process 0, the log's last line."""
-    config, (spec, layout) = setup.config, prepared
+    config, spec, layout = setup.config, prepared.spec, prepared.layout
     model = spec.settings.model
     trainer = Trainer(model, config.train, mesh, config.seed, layout.longest, spec)
     state, best = resuming.resume(trainer, workdir.checkpoints, setup.weights)
@@ -65,7 +66,7 @@ def run_training(
     )
     write_for_all(workdir.checkpoints, lambda: workdir.begin_training(config, spec))
     _announce(trainer, steps_done)
-    batches = _batches(config, workdir, layout, mesh, steps_done)
+    batches = _batches(config, prepared.mixture, mesh, steps_done)
 
     with contextlib.ExitStack() as stack:
         should_stop = stack.enter_context(stop_requests())
@@ -128,16 +129,14 @@ def _peak_tokens_per_second(trainer: Trainer, layout: RowLayout) -> float | None
     return peak and peak / per_row * layout.target_length
 
 
-def _batches(
-    config: Config, workdir: Workdir, layout: RowLayout, mesh: Mesh, steps_done: int
-) -> Iterator[Batch]:
-    real = config.train.batch_tokens // layout.longest
+def _batches(config: Config, mixture: Mixture, mesh: Mesh, steps_done: int) -> Iterator[Batch]:
+    real = config.train.batch_tokens // mixture.layout.longest
     rows = filled_rows(real, mesh, config.train.micro_batches)
     if rows > real:
         waste = f"{1 - real / rows:.0%}"
         log.info("Filling each batch of %d rows up to %d wastes %s of the work.", real, rows, waste)
     own = local_rows(rows, mesh)
     local = pipeline.batches(
-        workdir.prepared, layout, rows=real, seed=config.seed, steps_done=steps_done, local_rows=own
+        mixture, rows=real, seed=config.seed, steps_done=steps_done, local_rows=own
     )
     return (put_rows(batch, mesh, rows, own.start) for batch in local)

@@ -10,6 +10,7 @@ from etils import epath
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config
+from t2t_jax.experiment.task import task_changes
 from t2t_jax.files import is_remote, read_json, write_json
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.settings import from_dict
@@ -19,8 +20,6 @@ from t2t_jax.storage.model_folder import RESULTS_FILE, ModelSpec
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
-# These say what a model is for. A change would relabel all that has been trained so far.
-TASK_KEYS = ("source_lang", "target_lang", "prefix")
 
 
 class Workdir:
@@ -78,11 +77,7 @@ class Workdir:
                 ]
             )
             self.require_unchanged(
-                [
-                    f"data.{key} was {old!r}, is now {new!r}"
-                    for key in TASK_KEYS
-                    if (old := getattr(trained.settings, key)) != (new := getattr(config.data, key))
-                ],
+                task_changes(trained, config.data),
                 " A new run can start from this one's model with train.init_from.",
             )
         else:
@@ -100,15 +95,17 @@ class Workdir:
         )
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps a second command out, where the file system has locks."""
+    def locked(self, shared: bool = False) -> Iterator[None]:
+        """Keeps other commands out, but for others that are `shared`, where there are locks."""
         with contextlib.ExitStack() as stack:
             if not is_remote(self.path):
                 self.path.mkdir(parents=True, exist_ok=True)
                 folder = os.open(self.path, os.O_RDONLY)
                 stack.callback(os.close, folder)
                 try:
-                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    fcntl.flock(
+                        folder, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
+                    )
                 except BlockingIOError:
                     raise UserError(
                         f"Another command is running in {self.path}. Wait for it."

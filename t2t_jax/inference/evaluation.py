@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from t2t_jax.data.compression import suffix, suffixes
 from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
-from t2t_jax.data.formats import read_parallel, unequal_lengths
+from t2t_jax.data.formats import Languages, read_parallel, unequal_lengths
 from t2t_jax.data.outputs import require_safe_output, writing
+from t2t_jax.data.printable import printable
 from t2t_jax.data.text import clean, decode_lines, plain_sentences
 from t2t_jax.errors import require
+from t2t_jax.inference.language_codes import target_among
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 from t2t_jax.metrics.own import OwnMetric
 
 if TYPE_CHECKING:
     from t2t_jax.inference.translator import Translator
+    from t2t_jax.storage.model_folder import ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Evaluation:
     """What to score on, and how. None leaves a choice to the model folder."""
 
     data: str | None = None  # a corpus, instead of the two below
+    swapped: bool = False  # whether the corpus's targets are the sources
     source: str | None = None
     references: Sequence[str] = ()
     encoding: str = "utf-8"
@@ -87,23 +91,47 @@ class Evaluation:
     def corpus(self, source_lang: str, target_lang: str) -> Corpus:
         """Opens `data`, in the model's languages unless others are named."""
         languages = self.source_lang or source_lang, self.target_lang or target_lang
-        return open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
+        corpus = open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
+        return corpus.swapped() if self.swapped else corpus
+
+    def for_model(self, settings: "ModelSettings") -> tuple[Languages, dict[str, Any]]:
+        """Returns the languages that the data has by default, and those to ask of the model.
+
+        For a model with one direction, the languages that were named are those of the data alone.
+        """
+        if not settings.directions:
+            return (settings.source_lang, settings.target_lang), {}
+        source, target = self.languages_among([x.languages for x in settings.directions])
+        return (source, target), {"source_lang": source, "target_lang": target}
+
+    def languages_among(self, trained: Sequence[Languages]) -> Languages:
+        """Completes the data's languages from a model's directions. The source may stay ""."""
+        target = target_among(self.target_lang, sorted({target for _, target in trained}))
+        sources = sorted({source for source, into in trained if into == target})
+        source = self.source_lang or (sources[0] if len(sources) == 1 else "")
+        require(
+            source or not self.data,
+            "This model has several source languages. Name that of --data with --source-lang: "
+            f"{', '.join(sources)}.",
+        )
+        return source, target
 
     def of_model(self, translator: "Translator", output: str | None = None) -> Figures:
         """Translates and scores. The translations are kept in `output`, if that is given."""
         settings, own = translator.settings, self._own_metrics()
-        (sources, *references), files = self.read(settings.source_lang, settings.target_lang)
+        languages, asked = self.for_model(settings)
+        (sources, *references), files = self.read(*languages)
         if output:
             require_safe_output(output, [*files, self.baseline or ""])
-        scorer = self._scorer(references, settings.target_lang, settings.score)
+        scorer = self._scorer(references, languages[1], settings.score)
         _show_first("source", sources, references)
         baseline = self._read_baseline(scorer)
         with writing(output or os.devnull) as file:
-            translations = translator.translate(sources, **_WHOLE_SEGMENTS | self.decoding)
+            translations = translator.translate(sources, **_WHOLE_SEGMENTS | asked | self.decoding)
             text = "".join(f"{line}\n" for line in translations)
             file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
-        prefix = self.decoding.get("prefix")
-        perplexity = {"perplexity": translator.perplexity(sources, references[0], prefix=prefix)}
+        asked["prefix"] = self.decoding.get("prefix")
+        perplexity = {"perplexity": translator.perplexity(sources, references[0], **asked)}
         figures = self._figures(scorer, translations, baseline) | perplexity
         return figures | {x.name: x(sources, translations, references[0]) for x in own}
 
@@ -169,6 +197,7 @@ def _show_first(kind: str, lines: list[str], references: list[list[str]]) -> Non
 
 def figures_text(figures: Figures, own_metrics: Sequence[str] = ()) -> str:
     lines = [f"Step {figures['step']}"] if "step" in figures else []
+    lines += [printable(f"Corpus: {figures['corpus']}")] if "corpus" in figures else []
     lines.append(str(Scores(*(figures[field.name] for field in dataclasses.fields(Scores)))))
     for key, form in _LINES.items():
         if key in figures:

@@ -22,6 +22,8 @@ class LoadedModel:
         source_lang: The language that the model translates from.
         target_lang: The language that it translates into.
         prefix: The text that went before each source in training, if any.
+        directions: That text for each (source, target) that the model was trained in. Of several
+            languages, `source_lang` or `target_lang` is "mul".
     """
 
     transformer: Transformer
@@ -30,6 +32,7 @@ class LoadedModel:
     source_lang: str
     target_lang: str
     prefix: str
+    directions: dict[tuple[str, str], str] = dataclasses.field(default_factory=dict)
 
 
 @bucket_settings()
@@ -52,4 +55,5 @@ def load_model(model: Model, *, allow_import: AllowImport = None) -> LoadedModel
         source_lang=settings.source_lang,
         target_lang=settings.target_lang,
         prefix=settings.prefix,
+        directions={direction.languages: direction.prefix for direction in settings.all_directions},
     )

@@ -4,9 +4,9 @@ import logging
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 
-from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.data.directions import Direction
+from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.inference.sentences import has_splitter, split_sentences
-from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
 
@@ -45,19 +45,24 @@ def warn_of_numbers(tokenizer: Tokenizer, lines: Mapping[int, str]) -> None:
         )
 
 
-def _seems_cut_short(spec: ModelSpec, line: str, translation: str) -> bool:
+def _seems_cut_short(
+    vocabulary: Vocabulary, direction: Direction, line: str, translation: str
+) -> bool:
     """Returns whether a translation has fewer sentences and far fewer tokens than its source."""
-    settings, vocabulary = spec
-    if not has_splitter() or (count := len(split_sentences(line, settings.source_lang))) == 1:
+    if not has_splitter() or (count := len(split_sentences(line, direction.source_lang))) == 1:
         return False
     given, found = vocabulary.source.split(line), vocabulary.target.split(translation)
-    fewer = len(split_sentences(translation, settings.target_lang)) < count
+    fewer = len(split_sentences(translation, direction.target_lang)) < count
     return fewer and len(found) < _SHORT_RATIO * len(given)
 
 
-def warn_of_sentences(spec: ModelSpec, lines: Iterable[tuple[int, str, str]]) -> None:
+def warn_of_sentences(
+    vocabulary: Vocabulary, direction: Direction, lines: Iterable[tuple[int, str, str]]
+) -> None:
     """Warns of dropped sentences, given (number, source, translation) for each unsplit line."""
-    if numbers := [number for number, *texts in lines if _seems_cut_short(spec, *texts)]:
+    if numbers := [
+        number for number, *texts in lines if _seems_cut_short(vocabulary, direction, *texts)
+    ]:
         log.warning(
             "Sentences seem to be lost in %s. --split-sentences (split_sentences=True) translates "
             "them one by one, and --no-split-sentences ends this warning.", _lines(numbers),

@@ -1,13 +1,15 @@
 """Translates a file or standard input of any size, holding only a chunk of it."""
 
+import hashlib
 import itertools
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.data.compression import suffix
@@ -15,8 +17,10 @@ from t2t_jax.data.corpus import PAIRED, Corpus
 from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
 from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
+from t2t_jax.files import is_remote
+from t2t_jax.inference.progress import Progress
 from t2t_jax.inference.translator import Translator
-from t2t_jax.parallel.processes import is_leader
+from t2t_jax.parallel.processes import from_leader, is_leader
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +34,13 @@ def translate_file(
     output: str | None,
     encoding: str,
     n_best: int | None = None,
+    model_identity: Callable[[], str] | None = None,
     **decoding: Any,
 ) -> None:
-    """Translates `source` into `output`, for which None and "-" are the standard streams."""
+    """Translates `source` into `output`, for which None and "-" are the standard streams.
+
+    Given `model_identity`, a job of several chunks from one file into another can be resumed.
+    """
     n = 1 if n_best is None else n_best
     translator.n_best([], n, **decoding)  # checks the settings
     source, output = None if source == "-" else source, None if output in STANDARD else output
@@ -41,37 +49,55 @@ def translate_file(
 
     batch_size = decoding.get("batch_size") or translator.batch_size
     typed = not source and sys.stdin.isatty()
-    chunk_size = 1 if typed or batch_size == 1 else _CHUNK_BATCHES * batch_size
-    lines, count = _input(source, encoding)
+    chunk_size = 1 if typed or (batch_size == 1 and not output) else _CHUNK_BATCHES * batch_size
+    lines, count, text_identity = _input(source, encoding)
+    progress = None
+    if model_identity and output and count and count > chunk_size and is_leader():
+        settings = sorted((key, x) for key, x in decoding.items() if key != "batch_size")
+        progress = Progress.of(output, text_identity, model_identity(), n_best, settings)
+    done = from_leader(progress.lines if progress else 0)
+    lines = itertools.islice(lines, done, None)
     quiet = typed or not is_leader() or (not output and sys.stdout.isatty())
     with (
         writing(output if is_leader() else os.devnull) as stream,
-        tqdm(total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
+        tqdm(initial=done, total=count, unit=" lines", disable=quiet or None, leave=False) as bar,
     ):
+        for saved in progress.saved() if progress else ():
+            stream.write(saved)
         chunks = iter(lambda: list(itertools.islice(lines, chunk_size)), [])
-        numbers = itertools.count(1)
-        for found in translator.translate_chunks(chunks, n_best, **decoding):
-            for translations, number in zip(found, numbers, strict=False):
-                for text, score in translations:
-                    stream.write(
-                        (f"{number}\t{score:.4f}\t{text}\n" if n_best else f"{text}\n").encode()
-                    )
+        for found in translator.translate_chunks(chunks, n_best, first_line=done + 1, **decoding):
+            text = "".join(
+                f"{number}\t{score:.4f}\t{text}\n" if n_best else f"{text}\n"
+                for number, translations in enumerate(found, done + 1)
+                for text, score in translations
+            ).encode()
+            stream.write(text)
             stream.flush()
+            if progress:
+                progress.add(len(found), text)
+            done += len(found)
             bar.update(len(found))
+    if progress:
+        progress.remove()
 
 
-def score_corpus(translator: Translator, corpus: Corpus, prefix: str | None) -> Iterator[float]:
+def score_corpus(translator: Translator, corpus: Corpus, **asked: Any) -> Iterator[float]:
     """Yields log P(target | source) of each pair, in order."""
     pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.batch_size
     while chunk := list(itertools.islice(pairs, chunk_size)):
-        yield from translator.score(*zip(*chunk, strict=True), prefix=prefix)
+        yield from translator.score(*zip(*chunk, strict=True), **asked)
 
 
-def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
+def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None, str]:
+    """Returns the lines and, unless they can be read only once, their number and their hash."""
     if name is None:
-        return decode_lines(sys.stdin.buffer, "Standard input", encoding), None
+        return decode_lines(sys.stdin.buffer, "Standard input", encoding), None, ""
     if suffix(name) in PAIRED:
         log.warning("Each whole line of %s is translated, with all its columns.", name)
-    # Counting the lines finds a bad one before the work starts. A pipe can be read only once.
-    count = sum(1 for _ in read_sentences(name, encoding)) if os.path.isfile(name) else None
-    return read_sentences(name, encoding), count
+    if not (os.path.isfile(name) or is_remote(epath.Path(name))):
+        return read_sentences(name, encoding), None, ""
+    count, digest = 0, hashlib.sha256()
+    for line in read_sentences(name, encoding):  # which finds a bad one before the work starts
+        count += 1
+        digest.update(f"{line}\n".encode())
+    return read_sentences(name, encoding), count, digest.hexdigest()

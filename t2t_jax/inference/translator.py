@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jaxtyping import Float
 
 from t2t_jax.compatibility import Capability
+from t2t_jax.data.directions import Direction
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overridden, require_used
 from t2t_jax.errors import require
@@ -20,6 +21,7 @@ from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
 from t2t_jax.inference.arguments import checked_text, clean_sentences
 from t2t_jax.inference.batch_size import stored_batch_size
+from t2t_jax.inference.directions import Directions
 from t2t_jax.inference.engine import Engine, Found
 from t2t_jax.inference.line_splitting import LineSplitter, Source
 from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
@@ -79,7 +81,7 @@ class Translator:
         for number, (partner, _) in enumerate(partners, 2):
             require(
                 partner.vocabulary.fingerprint == self.vocabulary.fingerprint
-                and partner.settings.target_lang == self.settings.target_lang,
+                and _targets(partner) == _targets(spec),
                 f"Model {number} of the ensemble has another vocabulary or direction than the "
                 "first. Train all members with the same data.vocab and languages.",
             )
@@ -92,7 +94,7 @@ class Translator:
         longest = max(_LONGEST_SCORED, self.settings.decode.max_source_length or 0)
         self._longest_given = int(min(longest, self._engine.position_limit))
         self._batch_size = stored_batch_size(self.settings.decode)
-        self._wants_tags = len(self.vocabulary.source.tags) > 1
+        self._directions = Directions(spec)
 
     @classmethod
     def load(
@@ -134,27 +136,36 @@ class Translator:
         sentences: Iterable[str],
         n: int,
         *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         prefix: str | None = None,
         target_prefix: str | Sequence[str] | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
         """Returns up to `n` translations of each sentence, best first, or samples in their order.
 
+        A model with several target languages needs `target_lang`, here and in the methods below.
         `prefix` goes before each source, in place of the one that the model was trained with.
         Translations begin with `target_prefix`, which is one text or one for each sentence.
         `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
-        return self._translate(sentences, n, True, 1, prefix, target_prefix, **decode)
+        asked = source_lang, target_lang, prefix
+        return self._translate(sentences, n, True, 1, *asked, target_prefix, **decode)
 
     def translate_chunks(
-        self, chunks: Iterable[Iterable[str]], n: int | None = None, **options: Any
+        self,
+        chunks: Iterable[Iterable[str]],
+        n: int | None = None,
+        *,
+        first_line: int = 1,
+        **options: Any,
     ) -> Iterator[list[list[Translation]]]:
         """Translates a text that is too large to hold, reading one list of lines at a time.
 
         For each chunk it yields what `n_best` would return or, without `n`, lists that hold only
-        the translation that `translate` would. Warnings count the lines across the chunks.
+        the translation that `translate` would. Warnings count lines from `first_line`.
         """
-        first = 1
+        first = first_line
         for chunk in chunks:
             found = self._translate(chunk, 1 if n is None else n, n is not None, first, **options)
             first += len(found)
@@ -167,16 +178,17 @@ class Translator:
         as_list: bool,
         first_number: int,
         /,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         prefix: str | None = None,
         target_prefix: str | Sequence[str] | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
         config, lines = self._decoding(n, decode), clean_sentences(sentences)
-        starts, splitter = (
-            self._encode_starts(target_prefix, len(lines)),
-            self._splitter(prefix, config),
-        )
-        self._warn_of_missing_tags(splitter.prefix, lines)
+        direction = self._directions.choose(source_lang, target_lang, prefix)
+        self._directions.require_target(direction, lines)
+        starts = self._encode_starts(target_prefix, len(lines))
+        splitter = self._splitter(direction, config)
 
         def by_sentence(line: str, start: list[int]) -> bool:
             if decode.get("split_sentences") is None and (as_list or start):
@@ -201,25 +213,32 @@ class Translator:
         found = iter(self._engine.search(ids, forced, config, count, batch_size))
 
         results, missing = [], {}
-        for number, sources in numbered.items():
+        for (number, sources), line in zip(numbered.items(), lines, strict=True):
             pieces = [self._texts(source, next(found), config) for source in sources]
-            results.append(self._joined([translations[:n] for translations, _ in pieces]))
+            language = self._directions.target_of(line, direction)
+            results.append(_joined([translations[:n] for translations, _ in pieces], language))
             missing[number] = [text for _, texts in pieces for text in texts]
         lost_text.warn_of_characters(missing)
         lost_text.warn_of_numbers(self.vocabulary.source, dict(enumerate(lines, first_number)))
         if decode.get("split_sentences") is None:
-            spec = ModelSpec(self.settings, self.vocabulary)
             pairs = zip(numbered, lines, results, strict=True)
             whole = ((k, x, best.text) for k, x, (best, *_) in pairs if len(numbered[k]) == 1)
-            lost_text.warn_of_sentences(spec, whole)
+            lost_text.warn_of_sentences(self.vocabulary, direction, whole)
         return results
 
     def score(
-        self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
+        self,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
     ) -> list[float]:
         """Returns log P(target | source) of each pair, in nats. The end token counts."""
         sources = clean_sentences(sources)
-        source_ids, target_ids, limit = self._encode_pairs(sources, targets, prefix)
+        direction = self._directions.choose(source_lang, target_lang, prefix)
+        source_ids, target_ids, limit = self._encode_pairs(sources, targets, direction)
         for source, *pair in zip(sources, source_ids, target_ids, strict=True):
             require(
                 max(map(len, pair)) <= limit,
@@ -228,10 +247,17 @@ class Translator:
         return self._engine.score(source_ids, target_ids, self._batch_size)
 
     def perplexity(
-        self, sources: Sequence[str], targets: Sequence[str], *, prefix: str | None = None
+        self,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
     ) -> float:
         """Returns exp(-log P(targets | sources) / tokens), without smoothing. End tokens count."""
-        *sides, limit = self._encode_pairs(sources, targets, prefix)
+        direction = self._directions.choose(source_lang, target_lang, prefix)
+        *sides, limit = self._encode_pairs(sources, targets, direction)
         pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= limit]
         require(pairs, f"Perplexity needs a pair of at most {limit} tokens on each side.")
         if left_out := len(sides[0]) - len(pairs):
@@ -241,14 +267,23 @@ class Translator:
         return math.exp(min(-total / sum(map(len, target_ids)), 700))
 
     def attention(
-        self, sentence: str, target: str | None = None, *, prefix: str | None = None
+        self,
+        sentence: str,
+        target: str | None = None,
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
     ) -> Attention:
         """Returns each head's attention on a sentence and `target`, or its own translation."""
         require(clean_sentences([sentence])[0], "The text is empty. Give a sentence.")
+        direction = self._directions.choose(source_lang, target_lang, prefix)
         limit = min(_LONGEST_SHOWN, self._longest_given)
 
         def encode(translation: str) -> tuple[list[int], list[int]]:
-            (source_ids,), (target_ids,), _ = self._encode_pairs([sentence], [translation], prefix)
+            (source_ids,), (target_ids,), _ = self._encode_pairs(
+                [sentence], [translation], direction
+            )
             require(
                 max(len(source_ids), len(target_ids)) <= limit,
                 f"Attention is shown for at most {limit} tokens a side. Shorten the text.",
@@ -257,39 +292,45 @@ class Translator:
 
         source_ids, target_ids = encode(target or "")
         if target is None:
-            source_ids, target_ids = encode(*self.translate([sentence], prefix=prefix))
+            source_ids, target_ids = encode(
+                *self.translate(
+                    [sentence], source_lang=source_lang, target_lang=target_lang, prefix=prefix
+                )
+            )
         return Attention(
             [self.vocabulary.source.pieces[token] for token in source_ids],
             [self.vocabulary.target.pieces[token] for token in target_ids],
             *self._engine.attention(source_ids, target_ids),
         )
 
-    def depths(self, sentence: str, *, prefix: str | None = None) -> list[int] | None:
+    def depths(
+        self,
+        sentence: str,
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
+    ) -> list[int] | None:
         """Returns how many encoder layers each piece of the source uses, as `attention` lists them.
 
         For a model in which all pieces use all layers, it returns None.
         """
-        (source_ids,), _, limit = self._encode_pairs([sentence], [""], prefix)
+        direction = self._directions.choose(source_lang, target_lang, prefix)
+        (source_ids,), _, limit = self._encode_pairs([sentence], [""], direction)
         require(len(source_ids) <= limit, f"The text has over {limit} tokens. Shorten it.")
         return self._engine.depths(source_ids)
 
-    def _prefix(self, given: str | None) -> str:
-        return self.settings.prefix if given is None else checked_text("prefix", given)
-
     def _encode_pairs(
-        self, sources: Sequence[str], targets: Sequence[str], prefix: str | None
+        self, sources: Sequence[str], targets: Sequence[str], direction: Direction
     ) -> tuple[list[list[int]], list[list[int]], int]:
         sources, targets = clean_sentences(sources), clean_sentences(targets)
         require(
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
+        self._directions.require_target(direction, sources)
+        tokenizer = self.vocabulary.source
         return (
-            self.vocabulary.source.encode(
-                [
-                    self.vocabulary.source.prefixed(self._prefix(prefix), source)
-                    for source in sources
-                ]
-            ),
+            tokenizer.encode([tokenizer.prefixed(direction.prefix, source) for source in sources]),
             self.vocabulary.target.encode(targets),
             self._longest_given,
         )
@@ -303,23 +344,13 @@ class Translator:
         require_used(given, config, supports(self.settings.model, Capability.STEPWISE))
         return config
 
-    def _splitter(self, given_prefix: str | None, config: DecodeConfig) -> LineSplitter:
-        tokenizer, prefix = self.vocabulary.source, self._prefix(given_prefix)
+    def _splitter(self, direction: Direction, config: DecodeConfig) -> LineSplitter:
+        tokenizer, prefix = self.vocabulary.source, direction.prefix
         longest = config.max_source_length or DEFAULT_SOURCE_LENGTH
         limit = int(min(longest, self._engine.position_limit))
         room = len(tokenizer.encode([prefix])[0]) < limit
         require(room, f"The prefix fills all {limit} tokens. Shorten it.")
-        return LineSplitter(tokenizer, self.settings.source_lang, prefix, limit)
-
-    def _warn_of_missing_tags(self, prefix: str, lines: list[str]) -> None:
-        tokenizer = self.vocabulary.source
-        tags = (tokenizer.language_tag(tokenizer.prefixed(prefix, line)) for line in lines if line)
-        if self._wants_tags and not all(tags):
-            self._wants_tags = False  # one warning is enough
-            log.warning(
-                "A line has no language tag, so the model will guess its target language. "
-                "Give one as the prefix: %.200s", " ".join(tokenizer.tags),
-            )  # fmt: skip
+        return LineSplitter(tokenizer, direction.source_lang, prefix, limit)
 
     def _encode_starts(self, prefixes: str | Iterable[str] | None, count: int) -> list[list[int]]:
         if prefixes is None or isinstance(prefixes, str) or not isinstance(prefixes, Iterable):
@@ -351,10 +382,15 @@ class Translator:
             texts = [Translation(*candidate) for candidate in ranked]
         return texts, dict(spelled)[texts[0].text]
 
-    def _joined(self, pieces: list[list[Translation]]) -> list[Translation]:
-        """Joins the k-th translations of a line's pieces into the line's k-th translation."""
-        space = "" if base_language(self.settings.target_lang) in UNSPACED else " "
-        return [
-            Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
-            for parts in zip(*pieces, strict=False)
-        ] or [Translation("", 0.0)]
+
+def _joined(pieces: list[list[Translation]], language: str) -> list[Translation]:
+    """Joins the k-th translations of a line's pieces into the line's k-th translation."""
+    space = "" if base_language(language) in UNSPACED else " "
+    return [
+        Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
+        for parts in zip(*pieces, strict=False)
+    ] or [Translation("", 0.0)]
+
+
+def _targets(spec: ModelSpec) -> set[str]:
+    return {direction.target_lang for direction in spec.settings.all_directions}

@@ -10,7 +10,7 @@ from etils import epath
 
 from t2t_jax.compatibility import Capability
 from t2t_jax.errors import require
-from t2t_jax.files import require_empty_folder, write_whole
+from t2t_jax.files import require_empty_folder, write_json, write_whole
 from t2t_jax.interop import ct2, marian
 from t2t_jax.model import Weights
 from t2t_jax.model.support import obstacles
@@ -41,5 +41,10 @@ def export(
     write_whole(output / "source.spm", vocabulary.source.serialized)
     write_whole(output / "target.spm", vocabulary.target.serialized)
     log.info("Wrote %s", output)
-    if settings.prefix:
+    if settings.directions:
+        prefixes = ", ".join(f"{x.prefix!r} for {x}" for x in settings.directions if x.prefix)
+        write_json(output / "directions.json", {"directions": list(map(vars, settings.directions))})
+        if prefixes:
+            log.warning("Callers must put a prefix before each source: %.1000s", prefixes)
+    elif settings.prefix:
         log.warning("Callers must put the model's prefix before each source: %r", settings.prefix)

@@ -25,6 +25,13 @@ def true_everywhere(condition: bool) -> bool:
     return bool(multihost_utils.process_allgather(np.array(condition)).all())
 
 
+def from_leader(number: int) -> int:
+    """Returns the leader's number in all processes, each of which must ask."""
+    if jax.process_count() == 1:
+        return number
+    return int(multihost_utils.broadcast_one_to_all(np.array(number, np.uint32)))
+
+
 def on_leader(work: Callable[[], object]) -> None:
     """Runs `work` in one process, while the others wait for as long as it takes."""
     if jax.process_count() == 1:

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -22,14 +22,25 @@ _RULES = {
     r"(query|key|value|inner|gated)\.kernel": ("fsdp", "tensor"),
     r"(query|key|value|inner|gated)\.bias": ("tensor",),
     r"output\.kernel": ("tensor", "fsdp"),
-    r"table": (None, "fsdp"),  # not along the vocabulary, whose size is rarely round
+    r"table": (None, "fsdp"),
 }
+# A table of more rows is split along them too, and its logits with it, if their number allows.
+_LARGE_TABLE = 2**16
 
 
 def weight_spec(name: str, *, gathered: bool = False) -> P:
     """Returns how a weight is stored or, if `gathered`, used: whole along the fsdp axis."""
     axes = next((axes for end, axes in _RULES.items() if re.search(rf"\b{end}$", name)), ())
     return P(*(None if gathered and axis == "fsdp" else axis for axis in axes))
+
+
+def fitted_spec(
+    name: str, shape: Sequence[int], mesh: Mapping[str, int], *, gathered: bool = False
+) -> P:
+    """Returns `weight_spec`, or a finer one for a large vocabulary on a mesh of this shape."""
+    spec, parts = weight_spec(name, gathered=gathered), mesh.get("tensor", 1)
+    is_large = re.search(r"\btable$", name) and len(shape) == 2 and shape[0] > _LARGE_TABLE
+    return P("tensor", spec[1]) if is_large and parts > 1 and shape[0] % parts == 0 else spec
 
 
 def require_even_split(mesh: Mapping[str, int], d_model: int, d_ff: int, num_heads: int) -> None:
@@ -52,7 +63,7 @@ def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
 
     def sharding(path: tuple[Any, ...], weight: Any) -> NamedSharding:
         name = str(getattr(path[-1], "key", ""))
-        spec = weight_spec(name, gathered=gathered)
+        spec = fitted_spec(name, weight.shape, mesh.shape, gathered=gathered)
         parts = [mesh.shape[axis] if axis else 1 for axis in spec]
         require(
             len(parts) <= weight.ndim and not any(map(operator.mod, weight.shape, parts)),

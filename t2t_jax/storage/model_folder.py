@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
+from t2t_jax.data.directions import Direction
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
@@ -34,9 +35,17 @@ class ModelSettings:
     source_lang: str
     target_lang: str
     prefix: str = ""  # goes before each source, unless the caller gives another
+    directions: tuple[Direction, ...] = ()  # if there are several; a language above may be "mul"
     model: TransformerConfig
     decode: DecodeConfig = DecodeConfig()
     score: ScoreConfig = ScoreConfig()
+
+    @property
+    def all_directions(self) -> list[Direction]:
+        only = Direction(
+            source_lang=self.source_lang, target_lang=self.target_lang, prefix=self.prefix
+        )
+        return list(self.directions or [only])
 
 
 class ModelSpec(NamedTuple):
@@ -126,6 +135,11 @@ def read_model(folder: epath.Path, allow_import: AllowImport = None) -> tuple[Mo
         "If you changed them on purpose, remove `checksum` from the file's metadata.",
     )
     return spec, weights
+
+
+def model_identity(spec: ModelSpec, weights: Weights) -> str:
+    """Returns a text that is the same for two models only if they translate alike."""
+    return f"{spec.settings} {spec.vocabulary.fingerprint} {_checksum(weights)}"
 
 
 def _header(content: bytes) -> tuple[dict[str, Any], int]:

@@ -96,7 +96,10 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         if "valid_bleu" in metrics:
             scores = {k.removeprefix("valid_"): x for k, x in metrics.items() if "valid_" in k}
             bleu, perplexity = scores.pop("bleu"), scores.pop("perplexity")
-            own = "".join(f", {name} {score:.4g}" for name, score in scores.items())
+            own = "".join(f", {k} {x:.4g}" for k, x in scores.items() if "/" not in k)
+            for key, score in scores.items():
+                if key.startswith("bleu/"):
+                    own += f"\n  BLEU {score:6.2f}  {key.removeprefix('bleu/')}"
             form = "Step %d: validation BLEU %.2f (greedy), perplexity %.2f%s"
             log.info(form, step, bleu, perplexity, own)
 

@@ -1,0 +1,121 @@
+"""Reads a corpus, and writes its kept and its rejected pairs."""
+
+import contextlib
+import dataclasses
+import itertools
+import logging
+import os
+import re
+from collections.abc import Sequence
+from typing import IO
+
+from tqdm import tqdm
+
+from t2t_jax.cleaning.reasons import REASONS
+from t2t_jax.cleaning.rules import Rules
+from t2t_jax.cleaning.verdicts import verdicts
+from t2t_jax.cleaning.workers import available_cores
+from t2t_jax.data.compression import suffix
+from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
+from t2t_jax.data.identification import labels_of
+from t2t_jax.data.malformed import Skipped, refuse
+from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
+from t2t_jax.errors import UserError, require
+
+log = logging.getLogger(__name__)
+
+_SEPARATORS = re.compile("[\t\r\n]")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cleaning:
+    """The options of `t2t-jax clean`."""
+
+    data: str
+    rules: Rules
+    output: str
+    rejected: str | None = None
+    held_out: Sequence[str] = ()
+    encoding: str = "utf-8"
+    tfds_dir: str = ""
+    workers: int | None = None
+
+    def run(self) -> dict[str, int]:
+        """Returns how many lines were "read" and "kept", and how many each rule rejected."""
+        self._check_settings()
+        counts = {reason: 0 for reason in (*REASONS, "") if reason not in self.rules.disabled}
+        skipped = Skipped()
+
+        def skip(error: UserError) -> None:
+            skipped(error)
+            _write(rejected, str(error), "", "malformed")
+
+        corpus = open_corpus(
+            self.data,
+            self.rules.languages,
+            self.encoding,
+            self.tfds_dir,
+            skip if "malformed" in counts else refuse,
+        )
+        held_out = [
+            open_corpus(name, self.rules.languages, self.encoding, self.tfds_dir)
+            for name in self.held_out
+        ]
+        self._check_outputs([corpus, *held_out])
+        sentences = [text for one in held_out for side in one.test_set() for text in side]
+        with contextlib.ExitStack() as stack:
+            kept, rejected = (
+                stack.enter_context(writing(x)) for x in (self.output, self.rejected or os.devnull)
+            )
+            pairs = tqdm(corpus.read(), "Cleaning", unit=" pairs", disable=None, leave=False)
+            workers = self.workers or available_cores()
+            for pair, reason in verdicts(pairs, self.rules, sentences, workers):
+                counts[reason] += 1
+                _write(rejected, *pair, reason) if reason else _write(kept, *pair)
+            read = sum(counts.values())
+            skipped.require_few(read)
+            require(read, f"{self.data} holds no sentence pairs. Check the file.")
+        if counts.get("language", 0) > read / 2:
+            log.warning("Most pairs are in other languages. Are the source and target swapped?")
+        if skipped.count:
+            counts["malformed"] = skipped.count
+        kept_count = counts.pop("")
+        return {"read": read + skipped.count, **counts, "kept": kept_count}
+
+    def _check_settings(self) -> None:
+        rules = self.rules
+        require(rules.languages[0] != rules.languages[1], "Name two different languages.")
+        require(rules.max_length >= 1, f"--max-length is {rules.max_length}; it must be above 0.")
+        require(rules.max_ratio >= 1, f"--max-ratio is {rules.max_ratio}; it must be at least 1.")
+        require(self.workers is None or self.workers >= 1, "--workers must be at least 1.")
+        require(
+            not self.held_out or "overlap" not in rules.disabled,
+            "--held-out needs the rule overlap. Leave out one of the two.",
+        )
+        unknown = [code for code in rules.languages if not labels_of(code)]
+        if unknown and "language" not in rules.disabled:
+            log.warning("The language of %s text cannot be checked.", " and ".join(unknown))
+
+    def _check_outputs(self, corpora: list[Corpus]) -> None:
+        inputs = list(itertools.chain.from_iterable(corpus.files for corpus in corpora))
+        outputs = [self.output, *filter(None, [self.rejected])]
+        for output in outputs:
+            require_safe_output(output, inputs)
+            require(
+                suffix(output) not in PAIRED.keys() - {".tsv"},
+                f"{output} would hold tab-separated text. Give it a name that ends in .tsv.",
+            )
+        places = {
+            "-" if x in STANDARD else os.path.realpath(os.path.expanduser(x)) for x in outputs
+        }
+        require(len(places) == len(outputs), "--output and --rejected are one file. Name two.")
+
+
+def _write(file: IO[bytes], *cells: str) -> None:
+    file.write("\t".join([_SEPARATORS.sub(" ", cell) for cell in cells]).encode() + b"\n")
+
+
+def counts_text(counts: dict[str, int]) -> str:
+    return "\n".join(
+        f"{name:<15}{count:>14,}{count / counts['read']:>9.2%}" for name, count in counts.items()
+    )

@@ -1,0 +1,15 @@
+"""The reasons for which a pair is rejected, in the order in which they are tried."""
+
+REASONS = (
+    "malformed",
+    "empty",
+    "length",
+    "markup",
+    "junk",
+    "copy",
+    "ratio",
+    "language",
+    "overlap",
+    "duplicate",
+    "near-duplicate",
+)

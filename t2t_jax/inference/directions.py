@@ -1,0 +1,114 @@
+"""Turns the languages that a caller asks for into the direction and the prefix of a model."""
+
+import logging
+from collections.abc import Iterable
+
+from t2t_jax.data.directions import Direction, tagged
+from t2t_jax.errors import require
+from t2t_jax.inference.arguments import checked_text
+from t2t_jax.inference.language_codes import known, no_target
+from t2t_jax.storage.model_folder import ModelSpec
+
+log = logging.getLogger(__name__)
+
+
+class Directions:
+    """The directions of a model."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._settings, self._tokenizer = spec.settings, spec.vocabulary.source
+        self._trained = spec.settings.all_directions
+        self._sources = sorted({direction.source_lang for direction in self._trained})
+        self._targets = sorted({direction.target_lang for direction in self._trained})
+        self._warned: set[str] = set()
+
+    def choose(
+        self, source_lang: str | None, target_lang: str | None, prefix: str | None
+    ) -> Direction:
+        """Returns the direction, whose target is "" if it is left to a tag on each line."""
+        for name, given in (("source_lang", source_lang), ("target_lang", target_lang)):
+            checked_text(name, "" if given is None else given)
+        prefix = None if prefix is None else checked_text("prefix", prefix)
+        choose = self._one_of_several if self._settings.directions else self._the_only_one
+        return choose(source_lang or "", target_lang or "", prefix)
+
+    def target_of(self, line: str, direction: Direction) -> str:
+        """Returns the language that a line is translated into, which its own tag may change."""
+        tag = self._tokenizer.language_tag(line)
+        return tag.strip("><") if tag and self._settings.directions else direction.target_lang
+
+    def require_target(self, direction: Direction, lines: Iterable[str]) -> None:
+        """Refuses lines for which the model would guess a language, or warns if it is not ours."""
+        tokenizer = self._tokenizer
+        tags = {tokenizer.language_tag(tokenizer.prefixed(direction.prefix, x)) for x in lines if x}
+        if self._settings.directions:
+            for tag in tags - {""}:
+                known("target", tag.strip("><"), self._targets)
+            if "" in tags and not direction.target_lang:
+                raise no_target(self._targets)
+        elif "" in tags and len(tokenizer.tags) > 1 and not tokenizer.needs_tag:
+            self._warn_once(
+                "A line has no language tag, so the model will guess its target language. "
+                f"Give one as the prefix: {' '.join(tokenizer.tags):.200}"
+            )
+
+    def _one_of_several(self, source: str, target: str, prefix: str | None) -> Direction:
+        source = source and known("source", source, self._sources)
+        target = target and known("target", target, self._targets)
+        if tag := self._tokenizer.language_tag(prefix or ""):
+            require(target in ("", tag.strip("><")), f"The prefix asks for {tag}, not {target}.")
+            target = known("target", tag.strip("><"), self._targets)
+        by_prefix = {x.target_lang for x in self._trained if prefix and x.prefix == prefix}
+        if not target and len(only := by_prefix or set(self._targets)) == 1:
+            (target,) = only
+        require(not source or source != target, f"Both languages are {source}. Name two.")
+
+        into = [x for x in self._trained if target in ("", x.target_lang)]
+        fitting = [x for x in into if source in ("", x.source_lang)]
+        if not fitting:
+            self._warn_once(f"The model was not trained on {source}-{target}. Check its output.")
+        if prefix is None:
+            untagged = {self._untagged(x.prefix) for x in fitting or into}
+            if len(untagged) > 1 and not target:
+                raise no_target(self._targets)
+            require(
+                len(untagged) == 1,
+                "The model's prefix depends on the source language. Name one with --source-lang "
+                f"(source_lang): {', '.join(x.source_lang for x in into)}.",
+            )
+            (prefix,) = untagged
+        sources = {x.source_lang for x in fitting}
+        return Direction(
+            source_lang=source or (sources.pop() if len(sources) == 1 else "mul"),
+            target_lang=target,
+            prefix=tagged(prefix, target, self._tokenizer),
+        )
+
+    def _the_only_one(self, source: str, target: str, prefix: str | None) -> Direction:
+        (own,) = self._trained
+        tokenizer, chosen = self._tokenizer, own.prefix if prefix is None else prefix
+        is_pretrained_multilingual = tokenizer.tags and not tokenizer.needs_tag
+        if is_pretrained_multilingual and target not in ("", own.target_lang):
+            target = known("target", target, [tag.strip("><") for tag in tokenizer.tags])
+            chosen = tagged(self._untagged(chosen), target, tokenizer)
+        elif tokenizer.needs_tag or (prefix is None and not tokenizer.tags):
+            # For other models, a prefix may ask for what the folder does not say, as T5's does.
+            if source and own.source_lang:
+                known("source", source, [own.source_lang])
+            if target and own.target_lang:
+                known("target", target, [own.target_lang])
+            chosen = tagged(chosen, own.target_lang, tokenizer)
+        return Direction(
+            source_lang=source or own.source_lang,
+            target_lang=target or own.target_lang,
+            prefix=chosen,
+        )
+
+    def _untagged(self, prefix: str) -> str:
+        tag = self._tokenizer.language_tag(prefix)
+        return prefix.removeprefix(tag).removeprefix(" ") if tag else prefix
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)

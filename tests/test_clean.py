@@ -1,0 +1,126 @@
+"""`t2t-jax clean`."""
+
+import gzip
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from t2t_jax import read_corpus
+from t2t_jax.cleaning.rules import Rules
+from t2t_jax.cleaning.verdicts import verdicts
+from t2t_jax.cli import main
+from t2t_jax.data import formats, identification, numbers
+from tests.runs import command, refusal, write
+
+GOOD = [
+    "The train leaves at 7:45 from platform 2.\tDer Zug fährt um 7:45 Uhr von Gleis 2 ab.",
+    "Go.\tGehen Sie los!",
+    "Is 3 < 5, and is R&D > sales?\tIst 3 < 5, und ist F&E > Vertrieb?",
+    "PLEASE CLOSE THE DOOR\tBITTE DIE TÜR SCHLIESSEN",
+    "<BT> You will find it at www.example.org today.\tDu findest es heute auf www.example.org.",
+    '"Well...", she said.\t„Nun ja...“, sagte sie.',
+]
+BAD = {
+    "Nothing stands here.\t": "empty",
+    f"{'A very long story. ' * 60}\t{'Eine lange Geschichte. ' * 50}": "length",
+    "Click <b>here</b> to go on.\tKlicke hier, um weiterzugehen.": "markup",
+    "Fish &amp; chips are cheap.\tFisch und Pommes sind billig.": "markup",
+    "The door is green.\tDie TÃ¼r ist grÃ¼n.": "junk",
+    "12.5 | 17 | ### 99\t12,5 | 17 | ### 99": "junk",
+    "https://example.org/some/page\thttps://example.org/eine/seite": "junk",
+    "It is very good.\tsehr sehr sehr sehr sehr gut": "junk",
+    "All rights reserved.\tall rights reserved": "copy",
+    "We walked along the river until the sun had gone down.\tJa.": "ratio",
+    "The weather is very nice today.\tIl fait très beau aujourd'hui.": "language",
+    "Das Wetter ist heute sehr schön.\tThe weather is very nice today.": "language",
+    "my sister plays the violin\tMeine Schwester geigt.": "overlap",
+    GOOD[0]: "duplicate",
+    "the train leaves at 8:10 from platform 3\tDer Zug fährt um 8:10 Uhr von Gleis 3 ab": (
+        "near-duplicate"
+    ),
+}
+
+
+@pytest.fixture
+def arguments(tmp_path):
+    corpus = write(tmp_path / "c.tsv", [*GOOD, "no tab on this line", *BAD])
+    test = write(tmp_path / "t.tsv", ["My sister plays the violin.\tMeine Schwester spielt Geige."])
+    languages = ["--source-lang=en", "--target-lang=de"]
+    return ["clean", f"--data={corpus}", *languages, f"--held-out={test}"]
+
+
+def test_each_pair_is_kept_or_rejected_with_its_reason(arguments, tmp_path, capsys):
+    kept, rejected = tmp_path / "kept.tsv.gz", tmp_path / "rejected.tsv"
+    main([*arguments, f"--output={kept}", f"--rejected={rejected}", "--json"])
+    assert gzip.decompress(kept.read_bytes()).decode().splitlines() == GOOD
+    malformed, *others = rejected.read_text().splitlines()
+    assert "line 7" in malformed
+    assert malformed.endswith("\t\tmalformed")
+    assert [line.rpartition("\t")[2] for line in others] == list(BAD.values())
+    assert others[2] == f"{list(BAD)[2]}\tmarkup"
+    reasons = ["malformed", *BAD.values()]
+    expected = {"read": 22, "kept": 6} | {reason: reasons.count(reason) for reason in reasons}
+    assert json.loads(capsys.readouterr().out) == expected
+
+
+def test_rules_can_be_disabled_and_the_pairs_go_to_standard_output(arguments, capfd):
+    main([*arguments, "--output=-", "--disable", "copy", "language", "--max-ratio=9"])
+    output, log = capfd.readouterr()
+    passed = [pair for pair, reason in BAD.items() if reason in ("copy", "ratio", "language")]
+    assert output.splitlines() == GOOD + passed
+    assert "near-duplicate" in log
+
+
+def test_chinese_is_measured_by_what_it_says():
+    pair = "I am worried that we will miss the last train home.", "我担心我们会错过末班车。"
+    rules = Rules(languages=("en", "zho_Hans"), max_length=1000, max_ratio=2)
+    found = verdicts([pair, (pair[0], "終電に乗り遅れるのではないかと心配です。")], rules, [], 1)
+    assert [reason for _, reason in found] == ["", "language"]
+
+
+def test_the_known_languages_are_the_models():
+    guesses = identification._detector().detect("", model="lite", k=-1, threshold=-1)
+    assert {guess["lang"] for guess in guesses} == set(identification._KNOWN)
+
+
+@given(st.lists(st.tuples(*[st.text("abA. ", min_size=1, max_size=3)] * 2), max_size=40))
+def test_the_first_of_all_that_are_alike_is_kept(monkeypatch, pairs):
+    monkeypatch.setattr(formats, "_CHUNK", 7)
+    off = frozenset({"junk", "copy", "language"})
+    rules = Rules(languages=("en", "de"), max_length=9, max_ratio=9, disabled=off)
+    first = {}
+    for pair in pairs:
+        first.setdefault(tuple("".join(filter(str.isalpha, x)).lower() or x for x in pair), pair)
+    assert [x for x, reason in verdicts(pairs, rules, [], 1) if not reason] == list(first.values())
+
+
+def test_several_workers_give_the_same_files(tmp_path):
+    values = [n * 7 % 15_000 for n in range(21_000)]
+    write(tmp_path / "c.en", [f"There are {numbers.english(n)}\tdogs." for n in values])
+    write(tmp_path / "c.de", [f"Es gibt dort {numbers.german(n)} Hunde." for n in values])
+    arguments = ["clean", "--data=c", "--source-lang=en", "--target-lang=de", "--disable=language"]
+    for workers in (1, 2):
+        command(*arguments, f"--workers={workers}", f"--output={workers}.tsv", cwd=tmp_path)
+    assert (tmp_path / "1.tsv").read_bytes() == (tmp_path / "2.tsv").read_bytes()
+    sources, _ = read_corpus(tmp_path / "2.tsv")
+    assert sources == [f"There are {numbers.english(n)} dogs." for n in values[:15_000]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--output=c.tsv"], "is an input"),
+        (["--output=out.tsv", "--rejected=t.tsv"], "is an input"),
+        (["--output=out.tsv", "--rejected=./out.tsv"], "are one file"),
+        (["--output=out.csv"], "ends in .tsv"),
+        (["--output=out.tsv", "--disable=malformed"], "line 7"),
+        (["--output=out.tsv", "--max-ratio=nan"], "at least 1"),
+    ],
+)
+def test_a_refused_job_changes_no_file(arguments, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in refusal(*arguments, *options)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
