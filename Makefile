@@ -44,7 +44,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/mypy launch/check_job.py
 	$(BIN)/lint-imports
-	shellcheck launch/*.sh tests/stand_ins/* .ci/run
+	shellcheck launch/*.sh examples/*/*.sh tests/stand_ins/* .ci/run
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 \

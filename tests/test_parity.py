@@ -18,6 +18,7 @@ from t2t_jax.model import with_weights
 from t2t_jax.storage.model_folder import read_model, save_model
 from tests.models import T5_OPTIONS, one_device, save_random_model
 from tests.runs import command, write_numbers
+from tests.test_multilingual import multilingual_run
 
 pytestmark = pytest.mark.parity
 
@@ -235,6 +236,32 @@ def test_ctranslate2_export(tmp_path, changes):
     # Banning two tokens of 320 frees a little probability.
     expected = translator.score(SOURCES, TARGETS)
     assert [sum(score.log_probs) for score in scores] == pytest.approx(expected, rel=0.005)
+
+
+@pytest.mark.parametrize("joint", [True, False])
+def test_exports_of_a_multilingual_model_follow_its_tags(tmp_path, joint):
+    run = multilingual_run(tmp_path)
+    run.train(run.changes | {"data.joint_vocab": joint, "data.valid": "", "data.test": ""})
+    for name in ("marian", "ctranslate2"):
+        main(["export", f"--model={run.workdir}", f"--format={name}", f"--output={tmp_path/name}"])
+    ours, back = (Translator.load(x, mesh=one_device()) for x in (run.workdir, tmp_path / "marian"))
+    theirs = ctranslate2.Translator(str(tmp_path / "ctranslate2"))
+    source, target = (
+        sentencepiece.SentencePieceProcessor(str(tmp_path / "ctranslate2" / f"{side}.spm"))
+        for side in ("source", "target")
+    )
+    for language in ("de", "zh"):
+        tag, options = f">>{language}<<", {"target_lang": language, "beam_size": 1}
+        assert_same_tokens_and_logits(
+            run.workdir, tmp_path / "marian", [f"{tag} {text}" for text in SOURCES]
+        )
+        expected = ours.translate(SOURCES, extra_length=50, **options)
+        assert back.translate(SOURCES, **options) == expected
+        pieces = [[tag, *source.encode(text, out_type=str)] for text in SOURCES]
+        results = theirs.translate_batch(pieces, beam_size=1)
+        assert [target.decode(result.hypotheses[0]) for result in results] == expected
+    with pytest.raises(UserError, match="Name one with --target-lang"):
+        back.translate(SOURCES)
 
 
 def test_int8_export_stays_close(tmp_path):

@@ -78,7 +78,8 @@ def _with_given_data(evaluation: Evaluation, data: DataConfig) -> list[_Named]:
 
 
 def _with_held_out(evaluation: Evaluation, data: DataConfig) -> list[_Named]:
-    sets = [*open_configured(data, "valid"), *open_configured(data, "test")]
+    by_entry = {x.entry: x for split in ("valid", "test") for x in open_configured(data, split)}
+    sets = list(by_entry.values())
     require(sets, "The run has no validation or test set. Name one with --data.")
     named = []
     for name, (entry, corpus, _) in zip(set_names([x.entry for x in sets]), sets, strict=True):

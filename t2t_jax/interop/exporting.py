@@ -12,6 +12,7 @@ from t2t_jax.compatibility import Capability
 from t2t_jax.errors import require
 from t2t_jax.files import require_empty_folder, write_json, write_whole
 from t2t_jax.interop import ct2, marian
+from t2t_jax.interop.hub import DIRECTIONS_FILE
 from t2t_jax.model import Weights
 from t2t_jax.model.support import obstacles
 from t2t_jax.storage.model_folder import ModelSpec
@@ -43,7 +44,7 @@ def export(
     log.info("Wrote %s", output)
     if settings.directions:
         prefixes = ", ".join(f"{x.prefix!r} for {x}" for x in settings.directions if x.prefix)
-        write_json(output / "directions.json", {"directions": list(map(vars, settings.directions))})
+        write_json(output / DIRECTIONS_FILE, {"directions": list(map(vars, settings.directions))})
         if prefixes:
             log.warning("Callers must put a prefix before each source: %.1000s", prefixes)
     elif settings.prefix:

@@ -14,6 +14,8 @@ from t2t_jax.errors import UserError, require
 
 Tensors = dict[str, np.ndarray]
 
+DIRECTIONS_FILE = "directions.json"  # ours, in the export of a model with several directions
+
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 _FETCH_AGAIN = "Download it again; in a git clone, with `git lfs pull`."
 # Either format may be one file, or shards with an index. The pickle format needs PyTorch.

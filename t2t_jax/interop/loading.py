@@ -8,11 +8,13 @@ from typing import Any
 
 from etils import epath
 
+from t2t_jax.data.directions import Direction
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.interop import hub, marian, t5
 from t2t_jax.model import Weights
 from t2t_jax.model.factory import AllowImport
+from t2t_jax.settings import from_dict
 from t2t_jax.storage.model_folder import CONFIG_FILE, ModelSettings, ModelSpec, read_model
 
 log = logging.getLogger(__name__)
@@ -68,7 +70,9 @@ def _read_theirs(
         f"The tokenizer in {model} does not fit its weights. Use the one that came with them.",
     )
     languages = hub.read_settings(folder / "tokenizer_config.json", optional=True)
+    listed = hub.read_settings(folder / hub.DIRECTIONS_FILE, optional=True).get("directions", ())
     settings = ModelSettings(
+        directions=tuple(from_dict(Direction, direction) for direction in listed),
         source_lang=languages.get("source_lang") or "en",
         target_lang=languages.get("target_lang") or "de",
         model=config,

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
-from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
+from t2t_jax.data.vocabulary import LANGUAGE_TAG, Tokenizer, Vocabulary
 from t2t_jax.errors import require, require_choice
 from t2t_jax.interop.hub import Tensors, read_settings
 from t2t_jax.interop.weight_table import imported, take, torch_layout, torch_name
@@ -97,7 +97,8 @@ def read_vocabulary(folder: epath.Path) -> Vocabulary:
     tokenizers = []
     for side, file in (("source", "vocab"), ("target", "target_vocab" if separate else "vocab")):
         ids = read_settings(folder / f"{file}.json")
-        tokenizers.append(Tokenizer.load(folder / f"{side}.spm").renumbered(ids))
+        tokenizer = Tokenizer.load(folder / f"{side}.spm").renumbered(ids)
+        tokenizers.append(tokenizer.reserving(list(filter(LANGUAGE_TAG.fullmatch, ids))))
     return Vocabulary(*tokenizers)
 
 
@@ -160,11 +161,18 @@ def write(folder: Path, spec: ModelSpec, weights: Tensors) -> None:
             "unk_token": tokens.pieces[tokens.unk_id],
             "eos_token": tokens.pieces[tokens.eos_id],
             "pad_token": tokens.pieces[tokens.pad_id],
+            "added_tokens_decoder": _tags_without_a_space(vocabulary.source),
         },
         "vocab": vocabulary.source.ids,
     } | ({"target_vocab": tokens.ids} if separate else {})
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content, indent=2))
+
+
+def _tags_without_a_space(tokenizer: Tokenizer) -> dict[int, dict[str, Any]]:
+    """Makes transformers drop the space after a tag, which our vocabularies would keep."""
+    tags = tokenizer.tags if tokenizer.needs_tag else ()
+    return {tokenizer.ids[tag]: {"content": tag, "rstrip": True, "special": False} for tag in tags}
 
 
 def _their_config(config: TransformerConfig, shared: bool) -> dict[str, Any]:
