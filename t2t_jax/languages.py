@@ -94,3 +94,14 @@ def _same_language(first: "Language", second: "Language") -> bool:
         return False
     both_specific = all(language.script or language.territory for language in (first, second))
     return not both_specific or first.maximize().script == second.maximize().script
+
+
+def likeliest(code: str, labels: Sequence[str]) -> list[str]:
+    """Returns those labels of one language that have its usual script and region, or else all.
+
+    >>> likeliest("zh", ["zho_Hant", "zho_Hans"]), likeliest("zh-TW", ["zho_Hant", "zho_Hans"])
+    (['zho_Hans'], ['zho_Hant'])
+    """
+    usual = [find_language(x) for x in (code, *labels)]
+    wanted, *found = (language and language.maximize() for language in usual)
+    return [x for x, language in zip(labels, found, strict=True) if language == wanted] or [*labels]

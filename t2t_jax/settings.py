@@ -24,10 +24,15 @@ def from_dict(kind: type[Settings], values: Mapping[str, Any], prefix: str = "")
         require_known(prefix + key, [prefix + name for name in types])
         if dataclasses.is_dataclass(types[key]):
             checked[key] = from_dict(types[key], value, f"{prefix}{key}.")
-        elif typing.get_origin(types[key]) is tuple:  # of dataclasses
+        elif typing.get_origin(types[key]) is tuple:
             require(isinstance(value, list | tuple), f"{prefix}{key} must be a list.")
             item = typing.get_args(types[key])[0]
-            checked[key] = tuple(from_dict(item, x, f"{prefix}{key}.") for x in value)
+            checked[key] = tuple(
+                from_dict(item, x, f"{prefix}{key}.")
+                if isinstance(item, type) and dataclasses.is_dataclass(item)
+                else _typed(prefix + key, x, item)
+                for x in value
+            )
         else:
             checked[key] = _typed(prefix + key, value, types[key])
     for field in dataclasses.fields(kind):  # type: ignore[arg-type]

@@ -9,6 +9,7 @@ from t2t_jax.data import numbers
 from t2t_jax.data.rows import Batch
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.decoding import DecodeConfig
+from t2t_jax.interop.loading import open_model
 from t2t_jax.model.weights import weight_shapes, with_weights
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec, save_model
@@ -104,6 +105,12 @@ def save_random_model(folder, **changes):
     spec = ModelSpec(settings, Vocabulary(tokenizer, tokenizer))
     save_model(epath.Path(folder), spec, random_weights(config))
     return folder
+
+
+def whole_model(name):
+    """A model's description, with all its weights read into memory."""
+    spec, weights = open_model(name)
+    return spec, {name: np.array(weight) for name, weight in weights.items()}
 
 
 def sentences(tokens, segments):

@@ -16,10 +16,10 @@ from t2t_jax.experiment import resuming
 from t2t_jax.storage import checkpoints
 from t2t_jax.storage.checkpoints import CheckpointWriter, DamagedCheckpointError
 from t2t_jax.storage.checksums import checksums
-from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.best import Best
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import TrainState
+from tests.models import whole_model
 
 # Noise cannot be compressed, so it lies in the files as it is.
 NOISE = np.random.default_rng(0).integers(0, 2**32, 4096, np.uint32)
@@ -29,7 +29,7 @@ NOISE = np.random.default_rng(0).integers(0, 2**32, 4096, np.uint32)
 def saved(random_model, tmp_path, request):
     """Two checkpoints, and a function that resumes from them and gives the step."""
     folder = epath.Path(tmp_path / getattr(request, "param", "checkpoints"))
-    spec, weights = read_model(epath.Path(random_model))
+    spec, weights = whole_model(random_model)
     spec.save(folder)
     with CheckpointWriter(folder, spec) as writer:
         for step in (1, 2):

@@ -7,7 +7,6 @@ import sys
 import jax
 import numpy as np
 import pytest
-from etils import epath
 
 import t2t_jax
 from t2t_jax import Translator, UserError
@@ -18,7 +17,6 @@ from t2t_jax.model import with_weights
 from t2t_jax.model.support import model_traits
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.parallel.sharding import put_rows, tree_shardings
-from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import choose_kernel
 from t2t_jax.training.step import Trainer
@@ -28,6 +26,7 @@ from tests.models import (
     random_weights,
     save_random_model,
     small_config,
+    whole_model,
 )
 from tests.paper import log_softmax
 from tests.runs import refusal
@@ -205,7 +204,7 @@ def test_a_factory_can_add_a_part_to_a_trained_model(random_model, caplog):
     model = setup.model(setup.spec.vocabulary)
     weights = Trainer(model, TrainConfig(), cpu_mesh(), 0, 16).initial_state(setup.weights).weights
     assert weights["decoder.layers.0.feed_forward.gate"] == 0
-    trained = read_model(epath.Path(random_model))[1]
+    trained = whole_model(random_model)[1]
     np.testing.assert_array_equal(weights["embedding.table"], trained["embedding.table"])
 
 

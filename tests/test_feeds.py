@@ -109,5 +109,7 @@ def test_tensorflow_says_nothing_of_batches_that_wait_and_lets_the_process_end(t
     """
     loud = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"}
     command = [sys.executable, "-c", program, tmp_path]
-    result = subprocess.run(command, env=loud, capture_output=True, text=True, check=True, timeout=120)
+    result = subprocess.run(
+        command, env=loud, capture_output=True, text=True, check=True, timeout=120
+    )
     assert "STARVATION" not in result.stderr

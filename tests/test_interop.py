@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from xml.etree import ElementTree
 
 import huggingface_hub
@@ -14,8 +15,7 @@ from etils import epath
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
-from t2t_jax.interop.loading import open_model
-from tests.models import number_tokenizer, one_device, save_random_model
+from tests.models import number_tokenizer, one_device, save_random_model, whole_model
 from tests.runs import Run, refusal
 
 
@@ -31,7 +31,7 @@ def edit(path, **changes):
 
 
 def test_a_model_comes_back_from_marians_format_as_it_went(random_model, marian):
-    (before, weights), (after, found) = open_model(random_model), open_model(marian)
+    (before, weights), (after, found) = whole_model(random_model), whole_model(marian)
     assert after.vocabulary.fingerprint == before.vocabulary.fingerprint
     np.testing.assert_equal(found, weights | {"output_bias": np.zeros(320)})
 
@@ -56,7 +56,7 @@ def test_a_wrong_weight_is_named(marian, name, weight, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "bart"}, "is a 'bart' model"),
+        ({"model_type": "nllb-moe"}, "is a 'nllb-moe' model"),
         ({"decoder_ffn_dim": 3}, "decoder_ffn_dim differ"),
         ({"activation_function": "mish"}, "activation_function is 'mish'"),
         ({"decoder_start_token_id": None}, "start_id is None"),
@@ -76,9 +76,20 @@ def test_a_hub_name_is_fetched_and_a_mistyped_folder_is_not(marian, monkeypatch,
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
     monkeypatch.chdir(tmp_path)
-    assert open_model("owner/model")[0].settings.model.output_bias
+    assert whole_model("owner/model")[0].settings.model.output_bias
     assert "404" in refusal("translate", "--model", "owner/other")
     assert "Hub" not in refusal("translate", "--model", "marian/typo")
+
+
+def test_a_pickle_is_not_downloaded_without_pytorch(marian, monkeypatch):
+    def snapshot_download(name, allow_patterns):
+        assert "pytorch" not in str(allow_patterns)
+        return str(marian)
+
+    (marian / "model.safetensors").unlink()
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert "pip install 't2t-jax[torch]'" in refusal("translate", "--model", "owner/model")
 
 
 def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_path, caplog):
@@ -154,7 +165,7 @@ def test_fine_tuning_starts_from_a_model_keeps_its_prefix_and_resumes_without_it
         "train.steps": 2,
     }
     main(run.arguments(changes | {"train.learning_rate": 1e-6}))
-    (_, before), (spec, after) = open_model(start), open_model(run.workdir)
+    (_, before), (spec, after) = whole_model(start), whole_model(run.workdir)
     assert 0 < max(np.abs(before[name] - after[name]).max() for name in before) < 1e-5
     row = np.fromfile(next(run.workdir.rglob("rows-00000.bin")), "<u2")[:9]
     assert spec.vocabulary.source.decode(row.tolist()).startswith("say ")

@@ -19,8 +19,8 @@ from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.sentences import split_sentences
 from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
 from t2t_jax.interop import t5
-from t2t_jax.storage.model_folder import ModelSpec, read_model
-from tests.models import one_device
+from t2t_jax.storage.model_folder import ModelSpec
+from tests.models import one_device, whole_model
 from tests.runs import write
 
 TASK = "translate A to B: "
@@ -53,7 +53,7 @@ def seen(monkeypatch):
 
 @pytest.fixture
 def copier(random_model, latin, seen):
-    (settings, _), weights = read_model(epath.Path(random_model))
+    (settings, _), weights = whole_model(random_model)
 
     def make(split=False, tokenizer=latin):
         decode = dataclasses.replace(settings.decode, split_sentences=split, max_source_length=99)
@@ -199,7 +199,7 @@ def test_added_tokens_are_read_kept_and_spelled(latin, tmp_path, name, content):
     folder = epath.Path(tmp_path)
     latin.save(folder / "spiece.model")
     (folder / f"{name}.json").write_text(json.dumps(content))
-    t5.read_vocabulary(folder).save(folder / "ours")
+    t5.read_vocabulary(folder, {}).save(folder / "ours")
     vocabulary = Vocabulary.load(folder / "ours")
     (ids,), (a, b) = vocabulary.target.encode(["a <brand> b ¥"]), latin.encode(["a", "b"])
     assert ids == [*a[:-1], 60, *b[:-1], 61, 2]

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from etils import epath
 
 from t2t_jax import Translator, UserError
-from t2t_jax.storage.model_folder import read_model
-from tests.models import cpu_mesh, save_random_model
+from tests.models import cpu_mesh, save_random_model, whole_model
 from tests.paper import Paper, log_softmax
 
 SENTENCES = ["seven", "twenty-one", "nine hundred five"]
@@ -13,7 +11,7 @@ SENTENCES = ["seven", "twenty-one", "nine hundred five"]
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     folder = save_random_model(tmp_path_factory.mktemp("nat"), autoregressive=False)
-    spec, weights = read_model(epath.Path(folder))
+    spec, weights = whole_model(folder)
     # Mostly within a few tokens of the source's length, and now and then impossibly short.
     return spec, weights | {"length.difference.bias": -abs(np.arange(-128, 129, dtype="f4"))}
 

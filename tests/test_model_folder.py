@@ -5,8 +5,8 @@ from etils import epath
 
 from t2t_jax import Translator, UserError
 from t2t_jax.files import replacing, write_whole
-from t2t_jax.storage.model_folder import read_model, save_model
-from tests.models import number_tokenizer
+from t2t_jax.storage.model_folder import save_model
+from tests.models import number_tokenizer, whole_model
 
 
 def replace(old, new):
@@ -39,7 +39,7 @@ def test_damage_is_named(random_model, tmp_path, name, damage, message):
 
 
 def test_equal_models_are_equal_files(random_model, tmp_path):
-    model = read_model(epath.Path(random_model))
+    model = whole_model(random_model)
     for _ in range(8):
         save_model(epath.Path(tmp_path), *model)
         written = (tmp_path / "model.safetensors").read_bytes()

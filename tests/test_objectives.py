@@ -9,12 +9,10 @@ import jax
 import numpy as np
 import pytest
 import sacrebleu
-from etils import epath
 
 from t2t_jax.layers import Execution
 from t2t_jax.model import with_weights
 from t2t_jax.parallel.sharding import put_rows
-from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function
 from t2t_jax.training.likelihood import reference_inputs
@@ -33,6 +31,7 @@ from tests.models import (
     sentences,
     small_config,
     step_context,
+    whole_model,
 )
 from tests.paper import Paper, log_softmax
 
@@ -42,7 +41,7 @@ BATCH = packed([PAIRS[:2], PAIRS[2:], []])
 
 @pytest.fixture(scope="module")
 def spec(random_model):
-    return read_model(epath.Path(random_model))[0]
+    return whole_model(random_model)[0]
 
 
 def objective_of(spec=None, **switches):

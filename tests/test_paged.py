@@ -3,13 +3,17 @@
 import jax
 import numpy as np
 import pytest
-from etils import epath
 
 from t2t_jax import Translator
 from t2t_jax.data import numbers
 from t2t_jax.inference.paged import pool, programs
-from t2t_jax.storage.model_folder import read_model
-from tests.models import ROTARY_ADAPTIVE_PARALLEL, T5_OPTIONS, cpu_mesh, save_random_model
+from tests.models import (
+    ROTARY_ADAPTIVE_PARALLEL,
+    T5_OPTIONS,
+    cpu_mesh,
+    save_random_model,
+    whole_model,
+)
 
 # From one page to several, and more than fit the rows at once.
 SENTENCES = [" ".join(numbers.english(37 * n + k) for k in range(1 + n % 3)) for n in range(14)]
@@ -24,7 +28,7 @@ SETTINGS = {"batch_size": 3, "max_source_length": 64, "extra_length": 40}
 @pytest.fixture(scope="module", params=MODELS)
 def both(request, tmp_path_factory):
     folder = save_random_model(tmp_path_factory.mktemp("model"), **MODELS[request.param])
-    return [Translator(*read_model(epath.Path(folder)), cpu_mesh(n)) for n in (1, 2)]
+    return [Translator(*whole_model(folder), cpu_mesh(n)) for n in (1, 2)]
 
 
 @pytest.mark.parametrize(

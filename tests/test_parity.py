@@ -13,10 +13,9 @@ from etils import epath
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
 from t2t_jax.data import numbers
-from t2t_jax.interop.loading import open_model
 from t2t_jax.model import with_weights
-from t2t_jax.storage.model_folder import read_model, save_model
-from tests.models import T5_OPTIONS, one_device, save_random_model
+from t2t_jax.storage.model_folder import save_model
+from tests.models import T5_OPTIONS, one_device, save_random_model, whole_model
 from tests.runs import command, write_numbers
 from tests.test_multilingual import multilingual_run
 
@@ -47,7 +46,7 @@ def their_model(name):
 
 
 def assert_same_tokens_and_logits(ours, theirs, sources=SOURCES, targets=TARGETS):
-    ((settings, vocabulary), weights), (tokenizer, model) = open_model(ours), their_model(theirs)
+    ((settings, vocabulary), weights), (tokenizer, model) = whole_model(ours), their_model(theirs)
     batch = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
     source, target = batch["input_ids"].numpy(), batch["labels"].numpy()
     real = source != tokenizer.pad_token_id, target != tokenizer.pad_token_id
@@ -156,14 +155,14 @@ def test_marian_translates_without_pytorch_and_needs_it_only_for_a_pickle(tmp_pa
     options = {"stdin": "\n".join(SOURCES).encode(), "env": {"PYTHONPATH": str(absent)}}
     assert command(*arguments, **options).stdout.splitlines() == expected
 
-    weights = open_model(tmp_path)[1]
+    weights = whole_model(tmp_path)[1]
     (tmp_path / "model.safetensors").unlink()
     torch.save(state, tmp_path / "pytorch_model.bin")
-    np.testing.assert_equal(open_model(tmp_path)[1], weights)
+    np.testing.assert_equal(whole_model(tmp_path)[1], weights)
     assert "extra `torch`" in command(*arguments, status=1, **options).stderr
     torch.save(state | {"code": random.Random()}, tmp_path / "pytorch_model.bin")
     with pytest.raises(UserError, match="holds more than weights"):
-        open_model(tmp_path)
+        whole_model(tmp_path)
 
 
 def test_a_fine_tuned_marian_keeps_its_vocabulary_and_goes_back_out(tmp_path):
@@ -174,7 +173,7 @@ def test_a_fine_tuned_marian_keeps_its_vocabulary_and_goes_back_out(tmp_path):
     settings |= {"data.train": tmp_path / "train.tsv", "data.prefix": ">>de<< "}
     overrides = [f"--config.{key}={value}" for key, value in settings.items()]
     command("train", "--config", "finetune", "--workdir", run, *overrides)
-    (before, first), (after, last) = open_model(start), open_model(run)
+    (before, first), (after, last) = whole_model(start), whole_model(run)
     assert after.vocabulary.fingerprint == before.vocabulary.fingerprint
     assert 0 < max(np.abs(first[name] - last[name]).max() for name in first) < 1e-4
     main(["export", "--model", str(run), "--format", "marian", "--output", str(out)])
@@ -213,7 +212,7 @@ def test_marian_export_with_two_vocabularies(tmp_path):
     from tests.models import number_tokenizer
 
     source, folder = number_tokenizer(300), epath.Path(tmp_path / "model")
-    spec, weights = read_model(save_random_model(folder, source_vocab_size=source.size))
+    spec, weights = whole_model(save_random_model(folder, source_vocab_size=source.size))
     vocabulary = type(spec.vocabulary)(source, spec.vocabulary.target)
     save_model(folder, spec._replace(vocabulary=vocabulary), weights)
     out = tmp_path / "out"
@@ -243,7 +242,9 @@ def test_exports_of_a_multilingual_model_follow_its_tags(tmp_path, joint):
     run = multilingual_run(tmp_path)
     run.train(run.changes | {"data.joint_vocab": joint, "data.valid": "", "data.test": ""})
     for name in ("marian", "ctranslate2"):
-        main(["export", f"--model={run.workdir}", f"--format={name}", f"--output={tmp_path/name}"])
+        main(
+            ["export", f"--model={run.workdir}", f"--format={name}", f"--output={tmp_path / name}"]
+        )
     ours, back = (Translator.load(x, mesh=one_device()) for x in (run.workdir, tmp_path / "marian"))
     theirs = ctranslate2.Translator(str(tmp_path / "ctranslate2"))
     source, target = (

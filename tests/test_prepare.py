@@ -195,7 +195,7 @@ def test_malformed_lines_are_refused_or_else_skipped_and_counted(tmp_path, caplo
 
 def test_a_file_in_another_encoding_is_not_skipped_line_by_line(tmp_path):
     (tmp_path / "c.tsv").write_text("five\tfünf\nsix\tsechs\n" * 101, "cp1252")
-    with pytest.raises(UserError, match="101 of 202 lines are malformed.*name its encoding"):
+    with pytest.raises(UserError, match=r"101 of 202 lines are malformed.*name its encoding"):
         prepared(tmp_path, skip_malformed=True)
 
 

@@ -19,8 +19,8 @@ from t2t_jax.cli import main
 from t2t_jax.configs import demo
 from t2t_jax.experiment.config import load_config
 from t2t_jax.storage.checkpoints import read_weights
-from t2t_jax.storage.model_folder import read_model
 from tests import own_models
+from tests.models import whole_model
 from tests.paper import Paper
 from tests.runs import SMALL, Run, command, evaluate, refusal, write
 
@@ -159,7 +159,7 @@ def test_a_loaded_model_is_the_papers_function_of_its_folders_weights(random_mod
     logits = jax.jit(lambda model: model(np.array([source]), np.array([target])))(
         loaded.transformer
     )
-    spec, weights = read_model(epath.Path(random_model))
+    spec, weights = whole_model(random_model)
     expected = Paper(spec.settings.model, weights).logits(source, target)
     np.testing.assert_allclose(logits[0], expected, atol=1e-4)
     with pytest.raises(UserError, match="list of sentences"):

@@ -8,11 +8,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from etils import epath
 
 from t2t_jax import Translator
 from t2t_jax.parallel.sharding import put_rows
-from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import Trainer
 from tests.models import (
@@ -22,6 +20,7 @@ from tests.models import (
     one_device,
     random_batch,
     save_random_model,
+    whole_model,
 )
 
 RECORD = Path(__file__).parent / "recorded" / "models.json"
@@ -38,13 +37,15 @@ KINDS = {
     "non-autoregressive": ({"autoregressive": False}, {}),
     "rotary, adaptive depth, parallel": (ROTARY_ADAPTIVE_PARALLEL, {"input_noise": 0.2}),
     "additive, weighted": (ADDITIVE_WEIGHTED, {}),
+    "mbart": ({"positions": "mbart", "pre_norm": True, "max_positions": 64}, {}),
+    "fairseq, adafactor": ({"positions": "fairseq"}, {"optimizer": "adafactor"}),
     "risk": ({}, {"objective": "risk", "risk_samples": 2, "risk_metric": "chrf"}),
 }
 
 
 def behaviour(kind, folder):
     changes, switches = KINDS[kind]
-    spec, weights = read_model(epath.Path(save_random_model(folder, **changes)))
+    spec, weights = whole_model(save_random_model(folder, **changes))
     mesh, config = one_device(), TrainConfig(warmup_steps=2, learning_rate=0.01, **switches)
     trainer = Trainer(spec.settings.model, config, mesh, 0, 16, spec)
     state, losses = trainer.initial_state(), []

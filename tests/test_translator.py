@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import pytest
 import sacrebleu
-from etils import epath
 from hypothesis import given
 from hypothesis import strategies as st
 from jax.sharding import Mesh
@@ -19,8 +18,15 @@ from t2t_jax.inference import batch_size, programs
 from t2t_jax.inference.line_splitting import split_to_fit
 from t2t_jax.inference.paged import programs as paged
 from t2t_jax.parallel.chips import Chip
-from t2t_jax.storage.model_folder import ModelSpec, read_model
-from tests.models import cpu_mesh, number_tokenizer, one_device, random_weights, small_config
+from t2t_jax.storage.model_folder import ModelSpec
+from tests.models import (
+    cpu_mesh,
+    number_tokenizer,
+    one_device,
+    random_weights,
+    small_config,
+    whole_model,
+)
 from tests.paper import Paper, log_softmax
 
 SENTENCES = [numbers.english(n) for n in (7, 21, 777_777, 100, 13, 450, 999_999, 5, 64, 1001, 8)]
@@ -28,7 +34,7 @@ SENTENCES = [numbers.english(n) for n in (7, 21, 777_777, 100, 13, 450, 999_999,
 
 @pytest.fixture(scope="module")
 def stored(random_model):
-    return read_model(epath.Path(random_model))
+    return whole_model(random_model)
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from etils import epath
 from flax import nnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,7 +19,6 @@ from t2t_jax.model.extensions.layer_memory import ParallelLayers
 from t2t_jax.model.support import model_traits
 from t2t_jax.parallel.chips import Chip
 from t2t_jax.parallel.sharding import put_rows
-from t2t_jax.storage.model_folder import read_model
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.kernels import attention_function, choose_kernel
 from t2t_jax.training.step import Trainer
@@ -33,6 +31,7 @@ from tests.models import (
     random_weights,
     save_random_model,
     small_config,
+    whole_model,
 )
 from tests.paper import Paper, log_softmax
 from tests.runs import refusal
@@ -107,7 +106,7 @@ def test_the_logged_depth_is_the_mean_over_the_real_tokens():
 
 def test_each_tokens_depth_is_given_and_drawn(tmp_path, random_model):
     folder = save_random_model(tmp_path / "model", **ROTARY_ADAPTIVE_PARALLEL)
-    (settings, vocabulary), weights = read_model(epath.Path(folder))
+    (settings, vocabulary), weights = whole_model(folder)
     paper = Paper(settings.model, weights)
     paper.memory(vocabulary.source.encode(["nine hundred five"])[0])
     assert Translator.load(folder).depths("nine hundred five") == paper.depths

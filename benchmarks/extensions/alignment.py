@@ -34,7 +34,7 @@ def aligned(
 ) -> float:
     """The share of target words whose attention, over all layers and heads, peaks at their own."""
     (settings, vocabulary), weights = read_model(epath.Path(workdir))
-    sides = []
+    weights, sides = jax.tree.map(np.asarray, weights), []
     for lines in (sources, targets):
         ids = vocabulary.target.encode(lines)
         assert [len(x) - 1 for x in ids] == [len(line.split()) for line in lines]

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from t2t_jax.experiment.config import Config
     from t2t_jax.inference import Translator
     from t2t_jax.inference.evaluation import Evaluation, Figures
-    from t2t_jax.model import Weights
+    from t2t_jax.storage.lazy_weights import StoredWeights
     from t2t_jax.storage.model_folder import ModelSpec
 
 
@@ -76,7 +76,9 @@ def plan(options: Namespace) -> None:
     from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.experiment.target_plan import plan_for_target
 
-    setup = set_up_run(_config(options), None, options.overrides, options.allow_import)
+    config = _config(options)
+    config_only = config.train.objective != "risk"  # which reads its samples as text
+    setup = set_up_run(config, None, options.overrides, options.allow_import, config_only)
     if options.target:
         hlo = options.hlo and epath.Path(options.hlo)
         if hlo:
@@ -130,7 +132,7 @@ def score(options: Namespace) -> None:
 
     leader, translator = _join(options), _translator(options)
     job = _evaluation(options)
-    languages, asked = job.for_model(translator.settings)
+    languages, asked = job.for_model(translator)
     corpus = job.corpus(*languages)
     for log_probability in score_corpus(translator, corpus, prefix=options.prefix, **asked):
         if leader:
@@ -236,16 +238,19 @@ def _join(options: Namespace) -> bool:
 
 
 def _translator(
-    options: Namespace, models: Sequence[tuple["ModelSpec", "Weights"]] = ()
+    options: Namespace, models: Sequence[tuple["ModelSpec", "StoredWeights"]] = ()
 ) -> "Translator":
     from t2t_jax.inference import Translator
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
+    parts = options.tensor_parallel
+    require(parts >= 1, f"--tensor-parallel is {parts}; it must be at least 1.")
+    mesh = make_mesh(MeshConfig(tensor=parts))
     first, *others = models or (_model(options, name) for name in options.model)
-    return Translator(*first, make_mesh(MeshConfig()), others)
+    return Translator(*first, mesh, others, options.weight_dtype)
 
 
-def _model(options: Namespace, name: str) -> tuple["ModelSpec", "Weights"]:
+def _model(options: Namespace, name: str) -> tuple["ModelSpec", "StoredWeights"]:
     from t2t_jax.interop.loading import open_model
 
     if options.checkpoint is None and options.last is None:

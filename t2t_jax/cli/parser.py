@@ -8,7 +8,7 @@ from t2t_jax import __version__
 from t2t_jax.cleaning.reasons import REASONS
 
 _OVERRIDE = "--config."
-_MODEL = "a model folder, a work folder, or a Hugging Face Marian or T5 by folder or name"
+_MODEL = "a model folder, a work folder, or a Hugging Face model by folder or name"
 _CORPUS = (
     "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, sacrebleu:wmt22, tfds:..., or a "
     ".tsv, .csv, .jsonl, .parquet, .tmx or .xml; pairs.csv#2,4 or pairs.csv#eng,deu names columns"
@@ -73,6 +73,9 @@ def _evaluate_conflict(options: argparse.Namespace) -> str | None:
         return "--model needs either --data, or --source and --reference"
     if options.watch and (len(options.model) > 1 or snapshot or options.output):
         return "--watch takes one work folder, and no --checkpoint, --last or --output"
+    is_large = options.tensor_parallel != 1 or options.weight_dtype != "float32"
+    if is_large and (options.watch or options.hypothesis):
+        return "--watch and --hypothesis take no --tensor-parallel or --weight-dtype"
     if "timeout" in given and not options.watch:
         return "--timeout needs --watch"
     return None
@@ -134,7 +137,9 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", "Write a model for CTranslate2 or for Hugging Face transformers.")
     export.add_argument("--model", required=True, help=_MODEL)
-    export.add_argument("--format", required=True, choices=("marian", "ctranslate2"))
+    export.add_argument(
+        "--format", required=True, choices=("transformers", "marian", "ctranslate2")
+    )
     export.add_argument("--output", required=True, metavar="DIR", help="a new folder")
     export.add_argument("--int8", action="store_true", help="quantise, for ctranslate2")
     _add_snapshot(export)
@@ -247,6 +252,11 @@ def _add_model(parser: argparse.ArgumentParser, one_of: Any = None) -> None:
         help=f"{_MODEL}; several make an ensemble",
     )
     _add_snapshot(parser)
+    large = parser.add_argument_group("large models").add_argument
+    split = "split the model over N devices; default: 1"
+    large("--tensor-parallel", type=int, default=1, metavar="N", help=split)
+    halves = "bfloat16 halves the weights' memory; default: float32"
+    large("--weight-dtype", choices=("float32", "bfloat16"), default="float32", help=halves)
     parser.add_argument("--encoding", default="utf-8", help="of the input; default: utf-8")
 
 

@@ -8,11 +8,13 @@ from typing import Any
 def plan_text(plan: dict[str, Any]) -> str:
     mesh = ", ".join(f"{axis} {size}" for axis, size in plan["mesh"].items())
     empty = f", and {plan['empty_rows']} empty ones" if plan.get("empty_rows") else ""
+    count = plan["trained_parameters"]
+    trained = f", and {count:,} are trained" if count != plan["parameters"] else ""
     lines = [
         *_weights(plan["weights"]),
         "",
         f"Devices            {plan['devices']} ({mesh})",
-        f"Parameters         {plan['parameters']:,}",
+        f"Parameters         {plan['parameters']:,}{trained}",
         f"Batch              {plan['rows']} rows of {plan['row_length']} tokens a side{empty}",
         f"FLOPs per step     {plan['flops_per_step']:.3g}",
     ]

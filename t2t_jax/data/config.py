@@ -32,6 +32,7 @@ class DataConfig:
     joint_vocab: bool = True
     vocab: str = ""  # a SentencePiece model to use instead of training one
     source_vocab: str = ""  # with `vocab`, a separate SentencePiece model for the source
+    extend_vocab: bool = False  # add what it lacks to the vocabulary of train.init_from
     symbols: str | list[Any] = ""  # texts such as <BT>, each of which becomes a single piece
     row_length: int = 0  # in tokens; 0 fits the length to the corpus
     bpe_dropout: float = 0.0

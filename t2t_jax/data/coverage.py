@@ -27,9 +27,9 @@ class UnknownShares:
     def require_coverage(self, side: str) -> None:
         require(
             self.characters <= REFUSED_ABOVE,
-            f"{self._summary(side)}, so the model would learn little but <unk>.\nName a model in "
-            "train.init_from that knows this script, or leave that and data.vocab empty to learn "
-            "a vocabulary.",
+            f"{self._summary(side)}, so the model would learn little but <unk>.\nWith "
+            "train.init_from, set data.extend_vocab. Or leave that and data.vocab empty to learn a "
+            "vocabulary.",
         )
 
     def report(self, side: str) -> None:

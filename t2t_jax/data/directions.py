@@ -8,8 +8,10 @@ from collections.abc import Iterable
 
 from t2t_jax.data.config import DataConfig
 from t2t_jax.data.entries import Entry
-from t2t_jax.data.vocabulary import LANGUAGE_TAG, Tokenizer
+from t2t_jax.data.tokenizers.sentence_pieces import LANGUAGE_TAG, Tokenizer, tag_of
 from t2t_jax.errors import require
+
+SEVERAL = "mul"  # ISO 639's code for several languages
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,14 +30,10 @@ class Direction:
         return "-".join(self.languages)
 
 
-def tag_of(language: str) -> str:
-    return f">>{language}<<"
-
-
 def tagged(prefix: str, language: str, tokenizer: Tokenizer) -> str:
     """Puts the language's tag before a prefix, unless it has one or the vocabulary has none."""
-    lacks_tag = tag_of(language) in tokenizer.tags and not tokenizer.language_tag(prefix)
-    return f"{tag_of(language)} {prefix}" if lacks_tag else prefix
+    tag = language and not tokenizer.language_tag(prefix) and tokenizer.tag_for(language)
+    return f"{tag} {prefix}" if tag else prefix
 
 
 def reserved_symbols(config: DataConfig) -> list[str]:

@@ -2,19 +2,21 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from t2t_jax.data.malformed import OnMalformed, refuse
 from t2t_jax.data.text import clean, read_raw
 from t2t_jax.errors import UserError
 
+Item = TypeVar("Item")
 Pair = tuple[str, str]
 Languages = tuple[str, str]  # source, target
 
 _CHUNK = 10_000
 
 
-def in_chunks(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    rest = iter(pairs)
+def in_chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
+    rest = iter(items)
     return iter(lambda: list(itertools.islice(rest, _CHUNK)), [])
 
 

@@ -131,7 +131,8 @@ class Preparation:
         return prepared
 
     def _tokenising(self, index: int) -> Tokenising:
-        return Tokenising(self._vocabulary, self._prefixes[index], self._data.config, self._seed)
+        vocabulary = self._vocabulary.in_languages(*self._data.corpora[index].entry.languages)
+        return Tokenising(vocabulary, self._prefixes[index], self._data.config, self._seed)
 
     def _fitted_lengths(self) -> tuple[int, int]:
         samples, generator, parts = self._data.samples, random.Random(0), list[np.ndarray]()

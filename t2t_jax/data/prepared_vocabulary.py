@@ -85,7 +85,10 @@ class PreparedVocabulary:
         if self._inherited:
             known = self._inherited.source.ids
             missing = " ".join(symbol for symbol in self._symbols if symbol not in known)
-            require(not missing, f"The vocabulary of train.init_from lacks data.symbols {missing}.")
+            require(
+                not missing,
+                f"The vocabulary of train.init_from lacks {missing}. Set data.extend_vocab.",
+            )
             return self._inherited
         return given_vocabulary(self._data.config) or self._learn()
 

@@ -34,6 +34,7 @@ class Tokenising:
     def __init__(self, vocabulary: Vocabulary, prefix: str, config: DataConfig, seed: int) -> None:
         self.vocabulary, self.seed, self._prefix, self._config = vocabulary, seed, prefix, config
         self._augmentation, self._generator = Augmentation.of(config), random.Random(seed)
+        self._empty = [len(x.encode([""])[0]) for x in (vocabulary.source, vocabulary.target)]
         self.counts = collections.Counter[str]()
         self.unknown = {
             side: UnknownCounter(getattr(vocabulary, side)) for side in ("source", "target")
@@ -46,7 +47,7 @@ class Tokenising:
         for chunk in in_chunks(pairs):
             tokens, digests = self._plain(chunk), sentence_digests(chunk)
             usable = self._usable(
-                empty=(tokens.lengths < 2).any(1),  # nothing but the end token
+                empty=(tokens.lengths <= self._empty).any(1),
                 repeated=seen.add(pair_digests(digests)) if seen else np.zeros(len(chunk), bool),
                 lopsided=self._lopsided(tokens.lengths),
                 too_long=(tokens.lengths > layout.lengths).any(1),
@@ -65,7 +66,7 @@ class Tokenising:
     def lengths(self, sample: Sequence[Pair]) -> Lengths:
         """Returns the lengths that a sample's usable pairs would have in rows of any length."""
         lengths = self._plain(sample).lengths
-        usable = (lengths > 1).all(1) & ~self._lopsided(lengths)
+        usable = (lengths > self._empty).all(1) & ~self._lopsided(lengths)
         return (self._variant(sample).lengths if self._augmentation.variants else lengths)[usable]
 
     def _usable(self, **flags_by_reason: Any) -> Bool[np.ndarray, " pairs"]:

@@ -14,6 +14,7 @@ class TokenRules(NamedTuple):
     eos_id: int
     banned: Bool[Array, " vocab"]
     blank: Bool[Array, " vocab"]  # the tokens that show nothing
+    given: int = 0  # how many tokens are forced before the text, such as a language's
 
     @property
     def is_end(self) -> Bool[Array, " vocab"]:
@@ -23,11 +24,17 @@ class TokenRules(NamedTuple):
         self, scores: Float[Array, "*batch vocab"], last: Int[Array, "*batch"], position: Array
     ) -> Float[Array, "*batch vocab"]:
         """Rules out the banned tokens, and any translation that would be an empty line."""
+        position = position - self.given
         # One blank may come first: SentencePiece begins many a sentence with a lone space.
         blank_so_far = ((position == 1) & self.blank[last])[..., None]
         too_soon = self.is_end & (position == 0)[..., None]
         banned = self.banned | too_soon | (self.blank & blank_so_far)
         return jnp.where(banned, -jnp.inf, scores)
+
+    def counted(self, log_probs: Float[Array, "*batch n"], position: Array) -> Array:
+        """Makes the given tokens certain, or their cost would weigh on the length penalty."""
+        is_given = (position < self.given)[..., None] & (log_probs > -jnp.inf)
+        return jnp.where(is_given, 0, log_probs)
 
 
 def with_rules(step: Step[State], rules: TokenRules) -> Step[State]:
@@ -37,6 +44,6 @@ def with_rules(step: Step[State], rules: TokenRules) -> Step[State]:
         state: State, tokens: Array, parents: Array, position: Array
     ) -> tuple[Array, State]:
         log_probs, state = step(state, tokens, parents, position)
-        return rules.visible_text(log_probs, tokens, position), state
+        return rules.counted(rules.visible_text(log_probs, tokens, position), position), state
 
     return restricted

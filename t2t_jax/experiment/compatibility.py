@@ -23,10 +23,13 @@ def check_config(config: Config, imports: bool = True) -> None:
     uses: dict[str, Traits] = {label: needing(needs) for label, on, needs in settings if on}
     model = config.model if imports else dataclasses.replace(config.model, factory="")
     check_compatible(uses | objective_traits(train) | model_traits(model))
-    require(
-        train.init_from or train.objective != "risk",
-        "train.objective=risk fine-tunes a trained model. Name one in train.init_from.",
-    )
+    for key, tunes in (
+        ("train.objective=risk", train.objective == "risk"),
+        ("train.lora_rank", train.lora_rank),
+        ("data.extend_vocab", data.extend_vocab),
+    ):
+        message = f"{key} fine-tunes a trained model. Name one in train.init_from."
+        require(train.init_from or not tunes, message)
     targets = {entry.target_lang for entry in data.entries("train")}
     require(
         train.objective != "risk" or len(targets) < 2 or config.score.tokenize != "auto",

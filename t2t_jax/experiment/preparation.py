@@ -1,7 +1,7 @@
 """Brings a work folder to the point where training can start."""
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.held_out import HeldOut, HeldOutSets
 from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.task import run_directions, task_settings
+from t2t_jax.experiment.vocabulary_growth import grown_vocabulary
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model.config import position_limit
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
@@ -77,7 +78,10 @@ def _settle_vocabulary(
 ) -> Vocabulary:
     """Returns the vocabulary, which is stored only once it has passed all checks."""
     config, trained = setup.config, workdir.trained()
-    prepared = PreparedVocabulary(data, workdir.prepared, setup.spec and setup.spec.vocabulary)
+    inherited = setup.spec and setup.spec.vocabulary
+    if inherited and config.data.extend_vocab and not trained:
+        inherited = grown_vocabulary(inherited, data)
+    prepared = PreparedVocabulary(data, workdir.prepared, inherited)
     if trained:
         workdir.require_unchanged(prepared.changes(), _how_to_keep_vocabulary(config, workdir))
     else:
@@ -155,8 +159,21 @@ def read_prepared(setup: RunSetup, workdir: Workdir) -> Prepared:
             split_sentences=split,
         ),
         score=config.score,
+        **_of_the_family(setup.spec),
     )
     return Prepared(ModelSpec(settings, vocabulary), mixture)
+
+
+def _of_the_family(start: ModelSpec | None) -> dict[str, Any]:
+    """Returns what a fine-tuned model keeps. It can be forced only to begin as it was trained."""
+    if not start:
+        return {}
+    settings, first_ids = start.settings, start.vocabulary.target.first_ids
+    return {
+        "family": settings.family,
+        "forced_token": settings.forced_token if settings.forced_token in first_ids else None,
+        "suppressed_tokens": settings.suppressed_tokens,
+    }
 
 
 def require_rows_fit(config: Config, row_length: int) -> None:

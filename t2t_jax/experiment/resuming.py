@@ -5,10 +5,11 @@ import logging
 
 from etils import epath
 
-from t2t_jax.model import Weights
 from t2t_jax.parallel.processes import on_leader, true_everywhere
 from t2t_jax.storage import checkpoints
 from t2t_jax.storage.averaging import periodic_steps
+from t2t_jax.storage.frozen import Frozen
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.training.best import Best
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import Trainer, TrainState
@@ -29,18 +30,21 @@ def save(
         return {best.step, *steps[-2:], *periodic[-config.checkpoints_to_keep :]}
 
     notes = {"best": best.as_notes()}
-    writer.save(step, state.weights, state._replace(weights={}), notes, keep)
+    writer.save(step, state.weights, state._replace(weights={}, frozen={}), notes, keep)
 
 
 def resume(
-    trainer: Trainer, folder: epath.Path, first_weights: Weights | None = None
+    trainer: Trainer,
+    folder: epath.Path,
+    first_weights: StoredWeights | None = None,
+    frozen: Frozen | None = None,
 ) -> tuple[TrainState, Best]:
     """Restores the newest checkpoint that every process can read, or else starts at step 0."""
     if not (steps := checkpoints.saved_steps(folder)):
         return trainer.initial_state(first_weights), Best()
     damaged = []
     for step in reversed(steps):
-        if restored := _restore(trainer, folder, step):
+        if restored := _restore(trainer, folder, step, frozen):
             break
         damaged.append(step)
     else:
@@ -53,12 +57,15 @@ def resume(
     return restored
 
 
-def _restore(trainer: Trainer, folder: epath.Path, step: int) -> tuple[TrainState, Best] | None:
+def _restore(
+    trainer: Trainer, folder: epath.Path, step: int, frozen: Frozen | None
+) -> tuple[TrainState, Best] | None:
     """Gives every process None if one finds damage. Any other failure in one ends them all."""
     abstract, whole = trainer.abstract_state, True
+    rest = abstract._replace(weights={}, frozen={})
     try:
         weights, rest, notes = checkpoints.restore(
-            folder, step, abstract.weights, abstract._replace(weights={}), trainer.model.factory
+            folder, step, abstract.weights, rest, trainer.model.factory, frozen
         )
     except checkpoints.DamagedCheckpointError as error:
         log.warning("%s", error)

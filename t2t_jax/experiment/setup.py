@@ -13,13 +13,16 @@ from t2t_jax.errors import require
 from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.task import TASK_KEYS
+from t2t_jax.experiment.vocabulary_growth import TABLES, grown_model, grown_tables
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.interop.loading import open_model
-from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.interop.loading import open_model, read_architecture
+from t2t_jax.model import TransformerConfig
 from t2t_jax.model.config import Architecture, part_classes
 from t2t_jax.model.factory import AllowImport, Factory, allowed_modules
 from t2t_jax.model.weights import weight_shapes
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.training.freezing import Partition, partition
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +35,34 @@ class RunSetup(NamedTuple):
 
     config: Config
     spec: ModelSpec | None = None
-    weights: Weights | None = None  # not needed once there is a checkpoint
+    weights: StoredWeights | None = None  # not needed once there is a checkpoint
+    inherited: TransformerConfig | None = None  # all that `plan` needs of that model
 
     def model(self, vocabulary: Vocabulary) -> TransformerConfig:
         """Returns the architecture, with the facts of its vocabulary."""
-        architecture = dataclasses.asdict(self.config.model)
-        if self.spec:
-            return dataclasses.replace(self.spec.settings.model, **architecture)
+        if self.inherited:
+            return grown_model(self.inherited, vocabulary)
         return TransformerConfig(
-            **architecture,
+            **dataclasses.asdict(self.config.model),
             vocab_size=vocabulary.target.size,
             source_vocab_size=None if vocabulary.joint else vocabulary.source.size,
             pad_id=vocabulary.target.pad_id,
             start_id=vocabulary.target.eos_id,
         )
+
+    def first_weights(self, vocabulary: Vocabulary) -> StoredWeights | None:
+        """Returns the weights to start from, with rows for the pieces that the run has added."""
+        if not (self.spec and self.weights and self.config.data.extend_vocab):
+            return self.weights
+        tables = grown_tables(self.weights, self.spec.vocabulary, vocabulary, self.config.seed)
+        return {**self.weights, **tables}
+
+    def partition(self, model: TransformerConfig) -> Partition:
+        """Returns which weights a new run trains. Under LoRA, it still trains all that it adds."""
+        new = set(TABLES if self.config.data.extend_vocab else ())
+        if self.weights:
+            new |= weight_shapes(model).keys() - self.weights.keys()
+        return partition(model, self.config.train, new)
 
 
 def set_up_run(
@@ -53,30 +70,34 @@ def set_up_run(
     workdir: Workdir | None = None,
     flags: Collection[str] = (),
     allow_import: AllowImport = None,
+    config_only: bool = False,
 ) -> RunSetup:
     """Checks the config, and opens the model that it starts from, unless it has a checkpoint.
 
     `flags` are the keys that the command line has set, which count even at their defaults.
+    With `config_only`, it reads no vocabulary and no weights.
     """
     allowed = allowed_modules(allow_import)
     if factory := config.model.factory:  # the config is the user's own, and may import
         config = _with_model(config, factory=Factory(factory))
         allowed.append(factory)
     name, weights = config.train.init_from, None
-    spec = workdir and workdir.trained(allowed)
+    spec = workdir.trained(allowed) if workdir else None
     if workdir and spec and (old := workdir.read_config().train.init_from) != name:
         workdir.require_unchanged([f"train.init_from was {old!r}, is now {name!r}"])
     if not name:
         check_config(config)
         return RunSetup(config)
     require(not config.data.vocab, "train.init_from brings its own vocabulary. Unset data.vocab.")
-    if not spec:
+    if not (spec or config_only):
         spec, weights = open_model(name, allowed)
         _announce(config, spec)
-    setup = RunSetup(_inheriting(config, spec.settings.model), spec)
-    _warn_of_ignored(config, setup.config, flags)
-    check_config(setup.config)
-    return setup._replace(weights=weights and _fitting(weights, setup.model(spec.vocabulary)))
+    start = spec.settings.model if spec else read_architecture(name, allowed)
+    settled = _inheriting(config, start)
+    _warn_of_ignored(config, settled, flags)
+    check_config(settled)
+    model = dataclasses.replace(start, **dataclasses.asdict(settled.model))
+    return RunSetup(settled, spec, weights and _fitting(weights, model), model)
 
 
 def _with_model(config: Config, **changes: object) -> Config:
@@ -96,6 +117,8 @@ def _announce(config: Config, spec: ModelSpec) -> None:
     log.info("Starting from the architecture, vocabulary and weights of %s", name)
     for key, value in _extensions(spec.settings.model).items():
         log.info("That includes model.%s=%s.", key, value)
+    if spec.vocabulary.source.languages:  # which are all its own
+        return
     known = spec.settings.all_directions
     for new in trained_directions(config.data, spec.vocabulary.source):
         old = next((x for x in known if x.languages == new.languages), known[0])
@@ -117,7 +140,7 @@ def _inheriting(config: Config, trained: TransformerConfig) -> Config:
     return _with_model(config, **changes | {"factory": config.model.factory or trained.factory})
 
 
-def _fitting(weights: Weights, model: TransformerConfig) -> Weights:
+def _fitting(weights: StoredWeights, model: TransformerConfig) -> StoredWeights:
     """Returns the weights that the run's model has too. A factory may add or replace parts."""
     shapes = weight_shapes(model)
     kept = {name: x for name, x in weights.items() if shapes.get(name) == x.shape}

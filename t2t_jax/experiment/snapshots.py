@@ -7,10 +7,10 @@ from etils import epath
 from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import require_empty_folder
-from t2t_jax.model import Weights
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.storage.averaging import average_weights, periodic_steps
 from t2t_jax.storage.checkpoints import saved_steps
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec, save_model
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def last_steps(workdir: Workdir, count: int) -> list[int]:
 
 def snapshot(
     workdir: Workdir, step: int | None, count: int | None, allow_import: AllowImport = None
-) -> tuple[ModelSpec, Weights]:
+) -> tuple[ModelSpec, StoredWeights]:
     """Returns the checkpoint of `step`, or else the mean of the last `count`."""
     if step is None:
         steps = last_steps(workdir, 1 if count is None else count)

@@ -23,6 +23,7 @@ from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.files import write_whole
 from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import filling_batch_size, stored_batch_size
+from t2t_jax.model.low_rank import is_adapter
 from t2t_jax.model.support import require_support
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.collectives import collectives
@@ -51,7 +52,8 @@ def plan_for_target(
     with compile_only_devices(target, slices) as devices:
         figures, mesh = plan(setup, len(devices)), make_mesh(config.mesh, devices)
         model, length = model_and_row_length(setup)
-        trainer = Trainer(model, config.train, mesh, config.seed, length, setup.spec)
+        parts = setup.partition(model)
+        trainer = Trainer(model, config.train, mesh, config.seed, length, setup.spec, parts=parts)
         rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
         figures |= {
             "target": target,
@@ -81,7 +83,7 @@ def lower_search(
     trainer: Trainer, decode: DecodeConfig, length: int
 ) -> tuple[int, jax.stages.Lowered]:
     """Returns how many sources of that length a batch holds, and the search of such a batch."""
-    mesh, models = trainer.mesh, (trainer.model,)
+    mesh, models, state = trainer.mesh, (trainer.model,), trainer.abstract_state
     filling = filling_batch_size(
         models, mesh, num_paths(decode, 1), length, length + decode.extra_length
     )
@@ -94,7 +96,7 @@ def lower_search(
         shaping,
         1,
         mesh,
-        [trainer.abstract_state.weights],
+        [{name: x for name, x in (state.frozen | state.weights).items() if not is_adapter(name)}],
         TokenRules(trainer.model.start_id, flags, flags),
         traced,
         programs.Inputs(padded, padded, padded),

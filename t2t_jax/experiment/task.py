@@ -3,12 +3,12 @@
 from typing import Any
 
 from t2t_jax.data.config import DataConfig
-from t2t_jax.data.directions import Direction, require_told_apart, trained_directions
+from t2t_jax.data.directions import SEVERAL, Direction, require_told_apart, trained_directions
+from t2t_jax.data.language_codes import known
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.storage.model_folder import ModelSpec
 
 TASK_KEYS = ("source_lang", "target_lang", "prefix")
-_SEVERAL = "mul"  # ISO 639's code for several languages
 
 
 def run_directions(
@@ -17,10 +17,15 @@ def run_directions(
     """Returns the config's directions, after those that the run has been trained in so far."""
     earlier = trained.settings.all_directions if trained else []
     directions = list(dict.fromkeys([*earlier, *trained_directions(data, tokenizer)]))
+    if tokenizer.marks_language:
+        for direction in directions:
+            for side, code in zip(("source", "target"), direction.languages, strict=True):
+                known(side, code, list(tokenizer.languages), "Or add it with data.extend_vocab.")
+        return directions
     require_told_apart(
         directions,
-        "Give each corpus a prefix that names its target language, or start a new run, which "
-        "learns a vocabulary with tags.",
+        "Give each corpus a prefix that names its target language, or start a new run. With "
+        "train.init_from, set data.extend_vocab in that run.",
     )
     return directions
 
@@ -33,8 +38,8 @@ def task_settings(directions: list[Direction]) -> dict[str, Any]:
         return values.pop() if len(values) == 1 else otherwise
 
     return {
-        "source_lang": common("source_lang", _SEVERAL),
-        "target_lang": common("target_lang", _SEVERAL),
+        "source_lang": common("source_lang", SEVERAL),
+        "target_lang": common("target_lang", SEVERAL),
         "prefix": common("prefix", ""),
         "directions": tuple(directions) if len(directions) > 1 else (),
     }

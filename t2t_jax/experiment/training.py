@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,10 +25,13 @@ from t2t_jax.model.weights import count_parameters
 from t2t_jax.parallel.processes import is_leader, stop_requests
 from t2t_jax.parallel.sharding import filled_rows, local_rows, put_rows
 from t2t_jax.parallel.shared_folder import write_for_all
-from t2t_jax.storage.checkpoints import CheckpointWriter
+from t2t_jax.storage.checkpoints import CheckpointWriter, saved_steps
+from t2t_jax.storage.frozen import Frozen, read_frozen, write_frozen
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.training import loop
 from t2t_jax.training.best import Best
 from t2t_jax.training.flops import flops_per_row, peak_flops
+from t2t_jax.training.freezing import Partition
 from t2t_jax.training.metrics_log import MetricsLog
 from t2t_jax.training.profiling import Profiler
 from t2t_jax.training.step import Trainer
@@ -48,10 +52,12 @@ def run_training(
 ) -> tuple[Best, dict[str, Any]]:
     """Trains or resumes. Returns the best validation and, in process 0, the log's last line."""
     config, spec, layout = setup.config, prepared.spec, prepared.layout
-    model = spec.settings.model
-    trainer = Trainer(model, config.train, mesh, config.seed, layout.longest, spec)
-    state, best = resuming.resume(trainer, workdir.checkpoints, setup.weights)
-    check_own_model(model, state.weights)
+    first_weights = setup.first_weights(spec.vocabulary)
+    trainer, frozen = _trainer(setup, workdir, prepared, mesh, first_weights)
+    state, best = resuming.resume(trainer, workdir.checkpoints, first_weights, frozen)
+    state = trainer.with_frozen(state, frozen.weights if frozen else {})
+    if spec.settings.model.factory:
+        check_own_model(spec.settings.model, state.model_weights())
     if valid and valid.fingerprint != best.measure:
         best = Best(measure=valid.fingerprint)
     steps_done = int(state.step)
@@ -70,7 +76,7 @@ def run_training(
 
     with contextlib.ExitStack() as stack:
         should_stop = stack.enter_context(stop_requests())
-        writer = stack.enter_context(CheckpointWriter(workdir.checkpoints, spec))
+        writer = stack.enter_context(CheckpointWriter(workdir.checkpoints, spec, frozen))
         hooks = loop.Hooks(functools.partial(resuming.save, writer, config.train), should_stop)
         hooks.statistics = trainer.statistics
         if valid:
@@ -96,6 +102,27 @@ def run_training(
     return best, metrics.last_line if is_leader() else {}
 
 
+def _trainer(
+    setup: RunSetup, workdir: Workdir, prepared: Prepared, mesh: Mesh, first: StoredWeights | None
+) -> tuple[Trainer, Frozen | None]:
+    """Returns the trainer and the frozen weights, which a new run first writes to its folder."""
+    config, spec, folder = setup.config, prepared.spec, workdir.checkpoints
+    model, length = spec.settings.model, prepared.layout.longest
+    make = functools.partial(Trainer, model, config.train, mesh, config.seed, length, spec)
+    freezes = bool(config.train.frozen_patterns or config.train.lora_rank)
+    if saved_steps(folder):
+        frozen = read_frozen(folder, needed=freezes)
+        shapes = {name: weight.shape for name, weight in frozen.weights.items()} if frozen else {}
+        return make(parts=frozen and Partition(dict(frozen.trained), shapes)), frozen
+    trainer = make(parts=setup.partition(model))
+    trained = trainer.partition.trained
+    write_for_all(
+        folder if freezes else workdir.path,
+        lambda: write_frozen(folder, trainer.initial_frozen(first), trained),
+    )
+    return trainer, read_frozen(folder, needed=True) if freezes else None
+
+
 def _report(
     metrics_log: MetricsLog, callbacks: Sequence[Callback], step: int, metrics: loop.Metrics
 ) -> None:
@@ -115,6 +142,9 @@ def _announce(trainer: Trainer, steps_done: int) -> None:
         mesh.devices.flat[0].device_kind,
         ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items()),
     )
+    if trainer.partition.frozen:
+        trained = sum(map(math.prod, trainer.partition.trained.values()))
+        log.info("Training %s, and keeping the others frozen.", f"{trained:,} parameters")
     if steps_done == config.steps:
         log.info("There is nothing left to train. A larger train.steps continues the run.")
     elif config.schedule != "inverse_sqrt" and config.steps > (config.decay_steps or 0):
@@ -124,7 +154,8 @@ def _announce(trainer: Trainer, steps_done: int) -> None:
 
 
 def _peak_tokens_per_second(trainer: Trainer, layout: RowLayout) -> float | None:
-    peak = peak_flops(trainer.mesh)
+    # How much of the backward pass frozen weights spare is up to the compiler.
+    peak = None if trainer.partition.frozen else peak_flops(trainer.mesh)
     per_row = flops_per_row(trainer.model, layout.source_length, layout.target_length)
     return peak and peak / per_row * layout.target_length
 

@@ -20,6 +20,8 @@ from t2t_jax.storage.model_folder import RESULTS_FILE, ModelSpec
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
+# These keys of `train` decide what a checkpoint holds. Each is compared by the attribute beside it.
+_SHAPE_THE_STATE = {"optimizer": "optimizer", "freeze": "frozen_patterns", "lora_rank": "lora_rank"}
 
 
 class Workdir:
@@ -76,8 +78,14 @@ class Workdir:
                     and key not in _FREE_TO_CHANGE
                 ]
             )
+            before, after = self.read_config().train, config.train
             self.require_unchanged(
-                task_changes(trained, config.data),
+                [
+                    f"train.{key} was {getattr(before, key)!r}, is now {getattr(after, key)!r}"
+                    for key, value in _SHAPE_THE_STATE.items()
+                    if getattr(before, value) != getattr(after, value)
+                ]
+                + task_changes(trained, config.data),
                 " A new run can start from this one's model with train.init_from.",
             )
         else:

@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterable
 
-from t2t_jax.data.directions import Direction, tagged
+from t2t_jax.data.directions import SEVERAL, Direction, tagged
+from t2t_jax.data.language_codes import known, matches, unnamed
+from t2t_jax.data.tokenizers.sentence_pieces import language_of
+from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.inference.arguments import checked_text
-from t2t_jax.inference.language_codes import known, no_target
 from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -17,6 +19,7 @@ class Directions:
 
     def __init__(self, spec: ModelSpec) -> None:
         self._settings, self._tokenizer = spec.settings, spec.vocabulary.source
+        self._vocabulary = spec.vocabulary
         self._trained = spec.settings.all_directions
         self._sources = sorted({direction.source_lang for direction in self._trained})
         self._targets = sorted({direction.target_lang for direction in self._trained})
@@ -30,22 +33,35 @@ class Directions:
             checked_text(name, "" if given is None else given)
         prefix = None if prefix is None else checked_text("prefix", prefix)
         choose = self._one_of_several if self._settings.directions else self._the_only_one
+        if self._tokenizer.languages:
+            choose = self._any_that_it_has
         return choose(source_lang or "", target_lang or "", prefix)
+
+    def vocabulary(self, direction: Direction) -> Vocabulary:
+        """Returns the tokenizers, which put first any tokens that the model needs there."""
+        vocabulary = self._vocabulary.in_languages(*direction.languages)
+        if (forced := self._settings.forced_token) is None:
+            return vocabulary
+        return Vocabulary(vocabulary.source, vocabulary.target.starting_with(forced))
 
     def target_of(self, line: str, direction: Direction) -> str:
         """Returns the language that a line is translated into, which its own tag may change."""
         tag = self._tokenizer.language_tag(line)
-        return tag.strip("><") if tag and self._settings.directions else direction.target_lang
+        is_known = self._settings.directions or self._tokenizer.languages
+        return language_of(tag) if tag and is_known else direction.target_lang
 
     def require_target(self, direction: Direction, lines: Iterable[str]) -> None:
         """Refuses lines for which the model would guess a language, or warns if it is not ours."""
         tokenizer = self._tokenizer
         tags = {tokenizer.language_tag(tokenizer.prefixed(direction.prefix, x)) for x in lines if x}
-        if self._settings.directions:
-            for tag in tags - {""}:
-                known("target", tag.strip("><"), self._targets)
+        if tokenizer.languages:
             if "" in tags and not direction.target_lang:
-                raise no_target(self._targets)
+                raise unnamed("target", list(tokenizer.languages))
+        elif self._settings.directions:
+            for tag in tags - {""}:
+                known("target", language_of(tag), self._targets)
+            if "" in tags and not direction.target_lang:
+                raise unnamed("target", self._targets)
         elif "" in tags and len(tokenizer.tags) > 1 and not tokenizer.needs_tag:
             self._warn_once(
                 "A line has no language tag, so the model will guess its target language. "
@@ -56,8 +72,8 @@ class Directions:
         source = source and known("source", source, self._sources)
         target = target and known("target", target, self._targets)
         if tag := self._tokenizer.language_tag(prefix or ""):
-            require(target in ("", tag.strip("><")), f"The prefix asks for {tag}, not {target}.")
-            target = known("target", tag.strip("><"), self._targets)
+            require(target in ("", language_of(tag)), f"The prefix asks for {tag}, not {target}.")
+            target = known("target", language_of(tag), self._targets)
         by_prefix = {x.target_lang for x in self._trained if prefix and x.prefix == prefix}
         if not target and len(only := by_prefix or set(self._targets)) == 1:
             (target,) = only
@@ -70,7 +86,7 @@ class Directions:
         if prefix is None:
             untagged = {self._untagged(x.prefix) for x in fitting or into}
             if len(untagged) > 1 and not target:
-                raise no_target(self._targets)
+                raise unnamed("target", self._targets)
             require(
                 len(untagged) == 1,
                 "The model's prefix depends on the source language. Name one with --source-lang "
@@ -79,17 +95,39 @@ class Directions:
             (prefix,) = untagged
         sources = {x.source_lang for x in fitting}
         return Direction(
-            source_lang=source or (sources.pop() if len(sources) == 1 else "mul"),
+            source_lang=source or (sources.pop() if len(sources) == 1 else SEVERAL),
             target_lang=target,
             prefix=tagged(prefix, target, self._tokenizer),
         )
+
+    def _any_that_it_has(self, source: str, target: str, prefix: str | None) -> Direction:
+        """Chooses for NLLB and its like, which know all their languages even after fine-tuning."""
+        tokenizer, codes = self._tokenizer, list(self._tokenizer.languages)
+        if tag := tokenizer.language_tag(prefix or ""):
+            asked = target and known("target", target, codes)
+            require(asked in ("", language_of(tag)), f"The prefix asks for {tag}, not {target}.")
+            target = language_of(tag)
+        source = source or self._settings.source_lang
+        target = target or self._settings.target_lang.replace(SEVERAL, "")
+        if tokenizer.marks_language:
+            for side, code in (("target", target), ("source", source)):
+                if code in ("", SEVERAL):
+                    raise unnamed(side, codes)
+            source = known("source", source, codes)
+        target = target and known("target", target, codes)
+        if prefix is None:
+            alike = (x for x in self._trained if matches(x.target_lang, codes) == [target])
+            prefix = self._untagged(next(alike, self._settings).prefix)
+        prefix = tagged(prefix, target, tokenizer)
+        return Direction(source_lang=source, target_lang=target, prefix=prefix)
 
     def _the_only_one(self, source: str, target: str, prefix: str | None) -> Direction:
         (own,) = self._trained
         tokenizer, chosen = self._tokenizer, own.prefix if prefix is None else prefix
         is_pretrained_multilingual = tokenizer.tags and not tokenizer.needs_tag
-        if is_pretrained_multilingual and target not in ("", own.target_lang):
-            target = known("target", target, [tag.strip("><") for tag in tokenizer.tags])
+        is_own = target in ("", own.target_lang) and not tokenizer.tag_for(target)
+        if is_pretrained_multilingual and not is_own:
+            target = known("target", target, [language_of(tag) for tag in tokenizer.tags])
             chosen = tagged(self._untagged(chosen), target, tokenizer)
         elif tokenizer.needs_tag or (prefix is None and not tokenizer.tags):
             # For other models, a prefix may ask for what the folder does not say, as T5's does.

@@ -9,21 +9,22 @@ import numpy as np
 from jax.sharding import Mesh
 
 from t2t_jax.compatibility import Capability
-from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.decoding import DecodeConfig, Hypotheses
 from t2t_jax.decoding.config import beam_margin, num_paths
 from t2t_jax.decoding.host_beam import HostBeamSearch
 from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.errors import require_choice
 from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import filling_batch_size
 from t2t_jax.inference.batching import Ids, group_by_length
 from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
-from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.model import TransformerConfig
 from t2t_jax.model.config import decoder_kind, dtype_on, position_limit
 from t2t_jax.model.probe import check_own_model
 from t2t_jax.model.support import require_support, supports
 from t2t_jax.parallel.chips import chip_of
-from t2t_jax.parallel.sharding import filled_rows, tree_shardings
+from t2t_jax.parallel.sharding import filled_rows, put_weights, require_even_split
+from t2t_jax.storage.lazy_weights import StoredWeights
 
 Found = list[tuple[Ids, float]]
 
@@ -38,22 +39,24 @@ class Engine:
     def __init__(
         self,
         models: Sequence[TransformerConfig],
-        weights: list[Weights],
-        target: Tokenizer,
+        weights: list[StoredWeights],
+        rules: TokenRules,
         mesh: Mesh,
+        weight_dtype: str = "float32",
     ) -> None:
+        require_choice("weight_dtype", weight_dtype, ("float32", "bfloat16"))
+        for model in models:
+            require_even_split(mesh.shape, model.d_model, model.d_ff, model.num_heads)
         if len(models) > 1:
             for model in models:
                 require_support(model, Capability.STEPWISE, "An ensemble")
         self.position_limit = min(map(position_limit, models))
         chip, self._mesh = chip_of(mesh), mesh
         self._models = tuple(dataclasses.replace(x, dtype=dtype_on(x, chip)) for x in models)
-        self._weights = jax.device_put(weights, tree_shardings(weights, mesh))
+        self._weights = [put_weights(member, mesh, weight_dtype) for member in weights]
         for member in zip(models, self._weights, strict=True):
             check_own_model(*member)
-        size = models[0].vocab_size
-        banned, blank = target.banned(size), np.isin(np.arange(size), target.blank_ids)
-        self._rules = TokenRules(target.eos_id, banned, blank)  # type: ignore[arg-type]
+        self._rules = rules
 
     def batch_size(self, given: int | None, paths: int = 4, width: int = 32, extra: int = 0) -> int:
         """Returns the given number of sentences, or else as many as fill the devices."""
@@ -158,7 +161,9 @@ class Engine:
         scores = np.zeros(len(lengths))
         for group in group_by_length(lengths, most_rows):
             batch = (group.pad(side, self._mesh) for side in (sources, targets))
-            sums = programs.log_likelihoods(self._models, self._mesh, self._weights, *batch)
+            sums = programs.log_likelihoods(
+                self._models, self._mesh, self._weights, *batch, given=self._rules.given
+            )
             scores[group.indices] = np.asarray(sums)[: len(group.indices)]
         return list(scores.tolist())
 

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from t2t_jax.data.compression import suffix, suffixes
 from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
+from t2t_jax.data.directions import SEVERAL
 from t2t_jax.data.formats import Languages, read_parallel, unequal_lengths
+from t2t_jax.data.language_codes import target_among
 from t2t_jax.data.outputs import require_safe_output, writing
 from t2t_jax.data.printable import printable
 from t2t_jax.data.text import clean, decode_lines, plain_sentences
 from t2t_jax.errors import require
-from t2t_jax.inference.language_codes import target_among
 from t2t_jax.metrics import ScoreConfig, Scorer, Scores
 from t2t_jax.metrics.own import OwnMetric
 
 if TYPE_CHECKING:
     from t2t_jax.inference.translator import Translator
-    from t2t_jax.storage.model_folder import ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -94,11 +94,21 @@ class Evaluation:
         corpus = open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
         return corpus.swapped() if self.swapped else corpus
 
-    def for_model(self, settings: "ModelSettings") -> tuple[Languages, dict[str, Any]]:
+    def for_model(self, translator: "Translator") -> tuple[Languages, dict[str, Any]]:
         """Returns the languages that the data has by default, and those to ask of the model.
 
         For a model with one direction, the languages that were named are those of the data alone.
         """
+        settings = translator.settings
+        if translator.vocabulary.source.languages:
+            own = (settings.source_lang, settings.target_lang)
+            source, target = self.source_lang or own[0], self.target_lang or own[1]
+            require(
+                target != SEVERAL and (source != SEVERAL or not self.data),
+                "This model has many languages. Name the data's with --source-lang and "
+                "--target-lang.",
+            )
+            return (source, target), {"source_lang": source, "target_lang": target}
         if not settings.directions:
             return (settings.source_lang, settings.target_lang), {}
         source, target = self.languages_among([x.languages for x in settings.directions])
@@ -119,7 +129,7 @@ class Evaluation:
     def of_model(self, translator: "Translator", output: str | None = None) -> Figures:
         """Translates and scores. The translations are kept in `output`, if that is given."""
         settings, own = translator.settings, self._own_metrics()
-        languages, asked = self.for_model(settings)
+        languages, asked = self.for_model(translator)
         (sources, *references), files = self.read(*languages)
         if output:
             require_safe_output(output, [*files, self.baseline or ""])

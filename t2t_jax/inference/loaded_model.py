@@ -2,7 +2,8 @@
 
 import dataclasses
 
-import jax
+import jax.numpy as jnp
+import numpy as np
 
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.files import bucket_settings
@@ -18,6 +19,7 @@ class LoadedModel:
     Attributes:
         transformer: The model with its weights.
         source_tokenizer: Its `encode(sentences)` gives lists of ids, each with the end token.
+            For NLLB and its like, call `in_language("en")` on either tokenizer first.
         target_tokenizer: The same for the target. Its `decode(ids)` gives the text back.
         source_lang: The language that the model translates from.
         target_lang: The language that it translates into.
@@ -40,7 +42,7 @@ def load_model(model: Model, *, allow_import: AllowImport = None) -> LoadedModel
     """Loads a model as a `Transformer` that you can call, change, or put inside another model.
 
     Args:
-        model: A model folder, a work folder, or a Hugging Face Marian or T5 by folder or name.
+        model: A model folder, a work folder, or a Hugging Face model by folder or name.
         allow_import: The module of the model's `model.factory`, if it was trained with one.
 
     Example:
@@ -48,8 +50,9 @@ def load_model(model: Model, *, allow_import: AllowImport = None) -> LoadedModel
         memory = loaded.transformer.encode(jnp.array(loaded.source_tokenizer.encode(["seven"])))
     """
     (settings, vocabulary), weights = open_model(model, allow_import)
+    arrays = {name: jnp.asarray(np.asarray(weight)) for name, weight in weights.items()}
     return LoadedModel(
-        transformer=with_weights(settings.model, jax.device_put(weights)),
+        transformer=with_weights(settings.model, arrays),
         source_tokenizer=vocabulary.source,
         target_tokenizer=vocabulary.target,
         source_lang=settings.source_lang,

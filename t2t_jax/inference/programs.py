@@ -154,11 +154,13 @@ def log_likelihoods(
     weights: list[Weights],
     source: Padded,
     target: Padded,
+    given: int = 0,
 ) -> Float[Array, " batch"]:
-    """Returns log P(target | source) of each row, on every host."""
+    """Returns log P(target | source) of each row after its `given` tokens, on every host."""
     models = (ModelBuilder(config, mesh)(x) for config, x in zip(configs, weights, strict=True))
     by_model = [_token_log_probs(model, source, target) for model in models]
-    sums = mean_probability(by_model).sum(1, where=target.segments > 0)
+    counted = (target.segments > 0) & (jnp.arange(target.tokens.shape[1]) >= given)
+    sums = mean_probability(by_model).sum(1, where=counted)
     return jax.lax.with_sharding_constraint(sums, replicated(mesh))
 
 

@@ -14,8 +14,10 @@ from jaxtyping import Float
 
 from t2t_jax.compatibility import Capability
 from t2t_jax.data.directions import Direction
+from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overridden, require_used
+from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
@@ -28,10 +30,10 @@ from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics.utility import chrf_utility
-from t2t_jax.model import Weights
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.support import supports
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -68,9 +70,10 @@ class Translator:
     def __init__(
         self,
         spec: ModelSpec,
-        weights: Weights,
+        weights: StoredWeights,
         mesh: Mesh | None = None,
-        partners: Sequence[tuple[ModelSpec, Weights]] = (),
+        partners: Sequence[tuple[ModelSpec, StoredWeights]] = (),
+        weight_dtype: str = "float32",
     ) -> None:
         """Takes what `load` has read. Programs call `load`, since these arguments may change."""
         require(
@@ -85,11 +88,13 @@ class Translator:
                 f"Model {number} of the ensemble has another vocabulary or direction than the "
                 "first. Train all members with the same data.vocab and languages.",
             )
+        self._rules = _token_rules(spec)
         self._engine = Engine(
             [self.settings.model, *(partner.settings.model for partner, _ in partners)],
             [weights, *(partner_weights for _, partner_weights in partners)],
-            self.vocabulary.target,
+            self._rules,
             mesh or make_mesh(MeshConfig(), jax.local_devices()),
+            weight_dtype,
         )
         longest = max(_LONGEST_SCORED, self.settings.decode.max_source_length or 0)
         self._longest_given = int(min(longest, self._engine.position_limit))
@@ -103,21 +108,23 @@ class Translator:
         *,
         mesh: Mesh | None = None,
         allow_import: AllowImport = None,
+        weight_dtype: str = "float32",
     ) -> "Translator":
         """Opens a model for translating.
 
         Args:
-            model: A model folder, a work folder, or a Hugging Face Marian or T5 by folder or name.
+            model: A model folder, a work folder, or a Hugging Face model by folder or name.
                 A list of several makes an ensemble.
             mesh: The devices to use, which by default are this process's. On a mesh that spans
                 processes, all of them must make the same calls.
             allow_import: The module of the model's `model.factory`, if it was trained with one.
+            weight_dtype: With "bfloat16", the weights take half the memory.
         """
         folders = [model] if isinstance(model, str | os.PathLike) else model
         require(folders, "The list of models is empty. Name at least one.")
         with bucket_settings():
             first, *others = (open_model(folder, allow_import) for folder in folders)
-        return cls(*first, mesh, others)
+        return cls(*first, mesh, others, weight_dtype)
 
     @property
     def batch_size(self) -> int:
@@ -187,8 +194,10 @@ class Translator:
         config, lines = self._decoding(n, decode), clean_sentences(sentences)
         direction = self._directions.choose(source_lang, target_lang, prefix)
         self._directions.require_target(direction, lines)
-        starts = self._encode_starts(target_prefix, len(lines))
-        splitter = self._splitter(direction, config)
+        vocabulary = self._directions.vocabulary(direction)
+        starts = self._encode_starts(vocabulary.target, target_prefix, len(lines))
+        splitter = self._splitter(vocabulary.source, direction, config)
+        given = list(vocabulary.target.first_ids[: self._rules.given])
 
         def by_sentence(line: str, start: list[int]) -> bool:
             if decode.get("split_sentences") is None and (as_list or start):
@@ -204,7 +213,7 @@ class Translator:
 
         ids = [source.ids for sources in numbered.values() for source in sources]
         forced = [
-            [] if i else start
+            given if i else start or given
             for sources, start in zip(numbered.values(), starts, strict=True)
             for i in range(len(sources))
         ]
@@ -214,7 +223,7 @@ class Translator:
 
         results, missing = [], {}
         for (number, sources), line in zip(numbered.items(), lines, strict=True):
-            pieces = [self._texts(source, next(found), config) for source in sources]
+            pieces = [_texts(vocabulary, source, next(found), config) for source in sources]
             language = self._directions.target_of(line, direction)
             results.append(_joined([translations[:n] for translations, _ in pieces], language))
             missing[number] = [text for _, texts in pieces for text in texts]
@@ -264,7 +273,8 @@ class Translator:
             log.warning("Perplexity leaves out %d pairs of over %d tokens.", left_out, limit)
         source_ids, target_ids = zip(*pairs, strict=True)
         total = sum(self._engine.score(source_ids, target_ids, self._batch_size))
-        return math.exp(min(-total / sum(map(len, target_ids)), 700))
+        tokens = sum(len(ids) - self._rules.given for ids in target_ids)
+        return math.exp(min(-total / tokens, 700))
 
     def attention(
         self,
@@ -328,12 +338,10 @@ class Translator:
             len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
         )
         self._directions.require_target(direction, sources)
-        tokenizer = self.vocabulary.source
-        return (
-            tokenizer.encode([tokenizer.prefixed(direction.prefix, source) for source in sources]),
-            self.vocabulary.target.encode(targets),
-            self._longest_given,
-        )
+        vocabulary = self._directions.vocabulary(direction)
+        prefixed = [vocabulary.source.prefixed(direction.prefix, source) for source in sources]
+        encoded = vocabulary.source.encode(prefixed), vocabulary.target.encode(targets)
+        return *encoded, self._longest_given
 
     def _decoding(self, n: int, given: dict[str, Any]) -> DecodeConfig:
         require(
@@ -344,43 +352,57 @@ class Translator:
         require_used(given, config, supports(self.settings.model, Capability.STEPWISE))
         return config
 
-    def _splitter(self, direction: Direction, config: DecodeConfig) -> LineSplitter:
-        tokenizer, prefix = self.vocabulary.source, direction.prefix
+    def _splitter(
+        self, tokenizer: Tokenizer, direction: Direction, config: DecodeConfig
+    ) -> LineSplitter:
+        prefix = direction.prefix
         longest = config.max_source_length or DEFAULT_SOURCE_LENGTH
         limit = int(min(longest, self._engine.position_limit))
         room = len(tokenizer.encode([prefix])[0]) < limit
         require(room, f"The prefix fills all {limit} tokens. Shorten it.")
         return LineSplitter(tokenizer, direction.source_lang, prefix, limit)
 
-    def _encode_starts(self, prefixes: str | Iterable[str] | None, count: int) -> list[list[int]]:
+    def _encode_starts(
+        self, target: Tokenizer, prefixes: str | Iterable[str] | None, count: int
+    ) -> list[list[int]]:
         if prefixes is None or isinstance(prefixes, str) or not isinstance(prefixes, Iterable):
             prefixes = [checked_text("target_prefix", "" if prefixes is None else prefixes)] * count
         texts = clean_sentences(prefixes) or [""] * count
         require(len(texts) == count, f"{count} sentences have {len(texts)} target prefixes.")
-        encoded, limit = self.vocabulary.target.encode(texts), self._longest_given
+        encoded, limit = target.encode(texts), self._longest_given
         require(
             all(len(ids) <= limit for ids in encoded), f"A target prefix has over {limit} tokens."
         )
-        target = self.vocabulary.target
         for text, ids in zip(texts, encoded, strict=True):
+            first, *rest = ids[len(target.first_ids) :]
             require(
-                ids[1:2] != [target.unk_id] or ids[0] not in target.blank_ids,
+                rest[:1] != [target.unk_id] or not self._rules.blank[first],
                 f"The vocabulary cannot spell the start of the target prefix {text!r:.40}.",
             )
-        return [ids[:-1] for ids in encoded]
+        return [ids[:-1] if text else [] for text, ids in zip(texts, encoded, strict=True)]
 
-    def _texts(
-        self, source: Source, found: Found, config: DecodeConfig
-    ) -> tuple[list[Translation], list[str]]:
-        """Returns the translations, and the characters of the source that the first has lost."""
-        require(found, "The model gives no translation a finite score. Check its weights.")
-        unknowns = unknowns_in(self.vocabulary, *source)
-        spelled = [restore_unknowns(self.vocabulary, unknowns, ids) for ids, _ in found]
-        texts = [Translation(text, x[1]) for (text, _), x in zip(spelled, found, strict=True)]
-        if config.method == "mbr":
-            ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
-            texts = [Translation(*candidate) for candidate in ranked]
-        return texts, dict(spelled)[texts[0].text]
+
+def _token_rules(spec: ModelSpec) -> TokenRules:
+    target, settings = spec.vocabulary.target, spec.settings
+    ids: Any = np.arange(settings.model.vocab_size)
+    banned: Any = target.banned(len(ids)) | np.isin(ids, settings.suppressed_tokens)
+    blank: Any = np.isin(ids, target.blank_ids)
+    given = target.marks_language or settings.forced_token is not None
+    return TokenRules(target.eos_id, banned, blank, int(given))
+
+
+def _texts(
+    vocabulary: Vocabulary, source: Source, found: Found, config: DecodeConfig
+) -> tuple[list[Translation], list[str]]:
+    """Returns the translations, and the characters of the source that the first has lost."""
+    require(found, "The model gives no translation a finite score. Check its weights.")
+    unknowns = unknowns_in(vocabulary, *source)
+    spelled = [restore_unknowns(vocabulary, unknowns, ids) for ids, _ in found]
+    texts = [Translation(text, x[1]) for (text, _), x in zip(spelled, found, strict=True)]
+    if config.method == "mbr":
+        ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
+        texts = [Translation(*candidate) for candidate in ranked]
+    return texts, dict(spelled)[texts[0].text]
 
 
 def _joined(pieces: list[list[Translation]], language: str) -> list[Translation]:

@@ -1,15 +1,21 @@
 """Writes CTranslate2's format, through its own model specification."""
 
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from etils import epath
 
 from t2t_jax.errors import UserError
-from t2t_jax.interop.hub import Tensors
+from t2t_jax.files import replacing, write_whole
 from t2t_jax.layers import sinusoids
 from t2t_jax.layers.attention import head_sizes
+from t2t_jax.layers.extensions.bart_positions import UNUSED_ROWS
+from t2t_jax.layers.extensions.fairseq_positions import fairseq_sinusoids
 from t2t_jax.model import TransformerConfig
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
@@ -28,7 +34,23 @@ def inexpressible(config: TransformerConfig) -> list[str]:
     return ["d_k", "d_v"] * (d_k != d_v)
 
 
-def write(folder: Path, spec: ModelSpec, weights: Tensors, int8: bool = False) -> None:
+def write(folder: epath.Path, spec: ModelSpec, weights: StoredWeights, int8: bool = False) -> None:
+    model = _specification(spec, weights)
+    model.optimize("int8" if int8 else None)
+    with tempfile.TemporaryDirectory() as scratch:  # the library writes to local folders only
+        model.save(scratch)
+        for path in Path(scratch).iterdir():
+            with path.open("rb") as written, replacing(folder / path.name) as file:
+                shutil.copyfileobj(written, file)
+    source, target = spec.vocabulary.source, spec.vocabulary.target
+    if source.serialized.startswith(b"{"):
+        write_whole(folder / "tokenizer.json", source.serialized)
+    else:
+        write_whole(folder / "source.spm", source.serialized)
+        write_whole(folder / "target.spm", target.serialized)
+
+
+def _specification(spec: ModelSpec, stored: StoredWeights) -> Any:
     try:
         from ctranslate2 import specs
     except ImportError as error:
@@ -36,7 +58,9 @@ def write(folder: Path, spec: ModelSpec, weights: Tensors, int8: bool = False) -
             "This format needs CTranslate2. Install t2t-jax with its extra `export`."
         ) from error
     config, vocabulary = spec.settings.model, spec.vocabulary
+    weights = {name: np.asarray(weight) for name, weight in stored.items()}
     shared = {
+        "layernorm_embedding": config.positions in ("bart", "mbart"),
         "num_heads": config.num_heads,
         "head_dim": head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v)[0],
         "pre_norm": config.pre_norm,
@@ -56,6 +80,7 @@ def write(folder: Path, spec: ModelSpec, weights: Tensors, int8: bool = False) -
     decoder.embeddings.weight = target
     decoder.projection.weight = weights.get("output_embedding.table", target)
     banned = vocabulary.target.banned(len(target))
+    banned[list(spec.settings.suppressed_tokens)] = True
     decoder.projection.bias = np.where(banned, np.float32(_NEVER), weights.get("output_bias", 0))
 
     model = specs.TransformerSpec(encoder, decoder)
@@ -68,8 +93,7 @@ def write(folder: Path, spec: ModelSpec, weights: Tensors, int8: bool = False) -
     model.config.eos_token = pieces[vocabulary.target.eos_id]
     model.config.bos_token = model.config.decoder_start_token = pieces[config.start_id]
     model.validate()
-    model.optimize("int8" if int8 else None)
-    model.save(str(folder))
+    return model
 
 
 def _padded(pieces: list[str], size: int) -> list[str]:
@@ -78,17 +102,24 @@ def _padded(pieces: list[str], size: int) -> list[str]:
 
 
 class _Filler:
-    def __init__(self, config: TransformerConfig, weights: Tensors) -> None:
+    def __init__(self, config: TransformerConfig, weights: dict[str, np.ndarray]) -> None:
         self.config, self.weights = config, weights
 
     def stack(self, spec: Any, name: str) -> None:
         config = self.config
-        if config.positions == "sinusoidal":  # CTranslate2's own table is not the paper's
-            table = sinusoids(np.arange(_MAX_POSITIONS), config.d_model)  # type: ignore[arg-type]
+        fixed: dict[str, Any] = {"sinusoidal": sinusoids, "fairseq": fairseq_sinusoids}
+        if config.positions in fixed:  # CTranslate2's own table is neither of them
+            table = fixed[config.positions](np.arange(_MAX_POSITIONS), config.d_model)
             spec.position_encodings.encodings = np.asarray(table)
         elif config.positions == "learned":
             learned = self.weights["position_embedding.table"]
             spec.position_encodings.encodings = learned * config.d_model**0.5
+        elif config.positions in ("bart", "mbart"):
+            own = f"position_embedding.{name}"
+            spec.position_encodings.encodings = self.weights[f"{own}.table"][UNUSED_ROWS:]
+            spec.scale_embeddings = config.positions == "mbart"
+            spec.layernorm_embedding.gamma = self.weights[f"{own}.norm.scale"]
+            spec.layernorm_embedding.beta = self.weights[f"{own}.norm.bias"]
         if config.pre_norm:
             self.norm(spec.layer_norm, f"{name}.final_norm")
         for index, layer in enumerate(spec.layer):

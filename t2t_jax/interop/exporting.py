@@ -1,46 +1,45 @@
 """Writes a model in another toolkit's format."""
 
-import functools
+import dataclasses
 import logging
-import tempfile
-from pathlib import Path
 
-import numpy as np
 from etils import epath
 
 from t2t_jax.compatibility import Capability
 from t2t_jax.errors import require
-from t2t_jax.files import require_empty_folder, write_json, write_whole
-from t2t_jax.interop import ct2, marian
+from t2t_jax.files import require_empty_folder, write_json
+from t2t_jax.interop import ct2
+from t2t_jax.interop.families import FAMILIES
 from t2t_jax.interop.hub import DIRECTIONS_FILE
-from t2t_jax.model import Weights
 from t2t_jax.model.support import obstacles
-from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
 
 log = logging.getLogger(__name__)
 
 
 def export(
-    spec: ModelSpec, weights: Weights, format_name: str, output: epath.Path, int8: bool
+    spec: ModelSpec, weights: StoredWeights, format_name: str, output: epath.Path, int8: bool
 ) -> None:
-    (settings, vocabulary), is_marian = spec, format_name == "marian"
+    settings, is_ct2 = spec.settings, format_name == "ctranslate2"
     require_empty_folder(output)
-    require(not (int8 and is_marian), "The marian format has no int8. Use ctranslate2.")
+    require(is_ct2 or not int8, f"The {format_name} format has no int8. Use ctranslate2.")
     parts = ", ".join(obstacles(settings.model, Capability.EXPORT))
     require(not parts, f"A model with {parts} cannot be written in another toolkit's format.")
-    keys = (marian if is_marian else ct2).inexpressible(settings.model)
+    family = _family(settings) if format_name == "transformers" else format_name
+    keys = (ct2.inexpressible if is_ct2 else FAMILIES[family].inexpressible)(settings.model)
     named = ", ".join(f"model.{key}={getattr(settings.model, key)}" for key in keys)
-    fits_other = is_marian and not ct2.inexpressible(settings.model)
+    fits_other = not is_ct2 and not ct2.inexpressible(settings.model)
     mend = "Use --format ctranslate2." if fits_other else "Train with the default instead."
-    require(not keys, f"The {format_name} format cannot express {named}. {mend}")
+    if _family(settings) != "marian":
+        mend = "Use --format transformers."
+    require(not keys, f"The {family} format cannot express {named}. {mend}")
 
-    write = marian.write if is_marian else functools.partial(ct2.write, int8=int8)
-    with tempfile.TemporaryDirectory() as scratch:  # the libraries write to local folders only
-        write(Path(scratch), spec, {name: np.asarray(w) for name, w in weights.items()})
-        for path in Path(scratch).iterdir():
-            write_whole(output / path.name, path.read_bytes())
-    write_whole(output / "source.spm", vocabulary.source.serialized)
-    write_whole(output / "target.spm", vocabulary.target.serialized)
+    if is_ct2:
+        ct2.write(output, spec, weights, int8)
+    else:
+        named_family = dataclasses.replace(settings, family=family)
+        FAMILIES[family].write(output, spec._replace(settings=named_family), weights)
     log.info("Wrote %s", output)
     if settings.directions:
         prefixes = ", ".join(f"{x.prefix!r} for {x}" for x in settings.directions if x.prefix)
@@ -49,3 +48,12 @@ def export(
             log.warning("Callers must put a prefix before each source: %.1000s", prefixes)
     elif settings.prefix:
         log.warning("Callers must put the model's prefix before each source: %r", settings.prefix)
+
+
+def _family(settings: ModelSettings) -> str:
+    """Returns the family that a model came from. Ours go out as Marian."""
+    # Folders of format version 1 name none. Of ours, none starts its decoder with the padding.
+    is_t5 = (
+        settings.model.positions == "relative" and settings.model.start_id == settings.model.pad_id
+    )
+    return settings.family or ("t5" if is_t5 else "marian")

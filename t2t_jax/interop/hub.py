@@ -1,34 +1,36 @@
 """Fetches a model from the Hugging Face Hub, and reads the files of such a folder."""
 
+import contextlib
+import importlib
 import io
 import json
 import pickle
+import sys
+import zipfile
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-import safetensors
 from etils import epath
 
 from t2t_jax.errors import UserError, require
+from t2t_jax.files import is_remote, write_whole
+from t2t_jax.storage.lazy_weights import LazyWeight
+from t2t_jax.storage.tensor_file import TensorFile
 
-Tensors = dict[str, np.ndarray]
+Settings = dict[str, Any]  # the content of one of its JSON files
 
 DIRECTIONS_FILE = "directions.json"  # ours, in the export of a model with several directions
-
-_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
-_FETCH_AGAIN = "Download it again; in a git clone, with `git lfs pull`."
 # Either format may be one file, or shards with an index. The pickle format needs PyTorch.
-_SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
+SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
+_FETCH_AGAIN = "Download it again; in a git clone, with `git lfs pull`."
 
 
-def download(name: str, *patterns: str) -> epath.Path:
+def download(name: str, *patterns: str, progress: bool = False) -> epath.Path:
     """Downloads a model's files that match the patterns, and returns their folder in the cache."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
-        with disable_progress_bars():
+        with contextlib.nullcontext() if progress else disable_progress_bars():
             return epath.Path(snapshot_download(name, allow_patterns=[*patterns]))
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
@@ -38,13 +40,20 @@ def download(name: str, *patterns: str) -> epath.Path:
         ) from error
 
 
-def download_model(name: str) -> epath.Path:
-    """Downloads a model's settings, tokenizer and weights, as safetensors if it has them."""
-    folder = download(name, "*.json", "*.spm", "spiece.model", "model*.safetensors")
-    return folder if _weight_files(folder, _SAFETENSORS) else download(name, "pytorch_model*.bin")
+def download_tokenizer(name: str) -> epath.Path:
+    return download(name, "*.json", "*.spm", "*.model", "merges.txt")
 
 
-def read_settings(path: epath.Path, *, optional: bool = False) -> dict[str, Any]:
+def download_weights(name: str) -> epath.Path:
+    """Downloads a model's weights, as safetensors if it has them. A terminal shows the progress."""
+    folder = download(name, "model*.safetensors*", progress=sys.stderr.isatty())
+    if _weight_files(folder, SAFETENSORS):
+        return folder
+    _torch(f"{name} has no safetensors, and its {_PICKLE}")
+    return download(name, "pytorch_model*.bin*", progress=sys.stderr.isatty())
+
+
+def read_settings(path: epath.Path, *, optional: bool = False) -> Settings:
     """Reads a JSON object from a file. A missing `optional` file gives {}."""
     if optional and not path.exists():
         return {}
@@ -57,13 +66,20 @@ def read_settings(path: epath.Path, *, optional: bool = False) -> dict[str, Any]
     return dict(content)
 
 
-def read_tensors(folder: epath.Path) -> Tensors:
-    """Returns all weights in a model's folder, in float32."""
-    paths = _weight_files(folder, _SAFETENSORS) or _weight_files(folder, _PICKLE)
-    require(paths, f"{folder} has neither {_SAFETENSORS} nor {_PICKLE}. Save the weights there.")
-    tensors: Tensors = {}
+def write_settings(folder: epath.Path, **files: Settings) -> None:
+    for name, content in files.items():
+        write_whole(folder / f"{name}.json", json.dumps(content, indent=2).encode())
+
+
+def read_tensors(folder: epath.Path) -> dict[str, LazyWeight]:
+    """Returns all weights in a model's folder, of which none is read yet."""
+    paths = _weight_files(folder, SAFETENSORS) or _weight_files(folder, _PICKLE)
+    require(paths, f"{folder} has neither {SAFETENSORS} nor {_PICKLE}. Save the weights there.")
+    tensors: dict[str, LazyWeight] = {}
     for path in paths:
-        tensors |= _read_pickle(path) if path.suffix == ".bin" else _read_safetensors(path)
+        require(path.exists(), f"{path} does not exist. {_FETCH_AGAIN}")
+        is_pickle = path.suffix == ".bin"
+        tensors |= _read_pickle(path) if is_pickle else TensorFile(path, _FETCH_AGAIN).tensors()
     return tensors
 
 
@@ -74,31 +90,25 @@ def _weight_files(folder: epath.Path, name: str) -> list[epath.Path]:
     return [folder / shard for shard in sorted(set(index.get("weight_map", {}).values()))]
 
 
-def _read_safetensors(path: epath.Path) -> Tensors:
+def _torch(subject: str) -> Any:
     try:
-        entries = safetensors.deserialize(path.read_bytes())
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). {_FETCH_AGAIN}") from error
-    tensors = {}
-    for name, entry in entries:
-        require(
-            entry["dtype"] in _DTYPES,
-            f"{name} in {path} is {entry['dtype']}. Use weights that are not quantised.",
-        )
-        flat = np.frombuffer(entry["data"], _DTYPES[entry["dtype"]])
-        tensors[name] = flat.reshape(entry["shape"]).astype(np.float32, copy=False)
-    return tensors
-
-
-def _read_pickle(path: epath.Path) -> Tensors:
-    try:
-        import torch
+        return importlib.import_module("torch")
     except ImportError as error:
         raise UserError(
-            f"Reading {path} needs PyTorch. Install t2t-jax with its extra `torch`."
+            f"{subject} needs PyTorch. Install t2t-jax with its extra `torch`: "
+            "pip install 't2t-jax[torch]'"
         ) from error
+
+
+def _read_pickle(path: epath.Path) -> dict[str, LazyWeight]:
+    def lazy(tensor: Any) -> LazyWeight:
+        return LazyWeight(tuple(tensor.shape), lambda: tensor.detach().float().numpy())
+
+    torch = _torch(f"Reading {path}")
+    can_map = not is_remote(path) and zipfile.is_zipfile(path)  # as files since 2020 are
     try:
-        state = torch.load(io.BytesIO(path.read_bytes()), map_location="cpu", weights_only=True)
-        return {name: tensor.detach().float().numpy() for name, tensor in state.items()}
+        file = str(path) if can_map else io.BytesIO(path.read_bytes())
+        state = torch.load(file, map_location="cpu", weights_only=True, mmap=can_map)
+        return {name: lazy(tensor) for name, tensor in state.items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or holds more than weights. {_FETCH_AGAIN}") from error

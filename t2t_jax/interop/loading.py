@@ -1,44 +1,68 @@
 """Opens whatever MODEL names: a folder of ours or of Hugging Face's, or a model on its Hub."""
 
+import contextlib
+import dataclasses
 import logging
 import os
 import re
-from types import ModuleType
-from typing import Any
+from collections.abc import Iterator
 
 from etils import epath
 
-from t2t_jax.data.directions import Direction
-from t2t_jax.decoding import DecodeConfig
+from t2t_jax.data.directions import SEVERAL
+from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import UserError, require
-from t2t_jax.interop import hub, marian, t5
-from t2t_jax.model import Weights
+from t2t_jax.interop import hub
+from t2t_jax.interop.families import FAMILIES
+from t2t_jax.interop.generation import read_generation
+from t2t_jax.model import TransformerConfig
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.settings import from_dict
-from t2t_jax.storage.model_folder import CONFIG_FILE, ModelSettings, ModelSpec, read_model
+from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.storage.model_folder import (
+    CONFIG_FILE,
+    ModelSettings,
+    ModelSpec,
+    model_folder_in,
+    read_model,
+)
 
 log = logging.getLogger(__name__)
 
 Model = str | os.PathLike[str]
 
-_READERS = {"marian": marian, "t5": t5}
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+|t5-\w+")
 
 
-def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpec, Weights]:
-    folder = epath.Path(model).expanduser()
-    if is_hub_name(model):
-        log.info("Taking %s from the Hugging Face Hub, or its cache", model)
-        _reader(model, hub.read_settings(hub.download(str(model), CONFIG_FILE) / CONFIG_FILE))
-        folder = hub.download_model(str(model))
-    theirs = hub.read_settings(folder / CONFIG_FILE, optional=True)
-    require(
-        "add_source_eos" not in theirs,
-        f"{model} is in CTranslate2's format, which cannot be read. Name the model it came from.",
-    )
-    if "model_type" in theirs:
-        return _read_theirs(model, folder, theirs)
-    return read_model(folder, allow_import)
+def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpec, StoredWeights]:
+    """Returns a model's description, and its weights, which are read only when they are used."""
+    folder, theirs = _located(model)
+    if not theirs:
+        return read_model(folder, allow_import)
+    family = FAMILIES[theirs["model_type"]]
+    with _naming(model):
+        family.read_config(theirs)  # before any long download
+        folder = hub.download_tokenizer(str(model)) if is_hub_name(model) else folder
+        vocabulary = family.read_vocabulary(folder, theirs)
+    tensors = hub.read_tensors(hub.download_weights(str(model)) if is_hub_name(model) else folder)
+    with _naming(model):
+        config, weights = family.read_weights(theirs, tensors)
+        require(
+            vocabulary.target.size <= config.vocab_size
+            and vocabulary.source.size <= (config.source_vocab_size or config.vocab_size)
+            and vocabulary.target.eos_id == theirs.get("eos_token_id", vocabulary.target.eos_id),
+            "The tokenizer does not fit its weights. Use the one that came with them.",
+        )
+        return ModelSpec(_settings(folder, theirs, config, vocabulary), vocabulary), weights
+
+
+def read_architecture(model: Model, allow_import: AllowImport = None) -> TransformerConfig:
+    """Returns a model's config, for which a Hugging Face model needs only its config.json."""
+    folder, theirs = _located(model)
+    if not theirs:
+        return ModelSpec.load(model_folder_in(folder), allow_import).settings.model
+    with _naming(model):
+        return FAMILIES[theirs["model_type"]].read_config(theirs)
 
 
 def is_hub_name(model: Model) -> bool:
@@ -47,35 +71,50 @@ def is_hub_name(model: Model) -> bool:
     return bool(match and not os.path.exists(match["owner"] or model))
 
 
-def _reader(model: Model, theirs: dict[str, Any]) -> ModuleType:
-    kind = str(theirs.get("model_type"))
-    require(kind in _READERS, f"{model} is a {kind!r} model. Only marian and t5 can be read.")
-    return _READERS[kind]
-
-
-def _read_theirs(
-    model: Model, folder: epath.Path, theirs: dict[str, Any]
-) -> tuple[ModelSpec, Weights]:
-    reader = _reader(model, theirs)
-    vocabulary, tensors = reader.read_vocabulary(folder), hub.read_tensors(folder)
-    try:
-        config, weights = reader.read_weights(theirs, tensors)
-    except (KeyError, UserError) as error:
-        cause = f"Its {CONFIG_FILE} has no {error}." if isinstance(error, KeyError) else error
-        raise UserError(f"{model} cannot be read. {cause}") from error
+def _located(model: Model) -> tuple[epath.Path, hub.Settings]:
+    """Returns the model's folder and, unless the model is one of ours, its config.json."""
+    folder = epath.Path(model).expanduser()
+    if is_hub_name(model):
+        log.info("Taking %s from the Hugging Face Hub, or its cache", model)
+        folder = hub.download(str(model), CONFIG_FILE)
+    theirs = hub.read_settings(folder / CONFIG_FILE, optional=not is_hub_name(model))
     require(
-        vocabulary.target.size <= config.vocab_size
-        and vocabulary.source.size <= (config.source_vocab_size or config.vocab_size)
-        and vocabulary.target.eos_id == theirs.get("eos_token_id", vocabulary.target.eos_id),
-        f"The tokenizer in {model} does not fit its weights. Use the one that came with them.",
+        "add_source_eos" not in theirs,
+        f"{model} is in CTranslate2's format, which cannot be read. Name the model it came from.",
     )
-    languages = hub.read_settings(folder / "tokenizer_config.json", optional=True)
+    if "model_type" not in theirs and not is_hub_name(model):
+        return folder, {}
+    kind = str(theirs.get("model_type"))
+    require(kind in FAMILIES, f"{model} is a {kind!r} model, and not {' or '.join(FAMILIES)}.")
+    return folder, theirs
+
+
+@contextlib.contextmanager
+def _naming(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, UserError) as error:
+        cause = f"Its files have no {error}." if isinstance(error, KeyError) else error
+        raise UserError(f"{model} cannot be read. {cause}") from error
+
+
+def _settings(
+    folder: epath.Path, theirs: hub.Settings, config: TransformerConfig, vocabulary: Vocabulary
+) -> ModelSettings:
+    own = hub.read_settings(folder / "tokenizer_config.json", optional=True)
     listed = hub.read_settings(folder / hub.DIRECTIONS_FILE, optional=True).get("directions", ())
-    settings = ModelSettings(
-        directions=tuple(from_dict(Direction, direction) for direction in listed),
-        source_lang=languages.get("source_lang") or "en",
-        target_lang=languages.get("target_lang") or "de",
-        model=config,
-        decode=DecodeConfig(split_sentences=True if reader is marian else None),
-    )
-    return ModelSpec(settings, vocabulary), weights
+    languages = own.get("source_lang") or "en", own.get("target_lang") or "de"
+    translates = bool(theirs["model_type"] == "marian" or vocabulary.target.languages)
+    settings = {
+        "model": dataclasses.asdict(config),
+        # A T5 goes by its task, and BART is mostly for summaries.
+        "decode": {"split_sentences": translates or None},
+        "directions": listed,
+        "family": theirs["model_type"],
+    } | read_generation(folder, theirs, vocabulary.target)
+    if vocabulary.target.languages:
+        # A source language alone is only what its tokenizer happened to be saved with.
+        target = settings.get("target_lang") or own.get("tgt_lang")
+        languages = (target and own.get("src_lang")) or SEVERAL, target or SEVERAL
+    named = {"source_lang": languages[0], "target_lang": languages[1]}
+    return from_dict(ModelSettings, settings | named)

@@ -1,98 +1,61 @@
 """Reads and writes Hugging Face's Marian, the format of the OPUS-MT models."""
 
-import json
-from pathlib import Path
+import functools
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from etils import epath
 
-from t2t_jax.data.vocabulary import LANGUAGE_TAG, Tokenizer, Vocabulary
-from t2t_jax.errors import require, require_choice
-from t2t_jax.interop.hub import Tensors, read_settings
-from t2t_jax.interop.weight_table import imported, take, torch_layout, torch_name
+from t2t_jax.data.tokenizers.sentence_pieces import LANGUAGE_TAG
+from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
+from t2t_jax.errors import require
+from t2t_jax.files import write_whole
+from t2t_jax.interop import bart_layout as layout
+from t2t_jax.interop.generation import generation_settings, special_ids
+from t2t_jax.interop.hub import SAFETENSORS, Settings, read_settings, write_settings
+from t2t_jax.interop.weight_table import departures, exported, imported
 from t2t_jax.layers import sinusoids
 from t2t_jax.model import TransformerConfig
 from t2t_jax.settings import from_dict
+from t2t_jax.storage.lazy_weights import StoredWeights, changed
 from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.storage.tensor_file import write_tensors
 
-_NAMES = {
-    r"^(en|de)coder": r"model.\1coder",
-    r"self_attention_residual\.norm": "self_attn_layer_norm",
-    r"cross_attention_residual\.norm": "encoder_attn_layer_norm",
-    r"feed_forward_residual\.norm": "final_layer_norm",
-    r"feed_forward\.inner": "fc1",
-    r"feed_forward\.output": "fc2",
-    r"self_attention": "self_attn",
-    r"cross_attention": "encoder_attn",
-    r"\.query": ".q_proj",
-    r"\.key": ".k_proj",
-    r"\.value": ".v_proj",
-    r"\.output": ".out_proj",
-    r"\.(kernel|scale)$": ".weight",
-    r"^output_bias": "final_logits_bias",
-}
-_SHARED, _OUTPUT = "model.shared.weight", "lm_head.weight"
-_SOURCE, _TARGET = (f"model.{side}.embed_tokens.weight" for side in ("encoder", "decoder"))
 _POSITIONS = [f"model.{side}.embed_positions.weight" for side in ("encoder", "decoder")]
-_ACTIVATIONS = {
-    "relu": "relu",
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "silu": "swish",
-    "swish": "swish",
-}
-_NORM_EPSILON = 1e-5  # fixed in transformers
 _MAX_POSITIONS = 2048
 
 
-def read_weights(theirs: dict[str, Any], tensors: Tensors) -> tuple[TransformerConfig, Tensors]:
-    for size in ("attention_heads", "ffn_dim"):
-        require(
-            theirs[f"encoder_{size}"] == theirs[f"decoder_{size}"],
-            f"encoder_{size} and decoder_{size} differ, which this model cannot express.",
-        )
-    require_choice("activation_function", theirs["activation_function"], _ACTIVATIONS)
-    shared = theirs.get("share_encoder_decoder_embeddings", True)
-    ours = {
-        "vocab_size": theirs["vocab_size" if shared else "decoder_vocab_size"],
-        "source_vocab_size": None if shared else theirs["vocab_size"],
-        "pad_id": theirs["pad_token_id"],
-        "start_id": theirs["decoder_start_token_id"],  # in OPUS-MT the padding, whose vector is 0
-        "num_encoder_layers": theirs["encoder_layers"],
-        "num_decoder_layers": theirs["decoder_layers"],
-        "d_model": theirs["d_model"],
-        "d_ff": theirs["encoder_ffn_dim"],
-        "num_heads": theirs["encoder_attention_heads"],
-        "dropout": theirs["dropout"],
-        "attention_dropout": theirs["attention_dropout"],
-        "activation_dropout": theirs["activation_dropout"],
-        "activation": _ACTIVATIONS[theirs["activation_function"]],
-        "norm_epsilon": _NORM_EPSILON,
-        "output_bias": True,
-    }
-    config = from_dict(TransformerConfig, ours)
+def read_config(theirs: Settings) -> TransformerConfig:
+    ours = layout.our_settings(theirs) | {"output_bias": True}
+    if not theirs.get("share_encoder_decoder_embeddings", True):
+        ours |= {
+            "vocab_size": theirs["decoder_vocab_size"],
+            "source_vocab_size": ours["vocab_size"],
+        }
+    return from_dict(TransformerConfig, ours)
+
+
+def read_weights(
+    theirs: Settings, tensors: StoredWeights
+) -> tuple[TransformerConfig, StoredWeights]:
+    config = read_config(theirs)
     order = _sines_first(config.d_model)
     for name in tensors.keys() & _POSITIONS:
-        expected = sinusoids(np.arange(len(tensors[name])), config.d_model)[:, order]  # type: ignore[arg-type]
+        table = np.asarray(tensors[name])
+        expected = sinusoids(np.arange(len(table)), config.d_model)[:, order]  # type: ignore[arg-type]
         require(
-            tensors[name].shape == expected.shape and np.allclose(tensors[name], expected, 0, 0.01),
+            table.shape == expected.shape and np.allclose(table, expected, 0, 0.01),
             f"The weight {name} is not Marian's fixed table of sinusoids.",
         )
-
-    tied = [_TARGET, _SHARED] if theirs.get("tie_word_embeddings", True) else []
     scale = 1 if theirs["scale_embedding"] else config.d_model**-0.5
-    source, target = (take(tensors, name, _SHARED) * scale for name in (_SOURCE, _TARGET))
-    embeddings = source, target, take(tensors, _OUTPUT, *tied)
-    bias = tensors.get("final_logits_bias", np.zeros(config.vocab_size, np.float32)).reshape(-1)
-    used = {_SHARED, _SOURCE, _TARGET, _OUTPUT, *_POSITIONS}
-    tensors = tensors | {"final_logits_bias": bias}
-    config, weights = imported(_NAMES, config, tensors, embeddings, used)
+    embeddings = layout.read_embeddings(tensors, config.tie_embeddings, scale)
+    tensors = layout.with_flat_bias(tensors, config.vocab_size)
+    used = [layout.SHARED, *layout.TABLES, *_POSITIONS]
+    config, weights = imported(layout.NAMES, config, tensors, embeddings, used)
     return config, _reordered(weights, np.argsort(order))
 
 
-def read_vocabulary(folder: epath.Path) -> Vocabulary:
+def read_vocabulary(folder: epath.Path, theirs: Settings) -> Vocabulary:
     separate = read_settings(folder / "tokenizer_config.json", optional=True).get("separate_vocabs")
     tokenizers = []
     for side, file in (("source", "vocab"), ("target", "target_vocab" if separate else "vocab")):
@@ -112,61 +75,58 @@ def inexpressible(config: TransformerConfig) -> list[str]:
         "gated_activation": False,
         "positions": "sinusoidal",
     }
-    keys = [key for key, value in fixed.items() if getattr(config, key) != value]
-    head = config.d_model / config.num_heads
+    keys, head = departures(config, fixed), config.d_model / config.num_heads
     keys += [key for key in ("d_k", "d_v") if getattr(config, key) not in (None, head)]
     # Beside the variance of about 1 that reaches a post-norm, a smaller one makes no difference.
-    return keys + ["norm_epsilon"] * (config.norm_epsilon > _NORM_EPSILON)
+    return keys + ["norm_epsilon"] * (config.norm_epsilon > layout.NORM_EPSILON)
 
 
-def write(folder: Path, spec: ModelSpec, weights: Tensors) -> None:
-    (settings, vocabulary), config = spec, spec.settings.model
+def write(folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None:
+    config = spec.settings.model
     weights = _reordered(weights, _sines_first(config.d_model))
-    target = weights.pop("embedding.table")
-    shared = "source_embedding.table" not in weights
-    tables = {_SHARED: target} if shared else {_TARGET: target}
-    for ours, theirs in (("source_embedding.table", _SOURCE), ("output_embedding.table", _OUTPUT)):
-        if ours in weights:
-            tables[theirs] = weights.pop(ours)
-    weights["output_bias"] = weights.get("output_bias", np.zeros_like(target[:, 0]))[None]
-    tensors = tables | {torch_name(_NAMES, n): torch_layout(n, w) for n, w in weights.items()}
-    safetensors.numpy.save_file(
-        {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()},
-        folder / "model.safetensors",
-        {"format": "pt"},
-    )
+    tensors, (source, target, output) = exported(layout.NAMES, weights)
+    if source is target:
+        tensors[layout.SHARED] = target
+    else:
+        tensors |= {layout.TABLES.source: source, layout.TABLES.target: target}
+    if output is not target:
+        tensors[layout.TABLES.output] = output
+    tensors = layout.bias_as_row(tensors, config.vocab_size)
+    write_tensors(folder / SAFETENSORS, tensors, {"format": "pt"})
 
-    tokens = vocabulary.target
-    ids = {
-        "decoder_start_token_id": config.start_id,
-        "eos_token_id": tokens.eos_id,
-        "pad_token_id": tokens.pad_id,
-        "forced_eos_token_id": None,
+    own = {
+        "model_type": "marian",
+        "architectures": ["MarianMTModel"],
+        "vocab_size": config.source_vocab_size or config.vocab_size,
+        "decoder_vocab_size": config.vocab_size,
+        "share_encoder_decoder_embeddings": source is target,
+        "scale_embedding": True,
+        "max_position_embeddings": _MAX_POSITIONS,
     }
-    separate = vocabulary.source.pieces != tokens.pieces
-    files = {
-        "config": _their_config(config, shared) | ids,
-        "generation_config": ids
-        | {
-            "num_beams": settings.decode.beam_size,
-            "max_length": 512,
-            "bad_words_ids": [[token] for token in tokens.banned_ids],
-        },
-        "tokenizer_config": {
-            "tokenizer_class": "MarianTokenizer",
-            "source_lang": settings.source_lang,
-            "target_lang": settings.target_lang,
-            "separate_vocabs": separate,
-            "clean_up_tokenization_spaces": False,
-            "unk_token": tokens.pieces[tokens.unk_id],
-            "eos_token": tokens.pieces[tokens.eos_id],
-            "pad_token": tokens.pieces[tokens.pad_id],
-            "added_tokens_decoder": _tags_without_a_space(vocabulary.source),
-        },
-        "vocab": vocabulary.source.ids,
-    } | ({"target_vocab": tokens.ids} if separate else {})
-    for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content, indent=2))
+    settings = layout.their_settings(config) | special_ids(spec) | own
+    write_settings(folder, config=settings, generation_config=generation_settings(spec))
+    _write_tokenizer(folder, spec)
+
+
+def _write_tokenizer(folder: epath.Path, spec: ModelSpec) -> None:
+    source, target = spec.vocabulary.source, spec.vocabulary.target
+    separate = source.pieces != target.pieces
+    own = {
+        "tokenizer_class": "MarianTokenizer",
+        "source_lang": spec.settings.source_lang,
+        "target_lang": spec.settings.target_lang,
+        "separate_vocabs": separate,
+        "clean_up_tokenization_spaces": False,
+        "unk_token": target.pieces[target.unk_id],
+        "eos_token": target.pieces[target.eos_id],
+        "pad_token": target.pieces[target.pad_id],
+        "added_tokens_decoder": _tags_without_a_space(source),
+    }
+    write_settings(folder, tokenizer_config=own, vocab=source.ids)
+    if separate:
+        write_settings(folder, target_vocab=target.ids)
+    write_whole(folder / "source.spm", source.serialized)
+    write_whole(folder / "target.spm", target.serialized)
 
 
 def _tags_without_a_space(tokenizer: Tokenizer) -> dict[int, dict[str, Any]]:
@@ -175,39 +135,12 @@ def _tags_without_a_space(tokenizer: Tokenizer) -> dict[int, dict[str, Any]]:
     return {tokenizer.ids[tag]: {"content": tag, "rstrip": True, "special": False} for tag in tags}
 
 
-def _their_config(config: TransformerConfig, shared: bool) -> dict[str, Any]:
-    stacks = {
-        f"{side}_{key}": value
-        for side in ("encoder", "decoder")
-        for key, value in (
-            ("layers", getattr(config, f"num_{side}_layers")),
-            ("attention_heads", config.num_heads),
-            ("ffn_dim", config.d_ff),
-        )
-    }
-    return stacks | {
-        "model_type": "marian",
-        "architectures": ["MarianMTModel"],
-        "vocab_size": config.source_vocab_size or config.vocab_size,
-        "decoder_vocab_size": config.vocab_size,
-        "share_encoder_decoder_embeddings": shared,
-        "tie_word_embeddings": config.tie_embeddings,
-        "scale_embedding": True,
-        "max_position_embeddings": _MAX_POSITIONS,
-        "d_model": config.d_model,
-        "activation_function": {o: t for t, o in _ACTIVATIONS.items()}[config.activation],
-        "dropout": config.dropout,
-        "attention_dropout": config.attention_dropout,
-        "activation_dropout": config.activation_dropout,
-    }
-
-
 def _sines_first(d_model: int) -> np.ndarray:
     """Returns Marian's order of features: all sines, then all cosines. The paper alternates."""
     return np.r_[0:d_model:2, 1:d_model:2]
 
 
-def _reordered(weights: Tensors, order: np.ndarray) -> Tensors:
+def _reordered(weights: StoredWeights, order: np.ndarray) -> StoredWeights:
     """Returns the same model, with the d_model features between its sub-layers in another order."""
 
     def reorder(name: str, weight: np.ndarray) -> np.ndarray:
@@ -215,4 +148,4 @@ def _reordered(weights: Tensors, order: np.ndarray) -> Tensors:
             return weight[..., order]
         return weight[order] if name.endswith("kernel") else weight
 
-    return {name: reorder(name, weight) for name, weight in weights.items()}
+    return {name: changed(x, functools.partial(reorder, name)) for name, x in weights.items()}

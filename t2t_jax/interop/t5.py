@@ -1,16 +1,18 @@
-"""Reads Hugging Face's T5, of version 1.0 or 1.1."""
-
-import base64
-from typing import Any
+"""Reads and writes T5 of version 1.0 or 1.1. mT5 and MADLAD-400 are of version 1.1."""
 
 from etils import epath
 
-from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
-from t2t_jax.errors import require, require_choice
-from t2t_jax.interop.hub import Tensors, read_settings
-from t2t_jax.interop.weight_table import imported, take
+from t2t_jax.errors import require_choice
+from t2t_jax.interop import t5_tokenizers
+from t2t_jax.interop.generation import generation_settings, special_ids
+from t2t_jax.interop.hub import SAFETENSORS, Settings, write_settings
+from t2t_jax.interop.t5_tokenizers import read_vocabulary as read_vocabulary
+from t2t_jax.interop.weight_table import Embeddings, are_equal, exported, imported, scaled, take
 from t2t_jax.model import TransformerConfig
 from t2t_jax.settings import from_dict
+from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.storage.tensor_file import write_tensors
 
 _NAMES = {
     r"position_bias\.by_bucket": "layers.0.self_attention.relative_attention_bias.weight",
@@ -28,7 +30,8 @@ _NAMES = {
     r"\.(kernel|scale)$": ".weight",
 }
 _PLAIN, _GATED = {"inner": "wi"}, {"inner": "wi_0", "gated": "wi_1"}
-_TABLES = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
+_SHARED = "shared.weight"
+_TABLES = Embeddings("encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight")
 # Early conversions hold this weight, which the model never reads.
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 _ACTIVATIONS = {
@@ -40,8 +43,7 @@ _ACTIVATIONS = {
 }
 
 
-def read_weights(theirs: dict[str, Any], tensors: Tensors) -> tuple[TransformerConfig, Tensors]:
-    """Converts a T5's config.json and tensors to our config and weights."""
+def read_config(theirs: Settings) -> TransformerConfig:
     feed_forward = theirs.get("feed_forward_proj", "relu")
     require_choice("feed_forward_proj", feed_forward, _ACTIVATIONS)
     dropout = theirs.get("dropout_rate", 0.1)
@@ -69,64 +71,69 @@ def read_weights(theirs: dict[str, Any], tensors: Tensors) -> tuple[TransformerC
         "positions": "relative",
         "relative_buckets": theirs.get("relative_attention_num_buckets", 32),
         "relative_distance": theirs.get("relative_attention_max_distance", 128),
+        "tie_embeddings": _scales_logits(theirs),
     }
-    config = from_dict(TransformerConfig, ours)
-    # We multiply embeddings by sqrt(d_model), where version 1.0 divides the logits by it.
-    tied = theirs.get("tie_word_embeddings", True)
+    return from_dict(TransformerConfig, ours)
+
+
+def _scales_logits(theirs: Settings) -> bool:
+    """Returns whether the logits are divided by sqrt(d_model), as in version 1.0."""
+    is_tied = theirs.get("tie_word_embeddings", True) and theirs["model_type"] == "t5"
+    return bool(theirs.get("scale_decoder_outputs", is_tied))
+
+
+def read_weights(
+    theirs: Settings, tensors: StoredWeights
+) -> tuple[TransformerConfig, StoredWeights]:
+    config = read_config(theirs)
+    source, target = (take(tensors, x, _SHARED, *_TABLES[:2], _SHARED) for x in _TABLES[:2])
+    is_tied = theirs.get("tie_word_embeddings", True) and _TABLES.output not in tensors
+    output = target if is_tied else take(tensors, _TABLES.output)
+    # We multiply embeddings by sqrt(d_model), and T5 does not.
     scale = config.d_model**-0.5
-    source, target = (take(tensors, name, "shared.weight") * scale for name in _TABLES[:2])
-    output = take(tensors, _TABLES[2], *["shared.weight"] * tied)
-    output = output * scale if theirs.get("scale_decoder_outputs", tied) else output
-    names = _NAMES | (_GATED if config.gated_activation else _PLAIN)
-    used = {*_TABLES, "shared.weight", _UNUSED}
-    return imported(names, config, tensors, (source, target, output), used)
+    source, target = scaled(source, scale), scaled(target, scale)
+    embeddings = Embeddings(source, target, scaled(output, scale if _scales_logits(theirs) else 1))
+    return imported(_names(config), config, tensors, embeddings, [*_TABLES, _SHARED, _UNUSED])
 
 
-def read_vocabulary(folder: epath.Path) -> Vocabulary:
-    if (folder / "spiece.model").exists():
-        tokenizer = Tokenizer.load(folder / "spiece.model")
-    else:  # transformers 5 saves nothing else
-        tokenizer = Tokenizer(_as_sentencepiece(read_settings(folder / "tokenizer.json")))
-    tokenizer = tokenizer.extended(_added_tokens(folder, tokenizer.size))
-    return Vocabulary(tokenizer, tokenizer)
+def _names(config: TransformerConfig) -> dict[str, str]:
+    return _NAMES | (_GATED if config.gated_activation else _PLAIN)
 
 
-def _added_tokens(folder: epath.Path, first: int) -> dict[str, int]:
-    """Returns the added tokens with ids from `first` on, from any file that may list them.
-
-    Different versions of transformers put them in three different files.
-    """
-    listed, fast, slow = (
-        read_settings(folder / f"{name}.json", optional=True)
-        for name in ("added_tokens", "tokenizer", "tokenizer_config")
-    )
-    added = listed | {token["content"]: token["id"] for token in fast.get("added_tokens", [])}
-    added |= {x["content"]: int(n) for n, x in slow.get("added_tokens_decoder", {}).items()}
-    require(
-        all(text and isinstance(token, int) and token < 2**20 for text, token in added.items()),
-        f"The added tokens in {folder} are damaged. Restore the tokenizer's files.",
-    )
-    # The sentinel tokens of pretraining are not text, and must not appear in a translation.
-    return {x: n for x, n in added.items() if n >= first and not x.startswith("<extra_id_")}
+def inexpressible(config: TransformerConfig) -> list[str]:
+    """Returns no key, since only a model that came from this format is written in it."""
+    return []
 
 
-def _as_sentencepiece(tokenizer: dict[str, Any]) -> bytes:
-    """Converts the content of a tokenizer.json to a serialised SentencePiece model."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+def write(folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None:
+    config, family = spec.settings.model, spec.settings.family
+    tensors, (source, target, output) = exported(_names(config), weights)
+    tied, scale = source is target is output, config.d_model**0.5
+    tensors[_SHARED] = scaled(source, scale)
+    if not are_equal(source, target):  # as after fine-tuning a model of version 1.1
+        tensors |= {_TABLES.source: tensors[_SHARED], _TABLES.target: scaled(target, scale)}
+    if not tied:
+        tensors[_TABLES.output] = output
+    write_tensors(folder / SAFETENSORS, tensors, {"format": "pt"})
 
-    unigram, model = tokenizer["model"], ModelProto()
-    require(unigram["type"] == "Unigram", "tokenizer.json is not T5's. Add the spiece.model.")
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
-    kinds = ModelProto.SentencePiece
-    for index, (piece, score) in enumerate(unigram["vocab"]):
-        kind = kinds.CONTROL if index in special else kinds.NORMAL
-        model.pieces.add(
-            piece=piece, score=score, type=kinds.UNKNOWN if index == unigram["unk_id"] else kind
-        )
-    normalizer = tokenizer["normalizer"] or {}
-    for part in normalizer.get("normalizers", [normalizer]):
-        if part.get("precompiled_charsmap"):
-            model.normalizer_spec.precompiled_charsmap = base64.b64decode(
-                part["precompiled_charsmap"]
-            )
-    return bytes(model.SerializeToString())
+    kinds = {(ours, x.startswith("gated")): x for x, ours in _ACTIVATIONS.items()}
+    own = {
+        "model_type": family,
+        "architectures": [f"{family.upper()}ForConditionalGeneration"],
+        "vocab_size": config.vocab_size,
+        "num_layers": config.num_encoder_layers,
+        "num_decoder_layers": config.num_decoder_layers,
+        "d_model": config.d_model,
+        "d_ff": config.d_ff,
+        "num_heads": config.num_heads,
+        "d_kv": config.d_k,
+        "dropout_rate": config.dropout,
+        "feed_forward_proj": kinds[config.activation, config.gated_activation],
+        "layer_norm_epsilon": config.norm_epsilon,
+        "relative_attention_num_buckets": config.relative_buckets,
+        "relative_attention_max_distance": config.relative_distance,
+        "tie_word_embeddings": tied,
+    }
+    t5_tokenizers.write(folder, spec.vocabulary.target)
+    settings = own | special_ids(spec)
+    write_settings(folder, config=settings, generation_config=generation_settings(spec))

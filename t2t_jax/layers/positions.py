@@ -55,6 +55,10 @@ class PositionalEncoding(nnx.Module):
         """Returns the embedded tokens `x` with their positions encoded."""
         return x
 
+    def of_source(self, positions: TokenPositions) -> TokenPositions:
+        """Renumbers a source's positions, for a kind that must tell them from a target's."""
+        return positions
+
     def in_attention(self, *, causal: bool, rngs: nnx.Rngs) -> AttentionPositions | None:
         """Makes the part that acts within one stack's self-attention, if there is one."""
         return None

@@ -14,6 +14,8 @@ from t2t_jax.layers import LayerOptions
 from t2t_jax.layers.attention import head_sizes
 from t2t_jax.layers.depth import Depth, FixedDepth
 from t2t_jax.layers.extensions.adaptive_depth import AdaptiveDepth
+from t2t_jax.layers.extensions.bart_positions import BartPositions
+from t2t_jax.layers.extensions.fairseq_positions import FairseqPositions
 from t2t_jax.layers.extensions.relative_positions import RelativePositions
 from t2t_jax.layers.extensions.rotary_positions import RotaryPositions
 from t2t_jax.layers.options import layer_parts
@@ -107,11 +109,15 @@ class Parts(NamedTuple):
 def choose_parts(config: Architecture) -> Parts:
     """Turns the options into parts. Nothing else in the model reads these options."""
     d_model, relative = config.d_model, (config.relative_buckets, config.relative_distance)
+    bart = partial(BartPositions, config.max_positions, d_model, config.norm_epsilon)
     positions: dict[str, Callable[..., PositionalEncoding]] = {
         "sinusoidal": SinusoidalPositions,
         "learned": partial(LearnedPositions, config.max_positions, d_model),
         "relative": partial(RelativePositions, config.num_heads, *relative),
         "rotary": partial(RotaryPositions, config.num_heads),
+        "fairseq": FairseqPositions,
+        "bart": partial(bart, scaled=False),
+        "mbart": partial(bart, scaled=True),
     }
     depths = config.num_encoder_layers, config.num_decoder_layers
     adaptive = partial(AdaptiveDepth, d_model, depths[0], config.ponder_cost)
@@ -161,7 +167,7 @@ def decoder_kind(config: Architecture) -> type[DecoderKind]:
 
 def position_limit(config: Architecture) -> float:
     """Returns the length of the longest sentence that the model can represent, in tokens."""
-    return config.max_positions if config.positions == "learned" else math.inf
+    return config.max_positions if config.positions in ("learned", "bart", "mbart") else math.inf
 
 
 def dtype_on(config: Architecture, chip: Chip) -> str:

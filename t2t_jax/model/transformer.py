@@ -246,7 +246,9 @@ class Transformer(nnx.Module):
     ) -> tuple[Array, SegmentMask]:
         segments = self._segments("source", source, segments)
         embedding = self.source_embedding or self.embedding
-        x = self.embed(embedding, source, segment_positions(segments), dropout_key)
+        # The user's own positions need not have this method.
+        of_source = getattr(self.position_embedding, "of_source", jnp.asarray)
+        x = self.embed(embedding, source, of_source(segment_positions(segments)), dropout_key)
         return x, SegmentMask(segments, segments)
 
     def _target_segments(self, target: Target, given: Target | None, batch: int) -> Target:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
 
 from t2t_jax.errors import require
 
@@ -59,7 +61,7 @@ def require_even_split(mesh: Mapping[str, int], d_model: int, d_ff: int, num_hea
 
 
 def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
-    """Returns the shardings of a tree that keeps weights, or Adam's moments, under their names."""
+    """Returns the shardings of a tree that keeps weights under their names."""
 
     def sharding(path: tuple[Any, ...], weight: Any) -> NamedSharding:
         name = str(getattr(path[-1], "key", ""))
@@ -73,6 +75,33 @@ def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
         return NamedSharding(mesh, spec)
 
     return jax.tree.map_with_path(sharding, tree)
+
+
+def put_weights(
+    weights: Mapping[str, Any], mesh: Mesh, dtype: DTypeLike = "float32"
+) -> dict[str, jax.Array]:
+    """Sends each weight straight to its shards, reading one at a time, with matrices in `dtype`."""
+
+    def put(weight: Any, sharding: NamedSharding) -> jax.Array:
+        if isinstance(weight, jax.Array):
+            return jax.device_put(weight, sharding)
+        whole = np.asarray(weight, jnp.dtype(dtype if weight.ndim > 1 else "float32"))
+        placed = jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
+        return placed.block_until_ready()  # or else all could be waiting in the host's memory
+
+    shardings = tree_shardings(dict(weights), mesh)
+    return {name: put(weights[name], shardings[name]) for name in sorted(weights)}
+
+
+def state_shardings(state: Any, weights: Mapping[str, Any], mesh: Mesh) -> Any:
+    """Returns the shardings of an optimizer's state, which is split where it is a weight's size."""
+    own = tree_shardings(dict(weights), mesh)
+
+    def sharding(path: tuple[Any, ...], array: Any) -> NamedSharding:
+        name = getattr(path[-1], "key", "")
+        return own[name] if name in own and array.shape == weights[name].shape else replicated(mesh)
+
+    return jax.tree.map_with_path(sharding, state)
 
 
 def gather(weights: Tree, mesh: Mesh) -> Tree:

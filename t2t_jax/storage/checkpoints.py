@@ -14,13 +14,15 @@ import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
-from t2t_jax.errors import UserError
+from t2t_jax.errors import UserError, require
 from t2t_jax.files import FORMAT_VERSION, is_remote, require_format
 from t2t_jax.model import Weights
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.storage.checksums import checksums
 from t2t_jax.storage.failures import is_transient, save_advice, short_cause
+from t2t_jax.storage.frozen import FROZEN_FILE, Frozen, joined, read_frozen
+from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.literal_path import literal
 from t2t_jax.storage.model_folder import ModelSpec
 
@@ -42,8 +44,9 @@ def saved_steps(folder: epath.Path) -> list[int]:
 class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
     """A background writer, which deletes old checkpoints only once the new one is complete."""
 
-    def __init__(self, folder: epath.Path, spec: ModelSpec) -> None:
+    def __init__(self, folder: epath.Path, spec: ModelSpec, frozen: Frozen | None = None) -> None:
         self.folder, self.spec = folder, spec
+        self._frozen = {"frozen": frozen.checksum} if frozen else {}
         self._policy = _KeepPolicy(keep=lambda steps: steps)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy, cleanup_tmp_directories=True
@@ -59,11 +62,15 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
         `training` is a tree of the other arrays that resuming needs, and `notes` is plain JSON.
         """
         trees = {"weights": weights, "training": _by_name(training)}
-        notes = notes | {
-            "format_version": FORMAT_VERSION,
-            "vocabulary": self.spec.vocabulary.fingerprint,
-            "checksums": {name: checksums(tree) for name, tree in trees.items()},
-        }
+        notes = (
+            notes
+            | self._frozen
+            | {
+                "format_version": FORMAT_VERSION,
+                "vocabulary": self.spec.vocabulary.fingerprint,
+                "checksums": {name: checksums(tree) for name, tree in trees.items()},
+            }
+        )
         items = ocp.args.Composite(
             **{name: ocp.args.StandardSave(tree) for name, tree in trees.items()},
             notes=ocp.args.JsonSave(notes | {"own_checksum": _notes_checksum(notes)}),
@@ -94,6 +101,7 @@ def restore(
     weights: Weights,
     training: Tree,
     allow_import: AllowImport = None,
+    frozen: Frozen | None = None,
 ) -> tuple[Weights, Tree, dict[str, Any]]:
     """Returns the weights, training state and notes that `save` was given.
 
@@ -102,7 +110,7 @@ def restore(
     """
     named = _by_name(training)
     spec = ModelSpec.load(folder, allow_import)
-    items = _read(folder, step, spec, weights=weights, training=named)
+    items = _read(folder, step, spec, frozen, weights=weights, training=named)
     leaves = [items.training[name] for name in named]
     return items.weights, jax.tree.unflatten(jax.tree.structure(training), leaves), items.notes
 
@@ -117,14 +125,21 @@ def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -
                 raise _damaged(folder / str(step), f"{name} does not match its checksum")
 
 
-def read_weights(folder: epath.Path, step: int, allow_import: AllowImport = None) -> Weights:
-    """Returns one checkpoint's weights as NumPy arrays."""
+def read_weights(folder: epath.Path, step: int, allow_import: AllowImport = None) -> StoredWeights:
+    """Returns the model of one checkpoint, with any frozen weights and merged adapters."""
     spec = ModelSpec.load(folder, allow_import)
-    shapes = weight_shapes(spec.settings.model)
+    frozen = read_frozen(folder, needed=_has_frozen(folder / str(step)))
+    shapes = frozen.trained if frozen else weight_shapes(spec.settings.model)
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
-    items = _read(folder, step, spec, weights=weights)
+    items = _read(folder, step, spec, frozen, weights=weights)
     verify(folder, step, items.notes, weights=items.weights)
-    return dict(items.weights)
+    return joined(frozen, dict(items.weights))
+
+
+def _has_frozen(path: epath.Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, TypeError):  # which reading it will explain
+        return "frozen" in json.loads((path / "notes" / "metadata").read_bytes())
+    return False
 
 
 def quarantine(folder: epath.Path, step: int) -> None:
@@ -144,7 +159,9 @@ def _files(folder: epath.Path) -> Iterator[epath.Path]:
         yield from _files(child) if child.is_dir() else [child]
 
 
-def _read(folder: epath.Path, step: int, spec: ModelSpec, **trees: Any) -> Any:
+def _read(
+    folder: epath.Path, step: int, spec: ModelSpec, frozen: Frozen | None, **trees: Any
+) -> Any:
     path = literal(folder) / str(step)
     try:
         items = _read_items(path, trees)
@@ -156,7 +173,11 @@ def _read(folder: epath.Path, step: int, spec: ModelSpec, **trees: Any) -> Any:
     require_format(notes, path)
     if notes.pop("own_checksum", None) not in (None, _notes_checksum(notes)):
         raise _damaged(path, "its notes do not match their checksum")
-    spec.check(items.weights, notes["vocabulary"], path)
+    require(
+        notes.get("frozen") == (frozen and frozen.checksum),
+        f"{path} was trained beside another {FROZEN_FILE}. Restore this run's own.",
+    )
+    spec.check(joined(frozen, dict(items.weights)), notes["vocabulary"], path)
     return items
 
 

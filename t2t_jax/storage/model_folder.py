@@ -1,25 +1,23 @@
 """The model folder: settings, vocabulary and weights, with nothing to unpickle."""
 
 import dataclasses
-import json
 import logging
-import zlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import safetensors.numpy
 from etils import epath
 
 from t2t_jax.data.directions import Direction
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
-from t2t_jax.files import read_json, replacing, write_json
+from t2t_jax.files import read_json, write_json
 from t2t_jax.metrics import ScoreConfig
-from t2t_jax.model import TransformerConfig, Weights
+from t2t_jax.model import TransformerConfig
 from t2t_jax.model.factory import AllowImport, Factory
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.settings import from_dict
+from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.storage.weights_file import checksum, open_weights_file, write_weights_file
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +37,18 @@ class ModelSettings:
     model: TransformerConfig
     decode: DecodeConfig = DecodeConfig()
     score: ScoreConfig = ScoreConfig()
+
+    # Of a model that came from transformers.
+    family: str = ""  # its model_type there
+    forced_token: int | None = None  # the id that every translation begins with
+    suppressed_tokens: tuple[int, ...] = ()  # ids that none may have
+
+    def __post_init__(self) -> None:
+        ids = [self.forced_token or 0, *self.suppressed_tokens]
+        require(
+            all(0 <= token < self.model.vocab_size for token in ids),
+            "A forced or suppressed token is outside the vocabulary.",
+        )
 
     @property
     def all_directions(self) -> list[Direction]:
@@ -74,7 +84,7 @@ class ModelSpec(NamedTuple):
         self.vocabulary.save(folder)
         write_json(folder / CONFIG_FILE, dataclasses.asdict(self.settings))
 
-    def check(self, weights: Weights, fingerprint: str | None, where: epath.Path) -> None:
+    def check(self, weights: StoredWeights, fingerprint: str | None, where: epath.Path) -> None:
         """Refuses weights that were made for another vocabulary or another model."""
         require(
             fingerprint == self.vocabulary.fingerprint,
@@ -85,7 +95,7 @@ class ModelSpec(NamedTuple):
         mend = "Restore both from the same run."
         if factory := self.settings.model.factory:
             mend = f"Has {factory} changed since? Use the code that it was trained with."
-        for name in sorted(expected | weights):
+        for name in sorted({*expected, *weights}):
             found = weights[name].shape if name in weights else "absent"
             require(
                 found == expected.get(name),
@@ -94,21 +104,24 @@ class ModelSpec(NamedTuple):
             )
 
 
-def save_model(folder: epath.Path, spec: ModelSpec, weights: Weights) -> None:
-    arrays = {name: np.asarray(weight, order="C") for name, weight in weights.items()}
-    metadata = {"vocabulary": spec.vocabulary.fingerprint, "checksum": _checksum(arrays)}
-    content = safetensors.numpy.save(arrays, metadata)
-    # safetensors orders the metadata by chance, and equal models should be equal files.
-    header, end = _header(content)
-    ordered = json.dumps(header | {"__metadata__": metadata}, separators=(",", ":"))
-    with replacing(folder / WEIGHTS_FILE) as file:
-        file.write(content[:8] + ordered.encode().ljust(end - 8))
-        file.write(memoryview(content)[end:])
+def save_model(folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None:
+    write_weights_file(folder / WEIGHTS_FILE, weights, vocabulary=spec.vocabulary.fingerprint)
     spec.save(folder)
 
 
-def read_model(folder: epath.Path, allow_import: AllowImport = None) -> tuple[ModelSpec, Weights]:
-    """Reads a model folder, or the one inside a work folder."""
+def read_model(
+    folder: epath.Path, allow_import: AllowImport = None
+) -> tuple[ModelSpec, StoredWeights]:
+    """Opens a model folder, or the one inside a work folder."""
+    folder = model_folder_in(folder)
+    spec, path = ModelSpec.load(folder, allow_import), folder / WEIGHTS_FILE
+    file = open_weights_file(path)
+    spec.check(file.tensors(), file.metadata.get("vocabulary"), path)
+    return spec, file.tensors()
+
+
+def model_folder_in(folder: epath.Path) -> epath.Path:
+    """Returns the folder itself or, for a work folder, the model folder inside it."""
     require(folder.is_dir(), f"{folder} is not a folder. Name a model folder or a work folder.")
     if not (folder / WEIGHTS_FILE).exists() and (folder / "model").is_dir():
         if (folder / "checkpoints").exists() and not (folder / RESULTS_FILE).exists():
@@ -121,35 +134,9 @@ def read_model(folder: epath.Path, allow_import: AllowImport = None) -> tuple[Mo
         "`--last 1` takes its newest checkpoint, and `t2t-jax average` makes a model of it.",
     )
     require(path.exists(), f"{path} does not exist. Name a model folder or a work folder.")
-    spec = ModelSpec.load(folder, allow_import)
-    content = path.read_bytes()
-    try:
-        weights: Weights = safetensors.numpy.load(content)  # type: ignore[assignment]
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from error
-    metadata = _header(content)[0].get("__metadata__", {})
-    spec.check(weights, metadata.get("vocabulary"), path)
-    require(
-        "checksum" not in metadata or metadata["checksum"] == _checksum(weights),
-        f"{path} is damaged: its weights do not match their checksum. Restore it from a copy. "
-        "If you changed them on purpose, remove `checksum` from the file's metadata.",
-    )
-    return spec, weights
+    return folder
 
 
-def model_identity(spec: ModelSpec, weights: Weights) -> str:
+def model_identity(spec: ModelSpec, weights: StoredWeights) -> str:
     """Returns a text that is the same for two models only if they translate alike."""
-    return f"{spec.settings} {spec.vocabulary.fingerprint} {_checksum(weights)}"
-
-
-def _header(content: bytes) -> tuple[dict[str, Any], int]:
-    """Returns the header, and where it ends. safetensors gives the metadata of local files only."""
-    end = 8 + int.from_bytes(content[:8], "little")
-    return json.loads(content[8:end]), end
-
-
-def _checksum(weights: dict[str, Any]) -> str:
-    crc = 0
-    for _, weight in sorted(weights.items()):
-        crc = zlib.crc32(weight.tobytes(), zlib.crc32(weight.dtype.name.encode(), crc))
-    return f"{crc:08x}"
+    return f"{spec.settings} {spec.vocabulary.fingerprint} {checksum(weights)}"

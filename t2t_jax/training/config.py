@@ -1,10 +1,13 @@
 """The `train` section of a config."""
 
 import dataclasses
+from typing import Any
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 from t2t_jax.plugins import require_import_name
 from t2t_jax.training.schedule import DECAYS
+
+MAX_LORA_RANK = 4096
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -12,6 +15,8 @@ class TrainConfig:
     """The settings of training. The defaults are the paper's (section 5)."""
 
     init_from: str = ""  # a MODEL, whose architecture, vocabulary and weights the run starts with
+    freeze: str | list[Any] = ""  # glob patterns over the weights' names
+    lora_rank: int = 0  # trains adapters of this rank in place of the weights
     steps: int = 100_000
     batch_tokens: int = 25_000  # per side and step, over all devices and micro-batches
     label_smoothing: float = 0.1
@@ -34,6 +39,7 @@ class TrainConfig:
     attention: str = "auto"
     tuned: bool = True  # the fast forms of training/tuning.py, or else the plain formulas
 
+    optimizer: str = "adam"  # or "adafactor"
     warmup_steps: int = 4000
     learning_rate: float | None = None  # the peak; the paper's is (d_model * warmup_steps)^-0.5
     schedule: str = "inverse_sqrt"
@@ -59,12 +65,18 @@ class TrainConfig:
             "eval_every checkpoint_every keep_checkpoints patience average_last"
         )
         require_at_least(1, self, *counts.split())
-        require_at_least(0, self, "weight_decay", "guided_attention")
+        require_at_least(0, self, "weight_decay", "guided_attention", "lora_rank")
         require_fractions(self, "label_smoothing", "input_noise", "adam_b1", "adam_b2")
         positive = "learning_rate adam_epsilon clip_norm risk_temperature risk_sharpness"
         for name in positive.split():
             value = getattr(self, name)
             require(value is None or value > 0, f"{name} is {value}; it must be positive.")
+        require(self.lora_rank <= MAX_LORA_RANK, f"lora_rank may be at most {MAX_LORA_RANK:,}.")
+        require(
+            all(isinstance(pattern, str) for pattern in self.frozen_patterns),
+            'freeze must list patterns, as in ["encoder.*", "*embedding.table"].',
+        )
+        require_choice("optimizer", self.optimizer, ("adam", "adafactor"))
         require_choice("schedule", self.schedule, DECAYS)
         require_choice("attention", self.attention, ("auto", "xla", "cudnn", "splash"))
         require_choice("final_weights", self.final_weights, ("last", "best", "average"))
@@ -86,6 +98,10 @@ class TrainConfig:
         for field in dataclasses.fields(self):
             if field.name.startswith("risk_") and getattr(self, field.name) != field.default:
                 require(self.objective == "risk", f"{field.name} needs train.objective=risk.")
+
+    @property
+    def frozen_patterns(self) -> list[str]:
+        return self.freeze.split() if isinstance(self.freeze, str) else self.freeze
 
     @property
     def checkpoints_to_keep(self) -> int:

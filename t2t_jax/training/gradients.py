@@ -21,19 +21,25 @@ Loss = Callable[[Weights, Rows], tuple[Float[Array, ""], LossSums]]
 
 
 def gradients_by_compiler(
-    loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh
+    loss: Loss, weights: Weights, frozen: Weights, rows: Rows, parts: int, mesh: Mesh
 ) -> tuple[Weights, LossSums]:
     """Returns the gradients and loss sums, with the collectives that the compiler inserts.
 
     Those collectives run again for each of the `parts` micro-batches.
     """
     return _accumulated(
-        lambda weights, rows: loss(gather(weights, mesh), rows), weights, rows, parts
+        lambda weights, rows: loss(gather(frozen | weights, mesh), rows), weights, rows, parts
     )
 
 
 def gradients_by_device(
-    loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: DTypeLike
+    loss: Loss,
+    weights: Weights,
+    frozen: Weights,
+    rows: Rows,
+    parts: int,
+    mesh: Mesh,
+    dtype: DTypeLike,
 ) -> tuple[Weights, LossSums]:
     """Returns the gradients and loss sums, accumulated per device in float32 and all-reduced once.
 
@@ -42,7 +48,10 @@ def gradients_by_device(
     The mesh must have no tensor parallelism, since the layers here are unaware of split heads.
     """
     axes = [axis for axis in BATCH_AXES if mesh.shape[axis] > 1]
-    specs = {name: P(*(a if a in axes else None for a in weight_spec(name))) for name in weights}
+    specs, frozen_specs = (
+        {name: P(*(a if a in axes else None for a in weight_spec(name))) for name in group}
+        for group in (weights, frozen)
+    )
 
     def gathered(weight: Array, spec: P) -> Array:
         if "fsdp" not in spec:
@@ -58,14 +67,15 @@ def gradients_by_device(
         sent = gradient.astype(dtype) if gradient.ndim > 1 else gradient
         return jax.lax.psum(sent, replica_axes).astype(gradient.dtype)
 
-    def local_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], LossSums]:
-        return loss(jax.tree.map(gathered, shards, specs), rows)
+    def total(shards: Weights, frozen: Weights, rows: Rows) -> tuple[Weights, LossSums]:
+        def local_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], LossSums]:
+            return loss(jax.tree.map(gathered, frozen | shards, frozen_specs | specs), rows)
 
-    def total(shards: Weights, rows: Rows) -> tuple[Weights, LossSums]:
         gradients, sums = _accumulated(local_loss, shards, rows, parts)
         return jax.tree.map(summed, gradients, specs), jax.lax.psum(sums, tuple(axes))
 
-    return on_each_device(total, mesh, (specs, P(BATCH_AXES)), (specs, P()))(weights, rows)
+    in_specs = specs, frozen_specs, P(BATCH_AXES)
+    return on_each_device(total, mesh, in_specs, (specs, P()))(weights, frozen, rows)
 
 
 def _accumulated(loss: Loss, weights: Weights, rows: Rows, parts: int) -> tuple[Weights, LossSums]:

@@ -31,7 +31,7 @@ class Hooks:
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
     validate: Callable[[Weights], Metrics] | None = None  # gives valid_perplexity, and `ranked_by`
     ranked_by: str = "valid_bleu"
-    statistics: Callable[[Weights, Batch], Metrics] = lambda weights, batch: {}
+    statistics: Callable[[TrainState, Batch], Metrics] = lambda state, batch: {}
     after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
 
@@ -65,12 +65,12 @@ def train(
         _require_few_skips(tally, step)
         if line_due or last:
             metrics = meter.read(tally) | {"learning_rate": float(trainer.schedule(step - 1))}
-            metrics |= hooks.statistics(state.weights, batch)
+            metrics |= hooks.statistics(state, batch)
             if tally.skipped:
                 log.warning("Step %d: skipped %d non-finite gradient(s).", step, tally.skipped)
             if hooks.validate and (validation_due or last):
                 with meter.outside_steps(counts_for_speed=False):
-                    metrics |= hooks.validate(state.weights)
+                    metrics |= hooks.validate(state.model_weights())
                 best = best.updated(step, metrics[hooks.ranked_by], metrics["valid_perplexity"])
             with meter.outside_steps():
                 hooks.report(step, metrics | {"outside_steps": meter.share_outside()})

@@ -60,13 +60,20 @@ class Tuning:
         return fast if self.loss else output_loss
 
     def gradients(
-        self, loss: Loss, weights: Weights, rows: Rows, parts: int, mesh: Mesh, dtype: str
+        self,
+        loss: Loss,
+        weights: Weights,
+        frozen: Weights,
+        rows: Rows,
+        parts: int,
+        mesh: Mesh,
+        dtype: str,
     ) -> tuple[Weights, LossSums]:
         if self.grouping:
             weights = cast_linear(grouped(weights), dtype)
         if self.exchange and mesh.shape["tensor"] == 1:
-            return gradients_by_device(loss, weights, rows, parts, mesh, dtype)
-        return gradients_by_compiler(loss, weights, rows, parts, mesh)
+            return gradients_by_device(loss, weights, frozen, rows, parts, mesh, dtype)
+        return gradients_by_compiler(loss, weights, frozen, rows, parts, mesh)
 
     def gradient_norm(self, gradients: Weights) -> Float[Array, ""]:
         return grouped_norm(gradients) if self.grouping else optax.tree.norm(gradients)

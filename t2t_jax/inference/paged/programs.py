@@ -73,7 +73,8 @@ def step(
     logits = model.logits(x[0])
     allowed = force_token(rows.forced, rules.visible_text(logits, rows.token, rows.position))
     best, tokens = top_k(allowed, min(choices, config.vocab_size))
-    return (best - jax.nn.logsumexp(logits, -1, keepdims=True), tokens), past
+    log_probs = best - jax.nn.logsumexp(logits, -1, keepdims=True)
+    return (rules.counted(log_probs, rows.position), tokens), past
 
 
 def top_k(x: Float[Array, "rows n"], k: int) -> tuple[Array, Array]:

@@ -10,10 +10,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.data.rows import Batch
+from t2t_jax.errors import require
 from t2t_jax.layers.segments import most_sentences, sentence_lengths, sentence_sums
 from t2t_jax.metrics.utility import bleu_utility, chrf_utility
 from t2t_jax.model import Transformer, get_weights, with_weights
 from t2t_jax.model.by_position import by_position, of_token
+from t2t_jax.model.low_rank import merged
 from t2t_jax.model.outputs import EncoderOutput
 from t2t_jax.parallel.sharding import by_rows, on_each_device
 from t2t_jax.storage.model_folder import ModelSpec
@@ -40,6 +42,10 @@ class MinimumRisk:
 
     def __init__(self, config: TrainConfig, spec: ModelSpec, mesh: Mesh) -> None:
         settings, vocabulary = spec
+        require(
+            not vocabulary.target.marks_language,
+            "train.objective=risk cannot ask this model for a target language. Unset it.",
+        )
         self._config, self._mesh, self._tokenizer = config, mesh, vocabulary.target
         self._utility = (
             bleu_utility(settings.target_lang, settings.score)
@@ -62,7 +68,7 @@ class MinimumRisk:
     def draw(
         self, model: Transformer, source: EncoderOutput, batch: Batch, context: StepContext
     ) -> Samples:
-        weights, source = jax.lax.stop_gradient((get_weights(model), source))
+        weights, source = jax.lax.stop_gradient((merged(get_weights(model)), source))
         return sample_rows(
             with_weights(model.config, weights),  # without fused kernels, which have no cache
             source,

@@ -1,0 +1,57 @@
+"""Which weights a run trains: `train.freeze` names others, and LoRA trains adapters instead."""
+
+import dataclasses
+import difflib
+import fnmatch
+import re
+from collections.abc import Collection
+
+import jax
+
+from t2t_jax.errors import require
+from t2t_jax.model import TransformerConfig
+from t2t_jax.model.low_rank import kernel_of, new_adapters
+from t2t_jax.model.weights import abstract_model, weight_shapes
+from t2t_jax.training.config import TrainConfig
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Partition:
+    """The shapes of the weights that are trained, adapters among them, and of the frozen ones."""
+
+    trained: Shapes
+    frozen: Shapes
+
+
+def partition(
+    model: TransformerConfig, config: TrainConfig, new: Collection[str] = ()
+) -> Partition:
+    """Splits the weights. LoRA leaves out the `new` ones, which no pretraining has given values."""
+    shapes = weight_shapes(model)
+    named = {name for pattern in config.frozen_patterns for name in _matching(pattern, shapes)}
+    trained = {name: shape for name, shape in shapes.items() if name not in named}
+    if config.lora_rank:
+        adapters = jax.eval_shape(
+            lambda: new_adapters(abstract_model(model), config.lora_rank, jax.random.key(0))
+        )
+        trained = {name: shape for name, shape in trained.items() if name in new} | {
+            name: adapter.shape
+            for name, adapter in adapters.items()
+            if kernel_of(name) in trained and kernel_of(name) not in new
+        }
+    require(trained, "train.freeze leaves nothing to train. Take out a pattern.")
+    return Partition(trained, {name: x for name, x in shapes.items() if name not in trained})
+
+
+def _matching(pattern: str, names: Collection[str]) -> list[str]:
+    found = [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+    if not found:
+        kinds = {re.sub(r"\.\d+\.", ".*.", name) for name in names}
+        starts = {f"{name.partition('.')[0]}.*" for name in names if "." in name}
+        (near,) = difflib.get_close_matches(pattern, sorted(kinds | starts), 1, 0)
+        require(
+            found, f"train.freeze has {pattern!r}, which matches no weight. Did you mean {near}?"
+        )
+    return found
