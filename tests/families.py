@@ -52,7 +52,7 @@ def of_class(folder, name, **settings):
 def bart_like(kind, tokenizer, spare=0, **changes):
     sizes = {"layers": 2, "attention_heads": 2, "ffn_dim": 24}
     settings = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in sizes.items()}
-    size = max(tokenizer.get_vocab().values()) + 1 + spare
+    size = len(tokenizer) + spare
     return kind(vocab_size=size, d_model=16, max_position_embeddings=128, **settings, **changes)
 
 
@@ -122,11 +122,17 @@ def build(name, folder):
     if name in ("mt5", "madlad"):  # which transformers would tie, unlike the published ones
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     for key, weight in model.state_dict().items():
-        weight.normal_(float("norm" in key and key.endswith("weight")), 0.3)
+        weight.normal_(
+            float("norm" in key and key.endswith("weight")), 0.3 + 0.4 * ("layers" in key)
+        )
+    # Or else the model would mostly repeat its last token, and that is often not text.
+    table, size = model.get_input_embeddings().weight, 260 if name in ("m2m", "nllb") else 10**6
+    table[:4] *= 0.1
+    table[size:] *= 0.1
     model.generation_config.update(
         forced_eos_token_id=None,
         forced_bos_token_id=0 if name == "bart" else None,
-        suppress_tokens=[config.pad_token_id, 20, 21],
+        suppress_tokens=[config.pad_token_id, 20, 21] + [0] * (name != "bart"),
     )
     model.save_pretrained(folder)
     return folder

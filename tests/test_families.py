@@ -60,7 +60,8 @@ class Theirs:
             if forced and self.first:
                 options["forced_bos_token_id"] = self.first[0]
             length = batch["input_ids"].shape[1] + extra
-            found += self.model.generate(**batch, **options, max_new_tokens=length)
+            (ids,) = self.model.generate(**batch, **options, max_new_tokens=length)
+            found.append(ids[1 + len(self.first) :])
         cleaning = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         return [" ".join(x.split()) for x in self.tokenizer.batch_decode(found, **cleaning)]
 
@@ -88,7 +89,7 @@ def tuned(start, tmp_path, pairs=None, **changes):
     )
     settings = {"train.init_from": str(start), "data.train": str(tmp_path / "train.tsv")}
     settings |= {"train.steps": 2, "train.batch_tokens": 64, "train.warmup_steps": 1}
-    settings |= {"train.learning_rate": 0.05, "data.row_length": 32}
+    settings |= {"train.learning_rate": 0.005, "data.row_length": 32}
     t2t_jax.train("finetune", tmp_path / "run", overrides=settings | changes)
     return tmp_path / "run"
 
@@ -106,7 +107,9 @@ def test_ids_logits_and_greedy_output_are_those_of_transformers(built, name):
         texts = [*texts, f"one {families.UNKNOWN} two"]
     assert_same_logits(t2t_jax.load_model(folder), theirs, texts, texts[::-1])
     ours = Translator.load(folder, mesh=one_device())
-    assert greedy(ours, SOURCES, **LANGUAGES) == theirs.greedy(SOURCES)
+    found = greedy(ours, SOURCES, **LANGUAGES)
+    assert found == theirs.greedy(SOURCES)
+    assert len(set(found)) > 1
 
 
 def test_the_published_bart_and_its_export(built, tmp_path):

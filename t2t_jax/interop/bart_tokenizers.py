@@ -119,6 +119,7 @@ def write(folder: epath.Path, spec: ModelSpec) -> None:
         # Its class refuses a default language that it does not know.
         own = {key: x for key, x in own.items() if not key.endswith("_lang") or x in _M2M}
         own |= {"tokenizer_class": "M2M100Tokenizer", "added_tokens_decoder": added}
+        own["additional_special_tokens"] = list(tokenizer.languages.values())
         write_settings(folder, vocab=ids)
         write_whole(folder / _PIECES, tokenizer.serialized)
     else:
