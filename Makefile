@@ -18,7 +18,7 @@ install: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(PYTEST) --dist worksteal -m "not parity and not pods and not gpu_compiler and not tpu_compiler"
 
-# Against PyTorch, transformers, CTranslate2 and published scores. It downloads two small T5 models.
+# Against PyTorch, transformers, CTranslate2 and published scores. It downloads two small T5s and BART.
 test-parity: $(VENV)/.peers
 	$(PYTEST) -m parity
 
