@@ -96,12 +96,32 @@ def _same_language(first: "Language", second: "Language") -> bool:
     return not both_specific or first.maximize().script == second.maximize().script
 
 
-def likeliest(code: str, labels: Sequence[str]) -> list[str]:
-    """Returns those labels of one language that have its usual script and region, or else all.
+def varieties(code: str, labels: Sequence[str]) -> list[str]:
+    """Returns the labels that name a variety of a language, as Southern Pashto is of Pashto.
 
-    >>> likeliest("zh", ["zho_Hant", "zho_Hans"]), likeliest("zh-TW", ["zho_Hant", "zho_Hans"])
-    (['zho_Hans'], ['zho_Hant'])
+    >>> varieties("ps", ["pbt_Arab", "pes_Arab"])
+    ['pbt_Arab']
     """
-    usual = [find_language(x) for x in (code, *labels)]
-    wanted, *found = (language and language.maximize() for language in usual)
-    return [x for x, language in zip(labels, found, strict=True) if language == wanted] or [*labels]
+    from langcodes.data_dicts import MACROLANGUAGES
+
+    wanted, found = find_language(code), zip(labels, map(find_language, labels), strict=True)
+    return [
+        x
+        for x, y in found
+        if wanted and y and MACROLANGUAGES.get(str(y.language)) == wanted.language
+    ]
+
+
+def likeliest(code: str, labels: Sequence[str]) -> list[str]:
+    """Returns those labels of a language that have the script which its code states or implies.
+
+    A code without a script or a region keeps all labels if none has the usual script.
+
+    >>> [likeliest(code, ["zho_Hant", "zho_Hans"]) for code in ("zh", "zh-TW", "zh-Latn")]
+    [['zho_Hans'], ['zho_Hant'], []]
+    """
+    if not (wanted := find_language(code)):
+        return []
+    scripts = {x: found.maximize().script for x in labels if (found := find_language(x))}
+    fitting = [label for label, script in scripts.items() if script == wanted.maximize().script]
+    return fitting if fitting or wanted.script or wanted.territory else list(labels)

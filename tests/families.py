@@ -71,7 +71,7 @@ def bart(folder):
 def mbart(folder):
     """With mBART's own SentencePiece model, which XLM-R has too, and no tokenizer.json."""
     fetched(folder, "FacebookAI/xlm-roberta-base", "sentencepiece.bpe.model")
-    tokenizer = of_class(folder, "MBart50Tokenizer")
+    tokenizer = of_class(folder, "MBart50Tokenizer", language_codes="ML50")
     options = {"scale_embedding": True, "decoder_start_token_id": 2}
     return bart_like(transformers.MBartConfig, tokenizer, **options)
 

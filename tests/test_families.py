@@ -178,6 +178,7 @@ def test_new_characters_and_languages_are_added_and_exported(built, name, code, 
     sources = [*SOURCES, f"one {runes}"]
     assert theirs.greedy(sources, forced=False) == greedy(ours, sources)
     back = Translator.load(out, mesh=one_device())
+    assert max(back.settings.suppressed_tokens) < old.size  # or later pieces would be banned
     asked = {"target_lang": code} if name != "t5" else {}
     assert greedy(back, sources, source_lang="en", **asked) == greedy(ours, sources)
 
@@ -190,6 +191,7 @@ def test_new_characters_and_languages_are_added_and_exported(built, name, code, 
         ("nllb", "zh-TW", "zho_Hant"),
         ("nllb", "ar", "arb_Arab"),
         ("nllb", "no", "nob_Latn"),
+        ("nllb", "ps", "pbt_Arab"),
         ("mbart", "fr", "fr_XX"),
         ("m2m", "fra_Latn", "__fr__"),
     ],
@@ -197,6 +199,15 @@ def test_new_characters_and_languages_are_added_and_exported(built, name, code, 
 def test_plain_codes_name_a_models_own(built, name, plain, own):
     tokenizer = whole_model(built(name))[0].vocabulary.target
     assert tokenizer.in_language(plain).split("one")[0] == own
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "message"),
+    [("m2m", "zh-TW", "has no language"), ("nllb", "ak", "may be aka_Latn or twi_Latn")],
+)
+def test_another_script_or_an_unclear_code_is_refused(built, name, code, message):
+    with pytest.raises(UserError, match=message):
+        whole_model(built(name))[0].vocabulary.target.in_language(code)
 
 
 def test_a_language_must_be_named_and_known(built, tmp_path, capsys):
@@ -215,7 +226,7 @@ def test_a_language_must_be_named_and_known(built, tmp_path, capsys):
     with pytest.raises(UserError, match="Name one with --target-lang"):
         madlad.translate(SOURCES)
     french = madlad.translate(SOURCES, target_lang="fra")
-    assert french == madlad.translate(SOURCES, prefix="<2fr> ")
+    assert french == madlad.translate(SOURCES, prefix="<2fr>")
     assert french == madlad.translate([f"<2fr> {line}" for line in SOURCES], target_lang="de")
     assert french != madlad.translate(SOURCES, target_lang="de")
 

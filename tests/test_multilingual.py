@@ -1,5 +1,6 @@
 """One model for several directions: its tags, its scores, and how it is asked for a language."""
 
+import dataclasses
 import json
 import shutil
 
@@ -11,6 +12,10 @@ import t2t_jax
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
 from t2t_jax.data import numbers
+from t2t_jax.data.config import DataConfig
+from t2t_jax.experiment.task import run_directions, task_changes
+from t2t_jax.storage.model_folder import ModelSpec
+from tests.models import whole_model
 from tests.preparing import prepare_data, stored_pairs
 from tests.runs import Run, evaluate, refusal, write
 
@@ -86,6 +91,30 @@ def test_sources_in_the_target_language_are_refused(tmp_path):
     table = write(tmp_path / "c.tsv", ["Where is the nearest station?\tWo ist der Bahnhof?"] * 5)
     with pytest.raises(UserError, match=r"\(de-en\) are in en.*#2,1"):
         prepare_data(tmp_path, train=listed(table, table)[1::-1])
+
+
+def test_other_languages_than_those_named_are_noticed(tmp_path, run, caplog):
+    table = write(tmp_path / "c.tsv", ["Where is the nearest station?\tWo ist der Bahnhof?"] * 5)
+    prepare_data(tmp_path, train=[table, {"corpus": table, "target_lang": "fr"}])
+    assert "c.tsv (en-fr) seem to be in de" in caplog.text
+    prepare_data(tmp_path, train=table, source_lang="de", target_lang="en")
+    assert "c.tsv (de-en) are in en" in caplog.text
+    swapped = "--data", table, "--source-lang=de", "--target-lang=en"
+    for command in ("evaluate", "score"):
+        assert "(de-en) are in en" in refusal(command, "--model", run.workdir, *swapped)
+
+
+def test_real_pairs_can_join_a_run_on_back_translations(random_model):
+    def data(*train):
+        return DataConfig(train=list(train))
+
+    settings, vocabulary = whole_model(random_model)[0]
+    marked = {"corpus": "back.tsv", "prefix": "<BT> "}
+    trained = ModelSpec(dataclasses.replace(settings, prefix="<BT> "), vocabulary)
+    assert task_changes(trained, data(marked, "real.tsv")) == []
+    (direction,) = run_directions(data(marked, "real.tsv"), vocabulary.source, trained)
+    assert direction.prefix == ""
+    assert task_changes(trained, data("real.tsv")) == ["data.prefix was '<BT> ', is now ''"]
 
 
 def test_the_model_writes_the_language_that_is_asked_for(translator):

@@ -71,7 +71,10 @@ class Cleaning:
             workers = self.workers or available_cores()
             for pair, reason in verdicts(pairs, self.rules, sentences, workers):
                 counts[reason] += 1
-                _write(rejected, *pair, reason) if reason else _write(kept, *pair)
+                if reason:
+                    _write(rejected, *pair, reason)
+                else:
+                    _write(kept, *pair)
             read = sum(counts.values())
             skipped.require_few(read)
             require(read, f"{self.data} holds no sentence pairs. Check the file.")
@@ -79,12 +82,14 @@ class Cleaning:
             log.warning("Most pairs are in other languages. Are the source and target swapped?")
         if skipped.count:
             counts["malformed"] = skipped.count
+            log.warning("The first malformed line: %s", skipped.first)
         kept_count = counts.pop("")
         return {"read": read + skipped.count, **counts, "kept": kept_count}
 
     def _check_settings(self) -> None:
         rules = self.rules
         require(rules.languages[0] != rules.languages[1], "Name two different languages.")
+        require(self.data != "-", "--data cannot be standard input. Name a file.")
         require(rules.max_length >= 1, f"--max-length is {rules.max_length}; it must be above 0.")
         require(rules.max_ratio >= 1, f"--max-ratio is {rules.max_ratio}; it must be at least 1.")
         require(self.workers is None or self.workers >= 1, "--workers must be at least 1.")
@@ -102,7 +107,8 @@ class Cleaning:
         for output in outputs:
             require_safe_output(output, inputs)
             require(
-                suffix(output) not in PAIRED.keys() - {".tsv"},
+                suffix(output)
+                not in {*PAIRED, *(f".{x}" for x in self.rules.languages)} - {".tsv"},
                 f"{output} would hold tab-separated text. Give it a name that ends in .tsv.",
             )
         places = {

@@ -133,7 +133,7 @@ def score(options: Namespace) -> None:
     leader, translator = _join(options), _translator(options)
     job = _evaluation(options)
     languages, asked = job.for_model(translator)
-    corpus = job.corpus(*languages)
+    corpus = job.checked_corpus(languages, bool(asked))
     for log_probability in score_corpus(translator, corpus, prefix=options.prefix, **asked):
         if leader:
             print(f"{log_probability:.4f}")
@@ -240,11 +240,16 @@ def _join(options: Namespace) -> bool:
 def _translator(
     options: Namespace, models: Sequence[tuple["ModelSpec", "StoredWeights"]] = ()
 ) -> "Translator":
+    import jax
+
     from t2t_jax.inference import Translator
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
-    parts = options.tensor_parallel
-    require(parts >= 1, f"--tensor-parallel is {parts}; it must be at least 1.")
+    parts, devices = options.tensor_parallel, jax.device_count()
+    require(
+        parts >= 1 and devices % parts == 0,
+        f"--tensor-parallel is {parts}; it must divide the number of devices, {devices}.",
+    )
     mesh = make_mesh(MeshConfig(tensor=parts))
     first, *others = models or (_model(options, name) for name in options.model)
     return Translator(*first, mesh, others, options.weight_dtype)

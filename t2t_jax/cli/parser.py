@@ -185,7 +185,7 @@ def _steps(text: str) -> range:
 def _part(text: str) -> tuple[int, int]:
     part, _, parts = text.partition("/")
     if not (part.isdecimal() and parts.isdecimal() and int(part) < int(parts)):
-        raise argparse.ArgumentTypeError(f"{text} is not a part from 0 and their number, as in 0/8")
+        raise argparse.ArgumentTypeError(f"{text} is not I/N with I from 0 to N - 1, as in 0/8")
     return int(part), int(parts)
 
 

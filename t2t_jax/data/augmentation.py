@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 from collections.abc import Sequence
 
 from t2t_jax.data.config import DataConfig
@@ -24,16 +25,31 @@ class Augmentation:
         rates = config.bpe_dropout, config.capitals, config.unpunctuated
         return cls(*rates, config.variants) if any(rates) else cls()
 
-    def varied(self, pairs: Sequence[Pair], generator: random.Random) -> list[Pair]:
-        """Returns the pairs, of which some have lost their final punctuation or their case."""
+    def varied(
+        self, pairs: Sequence[Pair], generator: random.Random, symbols: Sequence[str] = ()
+    ) -> list[Pair]:
+        """Returns the pairs, of which some have lost their final punctuation or their case.
+
+        The symbols keep their case, or they would no longer be single pieces.
+        """
         varied = []
         for source, target in pairs:
             if generator.random() < self.unpunctuated:
                 source, target = _unpunctuated(source, target)
-            varied.append(
-                (source.upper() if generator.random() < self.capitals else source, target)
-            )
+            if generator.random() < self.capitals:
+                source = _in_capitals(source, symbols)
+            varied.append((source, target))
         return varied
+
+
+def _in_capitals(text: str, symbols: Sequence[str]) -> str:
+    """Returns the text in capitals, apart from the symbols.
+
+    >>> _in_capitals("Pay <name> now.", ["<name>"])
+    'PAY <name> NOW.'
+    """
+    parts = re.split(f"({'|'.join(map(re.escape, symbols))})", text) if symbols else [text]
+    return "".join(part if part in symbols else part.upper() for part in parts)
 
 
 def _unpunctuated(source: str, target: str) -> Pair:

@@ -54,7 +54,10 @@ class DataConfig:
         )
         require(self.vocab or not self.source_vocab, "source_vocab needs data.vocab as well.")
         require(
-            all(isinstance(x, str) and x.split() == [x] for x in self.named_symbols),
+            all(
+                isinstance(x, str) and x.split() == [x] and ">,<" not in x
+                for x in self.named_symbols
+            ),
             'symbols must list texts without spaces, as in ["<BT>", "<legal>"].',
         )
         require(

@@ -1,7 +1,5 @@
 """Opens the corpora that a config lists, each in its direction."""
 
-import contextlib
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,12 +9,8 @@ from t2t_jax.data.config import DataConfig
 from t2t_jax.data.corpus import Corpus, open_corpus
 from t2t_jax.data.entries import Entry
 from t2t_jax.data.formats import Pair
-from t2t_jax.data.identification import labels_of, other_language
+from t2t_jax.data.language_check import check_languages, first_pairs
 from t2t_jax.data.malformed import Skipped, refuse
-from t2t_jax.errors import require
-
-_FIRST_PAIRS = 100
-_FEWEST_CHARACTERS = 40
 
 
 class Configured(NamedTuple):
@@ -48,36 +42,15 @@ def open_configured(config: DataConfig, split: str) -> list[Configured]:
     for entry in config.entries(split):
         skipped = Skipped()
         on_malformed = skipped if config.skip_malformed and split == "train" else refuse
-        corpus = open_corpus(
-            entry.corpus, entry.languages, config.encoding, config.tfds_dir, on_malformed
-        )
         opposite = first.get((entry.corpus, entry.target_lang, entry.source_lang))
-        if opposite and _first_pairs(opposite) == _first_pairs(corpus):
+        is_two_files = opposite and len(opposite.files) == 2 and "," in entry.corpus
+        languages = entry.languages[::-1] if is_two_files else entry.languages
+        corpus = open_corpus(
+            entry.corpus, languages, config.encoding, config.tfds_dir, on_malformed
+        )
+        if opposite and first_pairs(opposite) == first_pairs(corpus):
             corpus = corpus.swapped()
         first.setdefault((entry.corpus, *entry.languages), corpus)
-        if several_directions:
-            _require_direction(entry, corpus)
+        check_languages(corpus, entry.languages, several_directions)
         opened.append(Configured(entry, corpus, skipped))
     return opened
-
-
-def _first_pairs(corpus: Corpus) -> list[Pair]:
-    return list(itertools.islice(corpus.read(), _FIRST_PAIRS))
-
-
-def _require_direction(entry: Entry, corpus: Corpus) -> None:
-    """Refuses a corpus whose sources are plainly in its target language."""
-    with contextlib.suppress(ModuleNotFoundError):  # on a host with only what training needs
-        source, target = map(labels_of, entry.languages)
-        # Several sentences together tell their language far better than a short one does.
-        sides = [" ".join(side) for side in zip(*_first_pairs(corpus), strict=True)] or ["", ""]
-        swapped = (
-            min(map(len, sides)) >= _FEWEST_CHARACTERS
-            and other_language(sides[0], source) in target
-            and other_language(sides[1], target) in source
-        )
-        require(
-            not swapped,
-            f"The sources of {entry} are in {entry.target_lang}. Give a table a header that names "
-            "its languages, or name its columns source first, as in pairs.tsv#2,1.",
-        )

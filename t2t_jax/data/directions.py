@@ -32,6 +32,8 @@ class Direction:
 
 def tagged(prefix: str, language: str, tokenizer: Tokenizer) -> str:
     """Puts the language's tag before a prefix, unless it has one or the vocabulary has none."""
+    if tokenizer.languages and prefix in tokenizer.tags:  # it must not run into the first word
+        return f"{prefix} "
     tag = language and not tokenizer.language_tag(prefix) and tokenizer.tag_for(language)
     return f"{tag} {prefix}" if tag else prefix
 
@@ -39,10 +41,11 @@ def tagged(prefix: str, language: str, tokenizer: Tokenizer) -> str:
 def reserved_symbols(config: DataConfig) -> list[str]:
     """Returns the texts that must be single pieces: the user's symbols, and the tags if needed."""
     tags = [tag_of(target) for target in _targets(config)]
-    uses_tags = len(tags) > 1 or any(map(LANGUAGE_TAG.fullmatch, config.named_symbols))
-    for tag in tags * uses_tags:
+    if len(tags) == 1 and not any(map(LANGUAGE_TAG.fullmatch, config.named_symbols)):
+        tags = []
+    for tag in tags:
         require(LANGUAGE_TAG.fullmatch(tag), f"{tag} cannot be a tag. Name languages by codes.")
-    return sorted({*tags * uses_tags, *config.named_symbols})
+    return sorted({*tags, *config.named_symbols})
 
 
 def training_prefix(entry: Entry, config: DataConfig, tokenizer: Tokenizer) -> str:

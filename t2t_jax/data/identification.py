@@ -35,10 +35,14 @@ _CHARACTERS = 120  # more take longer, and hardly help
 def labels_of(code: str) -> frozenset[str]:
     """Returns the model's labels that count as a language, which are none if it lacks that one.
 
-    >>> sorted(labels_of("deu")), sorted(labels_of("nb-NO")), sorted(labels_of("words"))
+    >>> sorted(labels_of("deu")), sorted(labels_of("nb-NO")), sorted(labels_of("hi-Latn"))
     (['de'], ['da', 'nn', 'no'], [])
     """
     found = find_language(code)
+    if found and found.script == "Latn" and found.language != "sr":
+        usual = find_language(str(found.language))
+        if usual and usual.maximize().script != "Latn":  # the model has seen no romanised text
+            return frozenset()
     for language in (base_language(code), str(found.language) if found else ""):
         if (label := _OTHER_CODES.get(language, language)) in _KNOWN:
             return frozenset(next((alike for alike in _ALIKE if label in alike), {label}))

@@ -2,8 +2,8 @@
 
 import difflib
 
-from t2t_jax.errors import UserError
-from t2t_jax.languages import likeliest, naming
+from t2t_jax.errors import UserError, require
+from t2t_jax.languages import likeliest, naming, varieties
 
 _LISTED = 30  # of more languages, a message gives only the nearest
 
@@ -17,19 +17,21 @@ def matches(code: str, languages: list[str]) -> list[str]:
     if code in languages:
         return [code]
     found = [languages[index] for index in naming(code, languages)]
-    return likeliest(code, found) if len(found) > 1 else found
+    return likeliest(code, found or varieties(code, languages))
 
 
 def known(side: str, code: str, languages: list[str], mend: str = "") -> str:
     """Returns the model's own code for a language. `side` is "source", "target" or ""."""
-    found = matches(code, languages)
-    if len(found) != 1:
-        what, choices = f"{side} language".strip(), _choices(code, found or languages)
-        raise UserError(f"This model has no {what} {code!r:.40}. {choices} {mend}".strip())
+    found, what = matches(code, languages), f"{side} language".strip()
+    if not found:
+        listed = choices(code, languages)
+        raise UserError(f"This model has no {what} {code!r:.40}. {listed} {mend}".strip())
+    require(len(found) == 1, f"The {what} {code!r:.40} may be {' or '.join(found)}. Name one.")
     return found[0]
 
 
-def _choices(code: str, languages: list[str]) -> str:
+def choices(code: str, languages: list[str]) -> str:
+    """Returns a sentence that lists a model's languages, or those that are nearest to a code."""
     if len(languages) <= _LISTED:
         return f"It has {', '.join(languages)}."
 

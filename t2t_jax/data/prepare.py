@@ -109,7 +109,7 @@ class Preparation:
         config, source = self._data.config, self._data.corpora[index]
         earlier = [
             other
-            for other in range(index * config.deduplicate)
+            for other in range(index if config.deduplicate else 0)
             if self._data.corpora[other].entry.languages == source.entry.languages
         ]
         inputs = self._inputs | {

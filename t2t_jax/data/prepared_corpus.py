@@ -27,10 +27,13 @@ from t2t_jax.files import read_json, replacing, write_json
 log = logging.getLogger(__name__)
 
 MANIFEST_FILE, DIGESTS_FILE = "rows.json", "sentences.bin"
+_DROPPED = (
+    "dropped {empty:,} empty, {too_long:,} too long, {lopsided:,} of unlike lengths and "
+    "{repeated:,} repeated"
+)
 _SUMMARY = (
-    "Kept {kept:,} pairs; dropped {empty:,} empty, {too_long:,} too long, {lopsided:,} of unlike "
-    "lengths and {repeated:,} repeated.\n{rows:,} rows of {source_length} + {target_length} tokens "
-    "hold {mixed:,} pairs, and are {source_fill:.1%} and {target_fill:.1%} full."
+    "Kept {kept:,} pairs; " + _DROPPED + ".\n{rows:,} rows of {source_length} + {target_length} "
+    "tokens hold {mixed:,} pairs, and are {source_fill:.1%} and {target_fill:.1%} full."
 )
 _MANY_TOO_LONG = 0.02
 
@@ -69,8 +72,12 @@ class PreparedCorpus:
             require(
                 counts["mixed"],
                 f"No pair of {source.corpus.name} is left, in rows of {layout.target_length} "
-                f"tokens: dropped {dict(+counts)}. "
-                "Raise data.row_length, or put one sentence on each line.",
+                f"tokens: {_DROPPED.format_map(counts)}. "
+                + (
+                    "Raise data.row_length, or put one sentence on each line."
+                    if counts["too_long"]
+                    else "Check it, or leave it out."
+                ),
             )
 
         empty_row = np.repeat(pad_ids, layout.lengths).astype(layout.dtype)

@@ -46,8 +46,8 @@ class PreparedVocabulary:
         """Lists why the stored vocabulary, if there is one, is not what the config asks for."""
         if not self.manifest:
             return []
-        inputs, symbols = self.manifest["inputs"], self.manifest["symbols"]
-        changes = [f"the vocabulary lacks {x}" for x in self._symbols if x not in symbols]
+        inputs = self.manifest["inputs"]
+        changes = [f"the vocabulary lacks {symbol}" for symbol in self.lacking_symbols()]
         if given := self._given:
             same = given.fingerprint in (self.manifest["fingerprint"], inputs.get("data.vocab"))
             return changes if same else ["data.vocab differs"]
@@ -60,6 +60,9 @@ class PreparedVocabulary:
             for key, new in self._inputs.items()
             if (old := inputs.get(key, new)) != new
         ]
+
+    def lacking_symbols(self) -> list[str]:
+        return [x for x in self._symbols if x not in self.manifest.get("symbols", self._symbols)]
 
     def lacks_a_language(self) -> bool:
         """Returns whether a corpus has a language that the stored vocabulary has not seen."""
@@ -113,7 +116,7 @@ class PreparedVocabulary:
         augmentation, generator = Augmentation.of(config), random.Random(0)
         for (entry, *_), sample in zip(self._data.corpora, self._data.samples, strict=True):
             prefix = config.prefix if entry.prefix is None else entry.prefix
-            for source, target in augmentation.varied(sample, generator):
+            for source, target in augmentation.varied(sample, generator, self._symbols):
                 sources.append(prefix + source)
                 targets.append(target)
         log.info("Learning a vocabulary from %s pairs", f"{len(sources):,}")

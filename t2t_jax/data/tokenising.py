@@ -90,7 +90,9 @@ class Tokenising:
         return TokenPairs.of(*ids, token_type(self.vocabulary))
 
     def _variant(self, pairs: Sequence[Pair]) -> TokenPairs:
-        sides = self._sides(self._augmentation.varied(pairs, self._generator))
+        sides = self._sides(
+            self._augmentation.varied(pairs, self._generator, self._config.named_symbols)
+        )
         dropout, tokenizers = (
             self._config.bpe_dropout,
             (self.vocabulary.source, self.vocabulary.target),

@@ -31,7 +31,7 @@ def plan(setup: RunSetup, devices: int | None = None) -> dict[str, Any]:
     model, length = model_and_row_length(setup)
     require_even_split(mesh, model.d_model, model.d_ff, model.num_heads)
     parts, rows = setup.partition(model), config.train.batch_tokens // length
-    shapes = weight_shapes(model) | parts.trained
+    shapes = {**weight_shapes(model), **parts.trained}
     each = _BYTES_PER_PARAMETER[config.train.optimizer]
     specs = {name: fitted_spec(name, shape, mesh) for name, shape in shapes.items()}
     held = sum(

@@ -69,6 +69,8 @@ def prepare_part(config: Config, workdir: Workdir, part: int, parts: int) -> Non
         )
     data, vocabulary = TrainingData(config.data), Vocabulary.load(workdir.prepared)
     preparation = Preparation(data, vocabulary, config.seed, workdir.prepared)
+    if part >= len(data.corpora):
+        log.info("Part %d has nothing to do, since there are %d corpora.", part, len(data.corpora))
     for index in range(part, len(data.corpora), parts):
         preparation.corpus(index, layout)
 
@@ -83,7 +85,9 @@ def _settle_vocabulary(
         inherited = grown_vocabulary(inherited, data)
     prepared = PreparedVocabulary(data, workdir.prepared, inherited)
     if trained:
-        workdir.require_unchanged(prepared.changes(), _how_to_keep_vocabulary(config, workdir))
+        can_grow = " A new run can add pieces, with train.init_from and data.extend_vocab."
+        mend = can_grow if prepared.lacking_symbols() else _how_to_keep_vocabulary(config, workdir)
+        workdir.require_unchanged(prepared.changes(), mend)
     else:
         workdir.write_config(config)
     stored = prepared.stored() if trained or not prepared.lacks_a_language() else None
@@ -92,8 +96,8 @@ def _settle_vocabulary(
             "Keeping the vocabulary that was learnt from an earlier mixture. To learn it from this "
             "one, delete %s.", workdir.prepared,
         )  # fmt: skip
-    inherits = trained and _may_keep_vocabulary(workdir.read_config(), config)
-    vocabulary = stored or (trained.vocabulary if trained and inherits else prepared.make())
+    may_keep = trained and _may_keep_vocabulary(workdir.read_config(), config)
+    vocabulary = stored or (trained.vocabulary if trained and may_keep else prepared.make())
     if trained and trained.vocabulary.fingerprint != vocabulary.fingerprint:
         mend = _how_to_keep_vocabulary(config, workdir)
         workdir.require_unchanged(["the vocabulary differs"], mend)

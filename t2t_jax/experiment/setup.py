@@ -62,7 +62,12 @@ class RunSetup(NamedTuple):
         new = set(TABLES if self.config.data.extend_vocab else ())
         if self.weights:
             new |= weight_shapes(model).keys() - self.weights.keys()
-        return partition(model, self.config.train, new)
+        parts = partition(model, self.config.train, new)
+        if random := new & parts.frozen.keys():
+            log.warning(
+                "train.freeze keeps new, random values in %.300s.", ", ".join(sorted(random))
+            )
+        return parts
 
 
 def set_up_run(

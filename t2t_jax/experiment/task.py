@@ -1,9 +1,16 @@
 """What a run's model is for: the directions that it translates in, and their prefixes."""
 
+import dataclasses
 from typing import Any
 
 from t2t_jax.data.config import DataConfig
-from t2t_jax.data.directions import SEVERAL, Direction, require_told_apart, trained_directions
+from t2t_jax.data.directions import (
+    SEVERAL,
+    Direction,
+    require_told_apart,
+    trained_directions,
+    training_prefix,
+)
 from t2t_jax.data.language_codes import known
 from t2t_jax.data.vocabulary import Tokenizer
 from t2t_jax.storage.model_folder import ModelSpec
@@ -16,11 +23,11 @@ def run_directions(
 ) -> list[Direction]:
     """Returns the config's directions, after those that the run has been trained in so far."""
     earlier = trained.settings.all_directions if trained else []
-    directions = list(dict.fromkeys([*earlier, *trained_directions(data, tokenizer)]))
+    by_languages = {x.languages: x for x in (*earlier, *trained_directions(data, tokenizer))}
+    directions = list(by_languages.values())
     if tokenizer.marks_language:
-        for direction in directions:
-            for side, code in zip(("source", "target"), direction.languages, strict=True):
-                known(side, code, list(tokenizer.languages), "Or add it with data.extend_vocab.")
+        marked = (_with_language_tokens(direction, tokenizer) for direction in directions)
+        require_told_apart(marked, "Use one code for both, or give each corpus its own prefix.")
         return directions
     require_told_apart(
         directions,
@@ -28,6 +35,14 @@ def run_directions(
         "train.init_from, set data.extend_vocab in that run.",
     )
     return directions
+
+
+def _with_language_tokens(direction: Direction, tokenizer: Tokenizer) -> Direction:
+    """Returns the direction with all that the model is told of it in its prefix."""
+    codes, mend = list(tokenizer.languages), "Or add it with data.extend_vocab."
+    source = known("source", direction.source_lang, codes, mend)
+    target = known("target", direction.target_lang, codes, mend)
+    return dataclasses.replace(direction, prefix=f"{source} {target} {direction.prefix}")
 
 
 def task_settings(directions: list[Direction]) -> dict[str, Any]:
@@ -48,12 +63,14 @@ def task_settings(directions: list[Direction]) -> dict[str, Any]:
 def task_changes(trained: ModelSpec, data: DataConfig) -> list[str]:
     """Lists the changes that would relabel what has been trained. Directions may come and go."""
     before = {direction.languages: direction for direction in trained.settings.all_directions}
-    now = trained_directions(data, trained.vocabulary.source)
+    tokenizer, entries = trained.vocabulary.source, data.entries("train")
+    now = trained_directions(data, tokenizer)
     kept = [(before[new.languages], new) for new in now if new.languages in before]
+    still_used = {(entry.languages, training_prefix(entry, data, tokenizer)) for entry in entries}
     changes = (
         f"data.{key} was {getattr(old, key)!r}, is now {getattr(new, key)!r}"
         for old, new in kept or zip(before.values(), now[:1], strict=False)
         for key in TASK_KEYS
-        if getattr(old, key) != getattr(new, key)
+        if getattr(old, key) != getattr(new, key) and (old.languages, old.prefix) not in still_used
     )
     return list(dict.fromkeys(changes))

@@ -10,7 +10,7 @@ import numpy as np
 from t2t_jax.data.config import DataConfig
 from t2t_jax.data.directions import reserved_symbols
 from t2t_jax.data.formats import in_chunks
-from t2t_jax.data.language_codes import matches
+from t2t_jax.data.language_codes import choices, matches
 from t2t_jax.data.training_data import TrainingData
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.errors import require
@@ -79,6 +79,10 @@ def _new_languages(tokenizer: Tokenizer, config: DataConfig) -> dict[str, str]:
             code.replace("_", "").isalpha() and (token != example or "_" in code),
             f"The model has no language {code!r}. To add it, spell it like {example}.",
         )
+        log.warning(
+            "The model will learn %s from nothing, as a new language. %s",
+            code, choices(code, list(tokenizer.languages)),
+        )  # fmt: skip
     return {code: token.replace(example, code) for code in new}
 
 
@@ -98,8 +102,8 @@ def grown_tables(
         (old, new), rest = sizes, table.shape[1:]
 
         def with_new_rows(rows: np.ndarray) -> np.ndarray:
-            noise = np.random.default_rng(seed).normal(size=(new - old, *rest))
-            drawn = rows[:old].mean(0) + rows[:old].std(0) * noise * bool(rest)
+            mean, spread = rows[:old].mean(0), rows[:old].std(0)
+            drawn = np.random.default_rng(seed).normal(mean, spread, (new - old, *rest))
             return np.concatenate([rows[:old], drawn, rows[new:]], dtype=np.float32)
 
         return changed(table, with_new_rows, (max(table.shape[0], new), *rest))

@@ -131,7 +131,7 @@ class Directions:
             chosen = tagged(self._untagged(chosen), target, tokenizer)
         elif tokenizer.needs_tag or (prefix is None and not tokenizer.tags):
             # For other models, a prefix may ask for what the folder does not say, as T5's does.
-            if source and own.source_lang:
+            if source and own.source_lang not in ("", SEVERAL):
                 known("source", source, [own.source_lang])
             if target and own.target_lang:
                 known("target", target, [own.target_lang])

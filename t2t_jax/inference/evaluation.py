@@ -11,6 +11,7 @@ from t2t_jax.data.compression import suffix, suffixes
 from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
 from t2t_jax.data.directions import SEVERAL
 from t2t_jax.data.formats import Languages, read_parallel, unequal_lengths
+from t2t_jax.data.language_check import check_languages
 from t2t_jax.data.language_codes import target_among
 from t2t_jax.data.outputs import require_safe_output, writing
 from t2t_jax.data.printable import printable
@@ -79,13 +80,15 @@ class Evaluation:
         figures = self._figures(scorer, hypotheses, self._read_baseline(scorer))
         return figures | {x.name: x(sources, hypotheses, references[0]) for x in own}
 
-    def read(self, source_lang: str, target_lang: str) -> tuple[list[list[str]], Sequence[str]]:
+    def read(
+        self, source_lang: str, target_lang: str, opened: Corpus | None = None
+    ) -> tuple[list[list[str]], Sequence[str]]:
         """Returns the sources followed by each set of references, and their files."""
         if not self.data:
             files = [str(self.source), *self.references]
             sources, *references = self._read_files(files)
             return [list(map(clean, sources)), *references], files
-        corpus = self.corpus(source_lang, target_lang)
+        corpus = opened or self.corpus(source_lang, target_lang)
         return corpus.test_set(), corpus.files
 
     def corpus(self, source_lang: str, target_lang: str) -> Corpus:
@@ -93,6 +96,13 @@ class Evaluation:
         languages = self.source_lang or source_lang, self.target_lang or target_lang
         corpus = open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
         return corpus.swapped() if self.swapped else corpus
+
+    def checked_corpus(self, languages: Languages, multilingual: bool) -> Corpus:
+        """Opens `data` as `corpus` does, and makes sure that its sides are not swapped."""
+        corpus = self.corpus(*languages)
+        named = self.source_lang or languages[0], self.target_lang or languages[1]
+        check_languages(corpus, named, multilingual)
+        return corpus
 
     def for_model(self, translator: "Translator") -> tuple[Languages, dict[str, Any]]:
         """Returns the languages that the data has by default, and those to ask of the model.
@@ -130,7 +140,8 @@ class Evaluation:
         """Translates and scores. The translations are kept in `output`, if that is given."""
         settings, own = translator.settings, self._own_metrics()
         languages, asked = self.for_model(translator)
-        (sources, *references), files = self.read(*languages)
+        corpus = self.checked_corpus(languages, bool(asked)) if self.data else None
+        (sources, *references), files = self.read(*languages, corpus)
         if output:
             require_safe_output(output, [*files, self.baseline or ""])
         scorer = self._scorer(references, languages[1], settings.score)

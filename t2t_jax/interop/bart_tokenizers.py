@@ -1,12 +1,14 @@
 """The tokenizers of BART, mBART-50, M2M-100 and NLLB-200, and their language tokens."""
 
 import json
+import logging
 import re
 
 from etils import epath
 
 from t2t_jax.data.directions import SEVERAL
 from t2t_jax.data.language_codes import known
+from t2t_jax.data.tokenizers.lookup import RenumberedTokenizer
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.files import write_whole
@@ -14,6 +16,9 @@ from t2t_jax.interop import unigram
 from t2t_jax.interop.hub import Settings, read_settings, write_settings
 from t2t_jax.storage.model_folder import ModelSpec
 
+log = logging.getLogger(__name__)
+
+_CLASSES = {"bart": "BartTokenizer", "mbart": "MBart50Tokenizer", "m2m_100": "NllbTokenizer"}
 _PIECES, _PIPELINE = "sentencepiece.bpe.model", "tokenizer.json"
 _FIRST = ("<s>", "<pad>", "</s>", "<unk>")  # in every vocabulary from fairseq
 _CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z]{1,3}")  # fr_XX or fra_Latn
@@ -39,7 +44,7 @@ def read_vocabulary(folder: epath.Path, theirs: Settings) -> Vocabulary:
     require(
         (family != "mbart" or kind.startswith("MBart50"))
         and not own.get("legacy_behaviour")
-        and own.get("language_codes", "m2m100") == "m2m100",
+        and own.get("language_codes") != "wmt21",
         f"The tokenizer in {folder} marks languages otherwise than mBART-50, M2M-100 and NLLB-200 "
         "do, which is not supported. Use one of those models.",
     )
@@ -90,7 +95,7 @@ def _bart_pipeline(folder: epath.Path) -> Settings:
 
 
 def _is_m2m(tokenizer: Tokenizer) -> bool:
-    return "__en__" in tokenizer.languages.values()
+    return isinstance(tokenizer, RenumberedTokenizer)
 
 
 def their_order(spec: ModelSpec) -> list[int]:
@@ -107,27 +112,36 @@ def their_order(spec: ModelSpec) -> list[int]:
 
 
 def write(folder: epath.Path, spec: ModelSpec) -> None:
-    settings, tokenizer = spec.settings, spec.vocabulary.target
+    tokenizer, family = spec.vocabulary.target, spec.settings.family
+    tokens = list(tokenizer.languages.values())
     own: Settings = {"clean_up_tokenization_spaces": False}
-    for key, code in (("src_lang", settings.source_lang), ("tgt_lang", settings.target_lang)):
-        if tokenizer.languages and code != SEVERAL:
-            own[key] = known("", code, list(tokenizer.languages))
     if _is_m2m(tokenizer):
         pieces = [tokenizer.pieces[token] for token in their_order(spec)[: tokenizer.size]]
         ids = {piece: token for token, piece in enumerate(pieces)}
-        added = {ids.pop(x): {"content": x, "special": True} for x in tokenizer.languages.values()}
-        # Its class refuses a default language that it does not know.
-        own = {key: x for key, x in own.items() if not key.endswith("_lang") or x in _M2M}
+        added = {ids.pop(token): {"content": token, "special": True} for token in tokens}
         own |= {"tokenizer_class": "M2M100Tokenizer", "added_tokens_decoder": added}
-        own["additional_special_tokens"] = list(tokenizer.languages.values())
+        own |= {"additional_special_tokens": tokens} | _default_languages(spec, _M2M)
         write_settings(folder, vocab=ids)
         write_whole(folder / _PIECES, tokenizer.serialized)
     else:
-        classes = {"bart": "BartTokenizer", "mbart": "MBart50Tokenizer", "m2m_100": "NllbTokenizer"}
-        own["tokenizer_class"] = classes[settings.family]
-        if settings.family == "mbart" and own.get("src_lang") not in _MBART:
-            own.pop("src_lang", None)
-        if settings.family == "m2m_100":
-            own["extra_special_tokens"] = list(tokenizer.languages.values())
+        own |= {"tokenizer_class": _CLASSES[family]}
+        own |= _default_languages(spec, _MBART if family == "mbart" else tokens)
+        if family == "m2m_100":
+            own["extra_special_tokens"] = tokens
         write_whole(folder / _PIPELINE, tokenizer.serialized)
     write_settings(folder, tokenizer_config=own)
+
+
+def _default_languages(spec: ModelSpec, theirs: list[str]) -> Settings:
+    """Returns the model's direction, as far as the class in transformers has its languages."""
+    settings, tokens, defaults = spec.settings, spec.vocabulary.target.languages, {}
+    for key, language in (("src_lang", settings.source_lang), ("tgt_lang", settings.target_lang)):
+        if tokens and language != SEVERAL:
+            defaults[key] = known("", language, list(tokens))
+    if "src_lang" in defaults and (source := defaults["src_lang"]) not in theirs:
+        log.warning(
+            "In transformers, this family's tokenizer cannot take the new source language %s, and "
+            "marks each source as English. Callers must replace the first input id with %s's.",
+            source, tokens[source],
+        )  # fmt: skip
+    return {key: code for key, code in defaults.items() if code in theirs}

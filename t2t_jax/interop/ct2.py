@@ -43,7 +43,7 @@ def write(folder: epath.Path, spec: ModelSpec, weights: StoredWeights, int8: boo
             with path.open("rb") as written, replacing(folder / path.name) as file:
                 shutil.copyfileobj(written, file)
     source, target = spec.vocabulary.source, spec.vocabulary.target
-    if source.serialized.startswith(b"{"):
+    if source.has_pipeline:
         write_whole(folder / "tokenizer.json", source.serialized)
     else:
         write_whole(folder / "source.spm", source.serialized)

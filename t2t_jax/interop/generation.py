@@ -17,7 +17,9 @@ def read_generation(folder: epath.Path, theirs: Settings, target: Tokenizer) -> 
     given = read_settings(folder / "generation_config.json", optional=True) or theirs
     words = given.get("bad_words_ids") or ()
     suppressed = {*(given.get("suppress_tokens") or ()), *(x[0] for x in words if len(x) == 1)}
-    ours = {"suppressed_tokens": sorted(suppressed - {target.eos_id, *target.banned_ids})}
+    # Rows beyond the vocabulary are banned anyway, but only until new pieces take them.
+    suppressed &= set(range(target.size)) - {target.eos_id, *target.banned_ids}
+    ours = {"suppressed_tokens": sorted(suppressed)}
     forced = given.get("forced_bos_token_id")
     if not target.marks_language:
         return ours | {"forced_token": forced}

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 
+import numpy as np
 from etils import epath
 
 from t2t_jax.data.directions import SEVERAL
@@ -50,7 +51,8 @@ def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpe
         require(
             vocabulary.target.size <= config.vocab_size
             and vocabulary.source.size <= (config.source_vocab_size or config.vocab_size)
-            and vocabulary.target.eos_id == theirs.get("eos_token_id", vocabulary.target.eos_id),
+            and vocabulary.target.eos_id
+            in np.ravel(theirs.get("eos_token_id", vocabulary.target.eos_id)),
             "The tokenizer does not fit its weights. Use the one that came with them.",
         )
         return ModelSpec(_settings(folder, theirs, config, vocabulary), vocabulary), weights

@@ -58,7 +58,7 @@ def write(folder: epath.Path, tokenizer: Tokenizer) -> None:
     }
     pipeline = unigram.as_pipeline(tokenizer.serialized, vocab, tokenizer.unk_id, special.values())
     own_tags = [] if tokenizer.languages else tokenizer.tags
-    for text in (*getattr(tokenizer, "added", ()), *own_tags):
+    for text in (*tokenizer.added, *own_tags):
         pipeline["added_tokens"].append(added_token(text, tokenizer.ids[text], special=False))
     own = {"tokenizer_class": "T5Tokenizer", "extra_ids": 0, "clean_up_tokenization_spaces": False}
     write_settings(folder, tokenizer=pipeline, tokenizer_config=own | special)

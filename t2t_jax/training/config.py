@@ -101,7 +101,9 @@ class TrainConfig:
 
     @property
     def frozen_patterns(self) -> list[str]:
-        return self.freeze.split() if isinstance(self.freeze, str) else self.freeze
+        return (
+            self.freeze.replace(",", " ").split() if isinstance(self.freeze, str) else self.freeze
+        )
 
     @property
     def checkpoints_to_keep(self) -> int:

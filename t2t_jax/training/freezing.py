@@ -12,9 +12,8 @@ from t2t_jax.errors import require
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.low_rank import kernel_of, new_adapters
 from t2t_jax.model.weights import abstract_model, weight_shapes
+from t2t_jax.storage.frozen import Shapes
 from t2t_jax.training.config import TrainConfig
-
-Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +27,7 @@ class Partition:
 def partition(
     model: TransformerConfig, config: TrainConfig, new: Collection[str] = ()
 ) -> Partition:
-    """Splits the weights. LoRA leaves out the `new` ones, which no pretraining has given values."""
+    """Splits the weights. Even under LoRA, the `new` ones are trained in full."""
     shapes = weight_shapes(model)
     named = {name for pattern in config.frozen_patterns for name in _matching(pattern, shapes)}
     trained = {name: shape for name, shape in shapes.items() if name not in named}

@@ -18,6 +18,8 @@ Pipeline = dict[str, Any]  # the content of a tokenizer.json
 class PipelineTokenizer(LookupTokenizer):
     """A tokenizer.json. A special token's name in a sentence is text like any other."""
 
+    has_pipeline = True
+
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
         try:
@@ -45,7 +47,7 @@ class PipelineTokenizer(LookupTokenizer):
         model = pipeline["model"]
         if model["type"] == "Unigram":  # which would find a special piece in the text
             vocab = enumerate(model["vocab"])
-            hidden = [[" " * (i in self._special) + x, score] for i, (x, score) in vocab]
+            hidden = [[f" {x}" if i in self._special else x, score] for i, (x, score) in vocab]
             model = model | {"vocab": hidden}
         unused = dict.fromkeys(("post_processor", "truncation", "padding"))
         return pipeline | unused | {"model": model}

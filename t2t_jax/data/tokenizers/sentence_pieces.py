@@ -53,6 +53,8 @@ class Tokenizer:
     tags: Sequence[str] = ()  # such as >>de<<, which choose a model's target language
     needs_tag = False  # whether every source has had one, even if there is only one target language
     languages: Mapping[str, str] = {}  # a pretrained model's token for each language's code
+    has_pipeline = False  # whether `serialized` is a tokenizer.json, and not SentencePiece's model
+    added: Mapping[str, int] = {}  # tokens that are found before the text is segmented
     first_ids: Sequence[int] = ()  # what every sentence begins with
 
     def __init__(self, serialized: bytes) -> None:
@@ -107,7 +109,7 @@ class Tokenizer:
         changed = copy.copy(self)
         if tokens:
             changed.languages, changed.needs_tag = dict(tokens), as_tags
-            changed.tags = list(tokens.values()) * as_tags
+            changed.tags = list(tokens.values()) if as_tags else ()
             for outdated in ("blank_ids", "_silent_ids"):
                 vars(changed).pop(outdated, None)
         return changed
@@ -140,8 +142,7 @@ class Tokenizer:
     def grown(self, symbols: Sequence[str], characters: Sequence[str]) -> "Tokenizer":
         """Returns a tokenizer with new pieces, in which all earlier ones keep their ids."""
         grown = Tokenizer(self._serialized_with(symbols, characters, self.pieces))
-        own_tags = [*self.tags, *symbols] * (not self.languages)
-        return grown.reserving(own_tags)
+        return grown if self.languages else grown.reserving([*self.tags, *symbols])
 
     def _serialized_with(
         self, symbols: Sequence[str], characters: Sequence[str], numbered: Sequence[str] = ()
