@@ -13,7 +13,7 @@ from t2t_jax.cli import main
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture(params=["version-1"])
+@pytest.fixture(params=["version-1", "version-2", "version-2-lora"])
 def then(request, tmp_path, monkeypatch):
     """In a copy of the folder, what the release that wrote it computed."""
     monkeypatch.chdir(shutil.copytree(STORED / request.param, tmp_path / "copy"))
@@ -39,3 +39,13 @@ def test_a_run_goes_on_from_its_checkpoint_and_its_prepared_rows(then, capfd):
         for step in (then["stored_step"], then["steps"])
     )
     assert old["measure"] == new["measure"] != ""  # or else the best score would start anew
+
+
+def test_a_run_of_version_1_gains_a_corpus(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "version-1", tmp_path / "copy"))
+    Path("more.tsv").write_text("seven\tsieben\n")
+    train = '--config.data.train=["train.tsv", "more.tsv"]'
+    main(["prepare", "--config=run/config.json", "--workdir=run", train])
+    assert len(json.loads(Path("run/prepared/mixture.json").read_text())["corpora"]) == 2
+    vocabularies = (Path(f"run/{folder}/vocab.model") for folder in ("prepared", "checkpoints"))
+    assert len({path.read_bytes() for path in vocabularies}) == 1
