@@ -19,7 +19,7 @@ def replace(old, new):
         ("model.safetensors", None, "model.safetensors does not exist"),
         ("model.safetensors", lambda content: content[:-10], "model.safetensors is damaged"),
         ("model.safetensors", lambda content: content[:-4] + b"four", "match their checksum"),
-        ("model.safetensors", replace(b'"F32"', b'"I32"'), "match their checksum"),
+        ("model.safetensors", replace(b'"F32"', b'"I32"'), "model.safetensors is I32"),
         ("vocab.model", None, "vocab.model does not exist"),
         ("vocab.model", lambda _: b"", "not a SentencePiece model"),
         ("vocab.model", lambda _: number_tokenizer(319).serialized, "another vocabulary"),

@@ -100,7 +100,8 @@ def test_the_logged_depth_is_the_mean_over_the_real_tokens():
         depths += paper.depths
     assert len(set(depths)) > 1
     batch = put_rows(packed([pairs[:3], pairs[3:], [], []]), mesh, 4)
-    found = Trainer(config, TrainConfig(), mesh, 0, 16).statistics(weights, batch)
+    trainer = Trainer(config, TrainConfig(), mesh, 0, 16)
+    found = trainer.statistics(trainer.initial_state(weights), batch)
     assert found == {"mean_depth": pytest.approx(np.mean(depths))}
 
 

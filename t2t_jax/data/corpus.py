@@ -64,7 +64,7 @@ class Corpus:
         return dataclasses.replace(corpus, is_swapped=not self.is_swapped)
 
     def fingerprint(self) -> str:
-        """Returns a hash of the content, which survives copying to another machine."""
+        """Returns a hash of the content, which is the same on another machine."""
         digest = hashlib.sha256(b"" if self.files else self.name.encode())
         for path in self.files:
             with epath.Path(path).open("rb") as file:

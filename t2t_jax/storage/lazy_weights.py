@@ -14,8 +14,8 @@ class LazyWeight:
     shape: tuple[int, ...]
     read: Callable[[], np.ndarray]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.read(), dtype or np.float32)
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.read(), dtype or np.float32, copy=copy or None)
 
     @property
     def ndim(self) -> int:

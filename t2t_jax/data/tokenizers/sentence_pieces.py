@@ -1,10 +1,10 @@
 """The SentencePiece tokenizer, which is also the base of all others."""
 
-import copy
 import functools
 import io
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -106,7 +106,7 @@ class Tokenizer:
         As tags, they name the target language in a source's text, as in MADLAD-400. Otherwise each
         sentence begins with its own language's token, as in NLLB.
         """
-        changed = copy.copy(self)
+        changed = copy(self)
         if tokens:
             changed.languages, changed.needs_tag = dict(tokens), as_tags
             changed.tags = list(tokens.values()) if as_tags else ()
@@ -127,7 +127,7 @@ class Tokenizer:
         return self.starting_with(self.ids[token])
 
     def starting_with(self, token: int) -> "Tokenizer":
-        changed = copy.copy(self)
+        changed = copy(self)
         changed.first_ids = [token]
         return changed
 
