@@ -58,7 +58,7 @@ def _specification(spec: ModelSpec, stored: StoredWeights) -> Any:
             "This format needs CTranslate2. Install t2t-jax with its extra `export`."
         ) from error
     config, vocabulary = spec.settings.model, spec.vocabulary
-    weights = {name: np.asarray(weight) for name, weight in stored.items()}
+    weights = {name: np.array(weight) for name, weight in stored.items()}  # quantised in place
     shared = {
         "layernorm_embedding": config.positions in ("bart", "mbart"),
         "num_heads": config.num_heads,

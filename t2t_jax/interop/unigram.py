@@ -36,7 +36,7 @@ def as_sentencepiece(pipeline: Settings) -> bytes:
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
     unigram, model = pipeline["model"], ModelProto()
-    require(unigram["type"] == "Unigram", "tokenizer.json is not T5's. Add the spiece.model.")
+    require(isinstance(unigram["vocab"], list), "tokenizer.json is not T5's. Add the spiece.model.")
     special = {token["id"] for token in pipeline["added_tokens"] if token["special"]}
     kinds = ModelProto.SentencePiece
     for index, (piece, score) in enumerate(unigram["vocab"]):

@@ -45,7 +45,9 @@ class PipelineTokenizer(LookupTokenizer):
 
     def _for_text(self, pipeline: Pipeline) -> Pipeline:
         model = pipeline["model"]
-        if model["type"] == "Unigram":  # which would find a special piece in the text
+        if isinstance(
+            model["vocab"], list
+        ):  # a unigram model, which would find a special piece in the text
             vocab = enumerate(model["vocab"])
             hidden = [[f" {x}" if i in self._special else x, score] for i, (x, score) in vocab]
             model = model | {"vocab": hidden}
