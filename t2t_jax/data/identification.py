@@ -68,8 +68,12 @@ def other_language(text: str, labels: frozenset[str]) -> str:
 
 
 def _readable(text: str) -> str:
-    """Returns the text's beginning, out of capitals, which the model has hardly seen."""
-    text = text[:_CHARACTERS]
+    """Returns the text's beginning, without capitals or odd spaces, which mislead the model.
+
+    >>> _readable("WO\\xa0IST  ER?")
+    'wo ist er?'
+    """
+    text = " ".join(text[:_CHARACTERS].split())
     return text.lower() if text.isupper() else text
 
 
