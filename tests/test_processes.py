@@ -95,7 +95,8 @@ def test_what_goes_by_way_of_the_host_gives_two_processes_the_results_of_one(
     tmp_path, random_model, pod_environment, technique
 ):
     risk = {"train.objective": "risk", "train.risk_metric": "chrf", "train.init_from": random_model}
-    changes = risk | {"data.valid": ""} if technique == "risk" else {"model.autoregressive": False}
+    risk |= {"data.valid": "", "train.lora_rank": 2}  # whose frozen weights process 0 writes
+    changes = risk if technique == "risk" else {"model.autoregressive": False}
     changes |= {"train.steps": 2}
     run = Run(tmp_path)
     with two_processes(run.arguments(changes), pod_environment) as processes:

@@ -1,1 +1,1 @@
-"""Other toolkits' models: Marian and T5 in, Marian and CTranslate2 out."""
+"""Other toolkits' models: those of transformers in and out, and CTranslate2's out."""
