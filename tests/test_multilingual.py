@@ -56,7 +56,8 @@ def multilingual_run(folder):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     run = multilingual_run(tmp_path_factory.mktemp("multilingual"))
-    main(run.arguments(run.changes))
+    # Not in this process, whose eight CPU devices can deadlock when so many steps are queued.
+    run.train(run.changes)
     return run
 
 
