@@ -13,7 +13,7 @@ from t2t_jax.files import write_whole
 from t2t_jax.interop import bart_layout as layout
 from t2t_jax.interop.generation import generation_settings, special_ids
 from t2t_jax.interop.hub import SAFETENSORS, Settings, read_settings, write_settings
-from t2t_jax.interop.weight_table import departures, exported, imported
+from t2t_jax.interop.weight_table import exported, imported
 from t2t_jax.layers import sinusoids
 from t2t_jax.model import TransformerConfig
 from t2t_jax.settings import from_dict
@@ -75,7 +75,8 @@ def inexpressible(config: TransformerConfig) -> list[str]:
         "gated_activation": False,
         "positions": "sinusoidal",
     }
-    keys, head = departures(config, fixed), config.d_model / config.num_heads
+    keys = [key for key, value in fixed.items() if getattr(config, key) != value]
+    head = config.d_model / config.num_heads
     keys += [key for key in ("d_k", "d_v") if getattr(config, key) not in (None, head)]
     # Beside the variance of about 1 that reaches a post-norm, a smaller one makes no difference.
     return keys + ["norm_epsilon"] * (config.norm_epsilon > layout.NORM_EPSILON)

@@ -1,5 +1,7 @@
 """Reads and writes T5 of version 1.0 or 1.1. mT5 and MADLAD-400 are of version 1.1."""
 
+import functools
+
 from etils import epath
 
 from t2t_jax.errors import require_choice
@@ -90,9 +92,10 @@ def read_weights(
     is_tied = theirs.get("tie_word_embeddings", True) and _TABLES.output not in tensors
     output = target if is_tied else take(tensors, _TABLES.output)
     # We multiply embeddings by sqrt(d_model), and T5 does not.
-    scale = config.d_model**-0.5
-    source, target = scaled(source, scale), scaled(target, scale)
-    embeddings = Embeddings(source, target, scaled(output, scale if _scales_logits(theirs) else 1))
+    # A tied table stays one object, so that it need not be read to be compared with itself.
+    smaller = functools.cache(lambda table: scaled(table, config.d_model**-0.5))
+    output = smaller(output) if _scales_logits(theirs) else output
+    embeddings = Embeddings(smaller(source), smaller(target), output)
     return imported(_names(config), config, tensors, embeddings, [*_TABLES, _SHARED, _UNUSED])
 
 

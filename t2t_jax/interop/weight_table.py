@@ -94,8 +94,3 @@ def exported(table: Table, weights: StoredWeights) -> tuple[dict[str, Any], Embe
     embeddings = Embeddings(*(weights.get(x, weights[_OUR_TABLES.target]) for x in _OUR_TABLES))
     others = ((name, weight) for name, weight in weights.items() if name not in _OUR_TABLES)
     return {torch_name(table, name): torch_layout(name, x) for name, x in others}, embeddings
-
-
-def departures(config: TransformerConfig, fixed: dict[str, Any]) -> list[str]:
-    """Returns the keys that do not have the values that a format assumes."""
-    return [key for key, value in fixed.items() if getattr(config, key) != value]

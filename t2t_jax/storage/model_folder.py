@@ -116,8 +116,9 @@ def read_model(
     folder = model_folder_in(folder)
     spec, path = ModelSpec.load(folder, allow_import), folder / WEIGHTS_FILE
     file = open_weights_file(path)
-    spec.check(file.tensors(), file.metadata.get("vocabulary"), path)
-    return spec, file.tensors()
+    weights = file.tensors()
+    spec.check(weights, file.metadata.get("vocabulary"), path)
+    return spec, weights
 
 
 def model_folder_in(folder: epath.Path) -> epath.Path:
