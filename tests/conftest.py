@@ -9,6 +9,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+collect_ignore = ["families.py"]  # looking for doctests in it would import PyTorch
+
 # The tests and the commands they start share one compilation cache, which is not the user's.
 CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = CACHE
