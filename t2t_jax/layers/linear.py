@@ -1,5 +1,8 @@
 """The affine map that attention and the feed-forward network are made of."""
 
+import operator
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -7,6 +10,8 @@ from jaxtyping import Array, Float
 
 class Linear(nnx.Module):
     """Computes x W + b in the dtype of x, from weights that are float32."""
+
+    product: Callable[[Array, Array], Array] = operator.matmul  # training may set a faster form
 
     def __init__(
         self, d_in: int, d_out: int, *, use_bias: bool, gain: float = 1.0, rngs: nnx.Rngs
@@ -17,7 +22,7 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Float[Array, "*batch d_in"]) -> Float[Array, "*batch d_out"]:
         # As one matrix of tokens, the kernel's gradient needs no transposed copy of x.
-        y = x.reshape(-1, x.shape[-1]) @ self.kernel[...].astype(x.dtype)
+        y = self.product(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
         if self.bias is not None:
             y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])

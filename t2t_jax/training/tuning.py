@@ -11,10 +11,11 @@ from jaxtyping import Array, Float
 from t2t_jax.compatibility import Capability
 from t2t_jax.layers import Execution
 from t2t_jax.layers.fast import lean_normalise, lean_relu
-from t2t_jax.model import TransformerConfig
+from t2t_jax.model import Transformer, TransformerConfig
 from t2t_jax.model.support import supports
 from t2t_jax.model.weights import Weights, cast_linear
 from t2t_jax.parallel.chips import Chip
+from t2t_jax.training.cpu_product import use_cpu_product
 from t2t_jax.training.fast_loss import fast_output_loss
 from t2t_jax.training.gradients import Loss, Rows, gradients_by_compiler, gradients_by_device
 from t2t_jax.training.grouping import grouped, grouped_norm
@@ -35,7 +36,7 @@ class Tuning:
     loss: bool
     exchange: bool  # of gradients between devices
     grouping: bool  # of weights of one shape
-    compiler: bool  # the options of `kernels.compiler_options`
+    compiler: bool  # the options of `kernels.compiler_options`, and `cpu_product`
 
     @classmethod
     def all(cls, on: bool) -> "Tuning":
@@ -54,6 +55,11 @@ class Tuning:
             norm=lean_normalise if self.norm else plain.norm,
             relu=lean_relu if self.relu else plain.relu,
         )
+
+    def layers(self, model: Transformer, chip: Chip) -> Transformer:
+        if self.compiler and chip.platform == "cpu":
+            use_cpu_product(model)
+        return model
 
     def output_loss(self, chip: Chip) -> Callable[..., LossSums]:
         fast = functools.partial(fast_output_loss, most_bytes=_LOGITS_SHARE * chip.memory)
