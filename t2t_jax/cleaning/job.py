@@ -14,7 +14,7 @@ from tqdm import tqdm
 from t2t_jax.cleaning.reasons import REASONS
 from t2t_jax.cleaning.rules import Rules
 from t2t_jax.cleaning.verdicts import verdicts
-from t2t_jax.cleaning.workers import available_cores
+from t2t_jax.cores import available_cores
 from t2t_jax.data.compression import suffix
 from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
 from t2t_jax.data.identification import labels_of

@@ -14,11 +14,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def available_cores() -> int:
-    """Returns the cores that this process may use, which under Slurm are not all of them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def mapped(
     function: Callable[[Item], Result], items: Iterator[Item], workers: int
 ) -> Iterator[tuple[Item, Result]]:

@@ -29,12 +29,12 @@ def filling_batch_size(
     chip, devices = chip_of(mesh), filled_rows(1, mesh)
     if chip.platform == "cpu":
         return _ON_CPU
-    each = sum(_bytes_per_sentence(model, paths, width, capacity) for model in models)
+    each = sum(bytes_per_sentence(model, paths, width, capacity) for model in models)
     most = max(1, int(min(_SENTENCES, _PATHS / paths, _MEMORY_SHARE * chip.memory / each)))
     return devices * 2 ** (most.bit_length() - 1)
 
 
-def _bytes_per_sentence(model: TransformerConfig, paths: int, width: int, capacity: int) -> int:
+def bytes_per_sentence(model: TransformerConfig, paths: int, width: int, capacity: int) -> int:
     """Adds up the largest arrays roughly, as if all were float32."""
     key_and_value = sum(head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v))
     slots = paths * capacity + width

@@ -11,6 +11,7 @@ from t2t_jax.decoding.padding import Padded, round_up, width_for
 from t2t_jax.parallel.sharding import filled_rows, put_rows
 
 Ids = Sequence[int]
+Found = list[tuple[Ids, float]]  # a source's translations, with their scores
 
 
 class Group(NamedTuple):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
@@ -10,14 +10,15 @@ from jax.sharding import Mesh
 
 from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import DecodeConfig, Hypotheses
-from t2t_jax.decoding.config import beam_margin, num_paths
-from t2t_jax.decoding.host_beam import HostBeamSearch
+from t2t_jax.decoding.config import num_paths
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require_choice
 from t2t_jax.inference import programs
-from t2t_jax.inference.batch_size import filling_batch_size
-from t2t_jax.inference.batching import Ids, group_by_length
-from t2t_jax.inference.paged.scheduler import Scheduler, Sentence
+from t2t_jax.inference.batch_size import bytes_per_sentence, filling_batch_size
+from t2t_jax.inference.batching import Found, Group, Ids, group_by_length
+from t2t_jax.inference.paged.search import PagedSearch
+from t2t_jax.inference.paged.shortlist import search_with_shortlist
+from t2t_jax.inference.threads import run_side_by_side, useful_threads
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.config import decoder_kind, dtype_on, position_limit
 from t2t_jax.model.probe import check_own_model
@@ -26,11 +27,8 @@ from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import filled_rows, put_weights, require_even_split
 from t2t_jax.storage.lazy_weights import StoredWeights
 
-Found = list[tuple[Ids, float]]
-
 # Attention scores per head and device. Long sentences and wide beams get fewer rows to stay below.
 _MOST_SCORES = 2**23
-_MOST_ROWS = 512  # of the paged search, which gains nothing from more
 
 
 class Engine:
@@ -56,7 +54,7 @@ class Engine:
         self._weights = [put_weights(member, mesh, weight_dtype) for member in weights]
         for member in zip(models, self._weights, strict=True):
             check_own_model(*member)
-        self._rules = rules
+        self._rules, self._on_one_cpu = rules, chip.platform == "cpu" and mesh.size == 1
 
     def batch_size(self, given: int | None, paths: int = 4, width: int = 32, extra: int = 0) -> int:
         """Returns the given number of sentences, or else as many as fill the devices."""
@@ -77,25 +75,13 @@ class Engine:
         if any(prefixes):
             require_support(first, Capability.STEPWISE, "A target prefix")
         # An accelerator is better left to run a whole batch than to wait for the host at each step.
-        on_cpu = self._mesh.devices.flat[0].platform == "cpu"
-        alone_on_cpu = on_cpu and self._mesh.size == len(self._models) == 1
+        alone_on_cpu = self._on_one_cpu and len(self._models) == 1
         if alone_on_cpu and decode.method == "beam" and supports(first, Capability.PAGED_CACHE):
-            return self._paged(sources, prefixes, decode, count)
+            paged = PagedSearch(first, self._weights[0], self._rules)
+            if decode.fast and count == 1:
+                return search_with_shortlist(paged, sources, prefixes, decode)
+            return paged(sources, prefixes, decode, count)
         return self._in_batches(sources, prefixes, decode, count, batch_size)
-
-    def _paged(
-        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
-    ) -> list[Found]:
-        beams, sentences = num_paths(decode, count), []
-        margin = beam_margin(decode, count)
-        settings = self._rules.eos_id, beams, decode.length_penalty, count, margin
-        for source, prefix in zip(sources, prefixes, strict=True):
-            cap = int(min(max(len(source), len(prefix)) + decode.extra_length, self.position_limit))
-            sentences.append(Sentence(source, prefix, HostBeamSearch(cap, *settings)))
-        rows = beams * max(1, min(decode.batch_size, _MOST_ROWS // beams))
-        if sentences:
-            Scheduler(self._models[0], self._weights[0], self._rules, sentences, beams, rows).run()
-        return [list(sentence.search.finished) for sentence in sentences]
 
     def _in_batches(
         self,
@@ -158,13 +144,23 @@ class Engine:
             return min(self.batch_size(batch_size, width=width), self._most_rows(width**2))
 
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
-        scores = np.zeros(len(lengths))
-        for group in group_by_length(lengths, most_rows):
-            batch = (group.pad(side, self._mesh) for side in (sources, targets))
-            sums = programs.log_likelihoods(
-                self._models, self._mesh, self._weights, *batch, given=self._rules.given
-            )
-            scores[group.indices] = np.asarray(sums)[: len(group.indices)]
+        scores, groups = np.zeros(len(lengths)), list(group_by_length(lengths, most_rows))
+
+        def score(share: list[Group]) -> Iterator[None]:
+            for group in share:
+                batch = (group.pad(side, self._mesh) for side in (sources, targets))
+                sums = programs.log_likelihoods(
+                    self._models, self._mesh, self._weights, *batch, given=self._rules.given
+                )
+                scores[group.indices] = np.asarray(sums)[: len(group.indices)]
+                yield
+
+        threads = 1
+        if self._on_one_cpu and groups:
+            model = self._models[0]
+            largest = max(x.rows * bytes_per_sentence(model, 1, x.width, x.width) for x in groups)
+            threads = useful_threads(len(groups), largest)
+        run_side_by_side([score(groups[first::threads]) for first in range(threads)])
         return list(scores.tolist())
 
     def attention(self, source: Ids, target: Ids) -> list[np.ndarray]:

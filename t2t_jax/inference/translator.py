@@ -23,8 +23,9 @@ from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
 from t2t_jax.inference.arguments import checked_text, clean_sentences
 from t2t_jax.inference.batch_size import stored_batch_size
+from t2t_jax.inference.batching import Found
 from t2t_jax.inference.directions import Directions
-from t2t_jax.inference.engine import Engine, Found
+from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.line_splitting import LineSplitter, Source
 from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
 from t2t_jax.interop.loading import Model, open_model

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from t2t_jax.inference.batching import Ids
 from t2t_jax.inference.paged import programs
 from t2t_jax.inference.paged.attention import CHUNK, PAGE
 from t2t_jax.inference.paged.pool import NOWHERE, Pool
+from t2t_jax.layers.attention import head_sizes
 from t2t_jax.model import TransformerConfig, Weights
 
 _ENCODED_TOGETHER = 256  # tokens
@@ -45,8 +46,19 @@ class Sentence:
         return slots
 
 
+def cache_bytes(config: TransformerConfig, rows: int) -> int:
+    """Returns the size of a scheduler's two pools, before any growth."""
+    key_and_value = sum(head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v))
+    slot = 4 * config.num_decoder_layers * config.num_heads * key_and_value
+    return 2 * _pages(rows) * PAGE * slot
+
+
+def _pages(rows: int) -> int:
+    return round_up(2 * rows, CHUNK, 2)
+
+
 class Scheduler:
-    """Advances each sentence's search to its end, with at most `rows` beams in a step."""
+    """Advances the sentences' searches in their order, with at most `rows` beams in a step."""
 
     def __init__(
         self,
@@ -57,21 +69,20 @@ class Scheduler:
         beams: int,
         rows: int,
     ) -> None:
-        self._config, self._beams = config, beams
-        self._rows = min(rows, beams * round_up(len(sentences), 1, 8))
+        self._config, self._beams, self._rows = config, beams, rows
         (device,) = weights["embedding.table"].devices()
         self._weights, self._rules = jax.device_put((weights, rules), device)
-        # Longest first, so that no long one is left to end alone.
-        self._waiting = deque(sorted(sentences, key=lambda sentence: -len(sentence.source)))
+        self._waiting = deque(sentences)
         self._busy: list[Sentence] = []
-        pages = round_up(2 * self._rows, CHUNK, 2)
-        self._past, self._memory = (Pool(config, pages, device) for _ in range(2))
+        self._past, self._memory = (Pool(config, _pages(rows), device) for _ in range(2))
 
-    def run(self) -> None:
+    def steps(self) -> Iterator[None]:
+        """Yields after each step, until all searches have ended."""
         while self._waiting or self._busy:
             while self._waiting and self._has_room():
                 self._encode()
             self._step()
+            yield
 
     def _has_room(self) -> bool:
         return sum(len(sentence.search.alive) for sentence in self._busy) < self._rows

@@ -1,0 +1,141 @@
+"""Searches a part of the vocabulary, since the output layer is two fifths of a step or more.
+
+The model chooses the part itself. It begins to translate a few of the sentences, and the pieces
+that it rates highest there stand for the target language.
+"""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding.padding import Padded
+from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.inference.batching import Found, Ids
+from t2t_jax.inference.paged.search import PagedSearch
+from t2t_jax.model import TransformerConfig, Weights, with_weights
+
+# With less, choosing the shortlist would cost more than it saves.
+FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
+
+_PROBES, _PROBE_WIDTH, _PROBE_STEPS = 16, 32, 16
+_EIGHTHS = (1, 2, 3, 4, 5)  # of the vocabulary: the sizes to choose from
+_MOST_LEFT_OUT = 0.005  # of the probability of a next token
+_SENTINELS = 1 / 32  # of the vocabulary
+_MOST_SENTINELS = 0.1  # among the tokens of a translation
+
+
+def search_with_shortlist(
+    whole: PagedSearch, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig
+) -> list[Found]:
+    """Finds each source's best translation, from a shortlist where that is safe."""
+    config = whole.config
+    pays = len(sources) >= FEWEST_SENTENCES and config.vocab_size >= SMALLEST_VOCABULARY
+    chosen = pays and not config.factory and _choose(whole, sources, prefixes)
+    if not chosen:
+        return whole(sources, prefixes, decode, 1)
+    ids, sentinels = chosen
+    short_prefixes = [np.searchsorted(ids, prefix).tolist() for prefix in prefixes]
+    found: list[Found] = [
+        [(ids[list(tokens)].tolist(), score) for tokens, score in best]
+        for best in narrowed(whole, ids)(sources, short_prefixes, decode, 1)
+    ]
+    # A line in another language than the probes gives itself away by its commonest words.
+    again = [
+        i for i, best in enumerate(found)
+        if not best or np.isin(best[0][0], sentinels).mean() > _MOST_SENTINELS
+    ]  # fmt: skip
+    redone = whole([sources[i] for i in again], [prefixes[i] for i in again], decode, 1)
+    for i, best in zip(again, redone, strict=True):
+        found[i] = best
+    return found
+
+
+def narrowed(whole: PagedSearch, ids: Int[np.ndarray, " shortlist"]) -> PagedSearch:
+    """Returns the search of a model whose target vocabulary is only `ids`, which are sorted."""
+    config, weights, rules = whole
+    start_id, eos_id = np.searchsorted(ids, [config.start_id, rules.eos_id]).tolist()
+    source_size = config.source_vocab_size or config.vocab_size
+    config = dataclasses.replace(
+        config, vocab_size=len(ids), source_vocab_size=source_size, start_id=start_id, pad_id=0
+    )
+    by_target_id = weights.keys() & {"embedding.table", "output_embedding.table", "output_bias"}
+    weights = {"source_embedding.table": weights["embedding.table"]} | weights
+    weights |= {name: weights[name][ids] for name in by_target_id}
+    rules = rules._replace(eos_id=eos_id, banned=rules.banned[ids], blank=rules.blank[ids])
+    return PagedSearch(config, weights, rules)
+
+
+def _choose(
+    whole: PagedSearch, sources: Sequence[Ids], prefixes: Sequence[Ids]
+) -> tuple[Int[np.ndarray, " shortlist"], Int[np.ndarray, " sentinels"]] | None:
+    """Returns the shortlist and the sentinels in it, or None if no size is enough."""
+    config, size = whole.config, whole.config.vocab_size
+    probes = np.linspace(0, len(sources) - 1, _PROBES, dtype=int)
+    source = _padded([sources[i] for i in probes], _PROBE_WIDTH)
+    prefix = _padded([prefixes[i] for i in probes], _PROBE_STEPS)
+    rating, trial_rating, trial_mass = map(np.array, _probe(*whole, source, prefix))
+
+    copied = [] if config.source_vocab_size else sources  # names and numbers, for the most part
+    needed = list({config.start_id, whole.rules.eos_id, *itertools.chain(*copied, *prefixes)})
+    rating[needed] = trial_rating[needed] = np.inf
+    left_out = np.cumsum(trial_mass[np.argsort(trial_rating)])[::-1]
+    sizes = (size * n // 8 for n in _EIGHTHS)
+    enough = [n for n in sizes if n >= len(needed) and left_out[n] <= _MOST_LEFT_OUT]
+    if not enough:
+        return None
+    ranked = np.argsort(-rating, kind="stable")
+    # Pieces are numbered by their frequency, so the first of the rest are other languages' words.
+    kept = enough[0]
+    sentinels = np.sort(ranked[kept:])[: int(_SENTINELS * size)]
+    return np.union1d(ranked[:kept], sentinels), sentinels
+
+
+def _padded(sentences: Sequence[Ids], width: int) -> Padded:
+    """Cuts the end off long sentences, but for their last token."""
+    cut = [ids if len(ids) <= width else [*ids[: width - 1], ids[-1]] for ids in sentences]
+    tokens = [[*ids, *[0] * (width - len(ids))] for ids in cut]
+    return Padded(np.array(tokens, np.int32), np.array(list(map(len, cut)), np.int32))  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _probe(
+    config: TransformerConfig, weights: Weights, rules: TokenRules, source: Padded, prefix: Padded
+) -> tuple[Float[Array, " vocab"], Float[Array, " vocab"], Float[Array, " vocab"]]:
+    """Rates each piece by the first steps of a greedy search.
+
+    Returns:
+        The rating by all probes; and for a trial, the rating by half of them, and the piece's mean
+            probability in the other half.
+    """
+    model = with_weights(config, weights)
+    step, cache = model.start_decoding(source.tokens, source.segments, capacity=_PROBE_STEPS)
+
+    def advance(state: Any, position: Array) -> tuple[Any, tuple[Array, Array]]:
+        cache, last, ended = state
+        log_probs, cache = step(cache, last, jnp.zeros_like(last), position)
+        likeliest = rules.visible_text(log_probs, last, position).argmax(-1)
+        forced = (position < prefix.lengths)[:, None]
+        token = jnp.where(forced, prefix.tokens[:, position, None], likeliest)
+        return (cache, token, ended | (token == rules.eos_id)), (log_probs[:, 0], ~ended & ~forced)
+
+    first = jnp.full((_PROBES, 1), config.start_id)
+    _, (log_probs, counted) = jax.lax.scan(
+        advance, (cache, first, first < 0), jnp.arange(_PROBE_STEPS)
+    )
+    centred = log_probs - log_probs.mean(-1, keepdims=True)
+
+    def rating(rows: Array) -> Array:
+        # A rare word of the right language has a low mean, but swings more than a foreign one.
+        return centred.mean((0, 1), where=rows) + 2 * centred.std((0, 1), where=rows)
+
+    even = jnp.arange(_PROBES)[:, None] % 2 == 0
+    mass = jnp.exp(log_probs).mean((0, 1), where=counted & ~even)
+    return rating(counted), rating(counted & even), mass

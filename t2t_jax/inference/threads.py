@@ -1,0 +1,39 @@
+"""Runs independent programs side by side on a CPU, which scales better than splitting each one."""
+
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+import jax
+
+from t2t_jax.cores import available_cores
+
+_MEMORY_SHARE = 1 / 4  # of the machine's, for all threads together
+
+
+def useful_threads(jobs: int, bytes_each: int) -> int:
+    """Returns how many threads have a core, a job and memory."""
+    if jax.config.read("jax_cpu_enable_async_dispatch"):  # which queues all programs in one line
+        return 1
+    memory = _MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(available_cores(), jobs, int(memory // bytes_each)))
+
+
+def run_side_by_side(tasks: Sequence[Iterable[object]]) -> None:
+    """Exhausts each generator in a thread. An error or Ctrl-C stops all at their next yield."""
+    stopped = threading.Event()
+
+    def run(task: Iterable[object]) -> None:
+        for _ in task:
+            if stopped.is_set():
+                return
+
+    if len(tasks) == 1:
+        return run(tasks[0])
+    with ThreadPoolExecutor(len(tasks)) as pool:
+        try:
+            for future in as_completed([pool.submit(run, task) for task in tasks]):
+                future.result()
+        finally:
+            stopped.set()
