@@ -1,3 +1,3 @@
-from t2t_jax.cli import main
+from t2t_jax.cli import run
 
-main()
+run()

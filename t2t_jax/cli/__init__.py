@@ -1,5 +1,7 @@
 """The `t2t-jax` command."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -15,6 +17,14 @@ from t2t_jax.storage.access import refusal
 
 EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: a launcher should run the same command again
 EXIT_BROKEN_PIPE = 141  # as after SIGPIPE
+
+
+def run() -> None:
+    """Runs the command as a process of its own, which spends little on collecting garbage."""
+    if sys.argv[1:2] in (["translate"], ["score"]):  # these never drop a model, as others do
+        gc.set_threshold(1_000_000)  # more objects than importing and tracing make
+    atexit.register(gc.freeze)
+    main()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -64,6 +74,10 @@ def _set_environment(options: Namespace) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     if options.command == "train":
         keep_freed_memory()
+    if options.command in ("translate", "score", "evaluate"):
+        import jax
+
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # see inference/threads.py
     target = options.target if options.command == "plan" else None
     if options.command in ("prepare", "average", "export") or target:
         os.environ["JAX_PLATFORMS"] = "cpu"  # a run beside this command may hold the chips

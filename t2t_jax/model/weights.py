@@ -1,5 +1,6 @@
 """A model's weights as a flat dictionary: the form that is trained, sharded and stored."""
 
+import dataclasses
 import functools
 import math
 from typing import Any
@@ -54,7 +55,10 @@ def cast_linear(weights: Weights, dtype: DTypeLike) -> Weights:
 
 def weight_shapes(config: TransformerConfig) -> dict[str, tuple[int, ...]]:
     """Returns the name and shape of every weight, without allocating any."""
-    return {name: weight.shape for name, weight in get_weights(abstract_model(config)).items()}
+    model = abstract_model(
+        dataclasses.replace(config, dtype="float32")
+    )  # which a CPU traces anyway
+    return {name: weight.shape for name, weight in get_weights(model).items()}
 
 
 def count_parameters(config: TransformerConfig) -> int:
@@ -68,4 +72,16 @@ def abstract_model(config: TransformerConfig, execution: Execution = Execution()
 
 @functools.lru_cache(16)
 def _traced(config: TransformerConfig, execution: Execution) -> Transformer:
-    return nnx.eval_shape(lambda: build_model(config, nnx.Rngs(0), execution))
+    def build() -> Transformer:
+        rngs = nnx.Rngs()
+        rngs.default = _OneKey(0, tag="default")
+        return build_model(config, rngs, execution)
+
+    return nnx.eval_shape(build)
+
+
+class _OneKey(nnx.RngStream):
+    """Gives the same key each time. Tracing Flax's counter takes time quadratic in the weights."""
+
+    def __call__(self) -> Array:
+        return self.key.get_value()

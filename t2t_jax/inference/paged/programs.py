@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from t2t_jax.decoding.combinators import force_token
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.paged.attention import Pages, attend, write
+from t2t_jax.inference.paged.trace_cache import traced_once
 from t2t_jax.layers import CacheView, Execution, KeyValues
 from t2t_jax.layers.decoder import memory_of
 from t2t_jax.model import TransformerConfig, Weights, with_weights
@@ -35,6 +36,7 @@ class PageTables(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnames="memory")
+@traced_once
 def encode(
     config: TransformerConfig,
     weights: Weights,
@@ -53,6 +55,7 @@ def encode(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="past")
+@traced_once
 def step(
     config: TransformerConfig,
     choices: int,

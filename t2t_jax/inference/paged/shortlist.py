@@ -118,7 +118,7 @@ def _probe(
     model = with_weights(config, weights)
     step, cache = model.start_decoding(source.tokens, source.segments, capacity=_PROBE_STEPS)
 
-    def advance(state: Any, position: Array) -> tuple[Any, tuple[Array, Array]]:
+    def advance(state: Any, position: Array) -> tuple[Any, Any]:
         cache, last, ended = state
         log_probs, cache = step(cache, last, jnp.zeros_like(last), position)
         likeliest = rules.visible_text(log_probs, last, position).argmax(-1)
@@ -127,9 +127,8 @@ def _probe(
         return (cache, token, ended | (token == rules.eos_id)), (log_probs[:, 0], ~ended & ~forced)
 
     first = jnp.full((_PROBES, 1), config.start_id)
-    _, (log_probs, counted) = jax.lax.scan(
-        advance, (cache, first, first < 0), jnp.arange(_PROBE_STEPS)
-    )
+    steps: Any = jax.lax.scan(advance, (cache, first, first < 0), jnp.arange(_PROBE_STEPS))[1]
+    log_probs, counted = steps
     centred = log_probs - log_probs.mean(-1, keepdims=True)
 
     def rating(rows: Array) -> Array:
