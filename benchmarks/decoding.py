@@ -55,6 +55,7 @@ def ours(job: Job, fast: bool = False) -> Round:
     from t2t_jax.storage.model_folder import ModelSpec
 
     jax.config.update("jax_enable_compilation_cache", False)  # so that the warm-up shows it
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # as the commands do
     (settings, vocabulary), weights = open_model(MODEL)
     model = dataclasses.replace(settings.model, dtype="float32")  # as the peers, on any device
     spec = ModelSpec(dataclasses.replace(settings, model=model), vocabulary)

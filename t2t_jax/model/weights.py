@@ -73,7 +73,7 @@ def abstract_model(config: TransformerConfig, execution: Execution = Execution()
 @functools.lru_cache(16)
 def _traced(config: TransformerConfig, execution: Execution) -> Transformer:
     def build() -> Transformer:
-        rngs = nnx.Rngs()
+        rngs: Any = nnx.Rngs()
         rngs.default = _OneKey(0, tag="default")
         return build_model(config, rngs, execution)
 

@@ -42,7 +42,7 @@ def traced_once(program: Callable[..., Any]) -> Callable[..., Any]:
 
         def of_arrays(*values: Any) -> Any:
             given = dict(enumerate(leaves)) | dict(zip(arrays, values, strict=True))
-            return program(config, *tree.unflatten(given.values()))
+            return program(config, *jax.tree.unflatten(tree, given.values()))
 
         static = [x for i, x in enumerate(leaves) if i not in arrays]
         key = program.__name__, config, tree, static, shapes, jax.config.values, _code_version()
