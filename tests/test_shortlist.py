@@ -1,0 +1,106 @@
+"""The shortlist of `--fast`, on a random model whose output bias stands in for a language."""
+
+import numpy as np
+import pytest
+
+from t2t_jax import Translator
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.inference.paged import shortlist
+from t2t_jax.inference.paged.search import PagedSearch
+from tests.models import cpu_mesh, save_random_model, whole_model
+
+DECODE = DecodeConfig(fast=True, extra_length=4, batch_size=8)
+
+
+def search_of(folder, bias):
+    spec, weights = whole_model(folder)
+    ids = np.arange(spec.settings.model.vocab_size)
+    engine = Translator(spec, weights | {"output_bias": bias(ids)}, cpu_mesh(1))._engine
+    return PagedSearch(engine._models[0], engine._weights[0], engine._rules)
+
+
+def tokens(found):
+    return [list(best[0][0]) for best in found]
+
+
+def language(ids):
+    return np.where((ids % 5 == 0) | (ids < 4), 0, -40).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_random_model(tmp_path_factory.mktemp("model"), output_bias=True)
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    monkeypatch.setattr(shortlist, "FEWEST_SENTENCES", 20)
+    monkeypatch.setattr(shortlist, "SMALLEST_VOCABULARY", 0)
+    return [[*np.random.default_rng(n).choice([7, 11, 13], 1 + n % 5), 2] for n in range(20)]
+
+
+@pytest.fixture
+def searched(monkeypatch):
+    """The vocabulary's size and the number of sentences, for each search."""
+    calls, run = [], PagedSearch._run
+
+    def noted(self, sentences, *others):
+        calls.append((self.config.vocab_size, len(sentences)))
+        run(self, sentences, *others)
+
+    monkeypatch.setattr(PagedSearch, "_run", noted)
+    return calls
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_narrowed_model_is_one_that_gives_the_other_tokens_no_probability(tmp_path, tied):
+    folder = save_random_model(tmp_path, output_bias=True, tie_embeddings=tied)
+    whole = search_of(folder, lambda ids: np.where(ids % 3 == 2, 0, -1e9).astype(np.float32))
+    ids = np.arange(2, whole.config.vocab_size, 3)
+    sources, none = [[4, 9, 6, 2], [30, 2]], [[], []]
+    expected = whole(sources, none, DECODE, 1)
+    found = shortlist.narrowed(whole, ids)(sources, none, DECODE, 1)
+    assert [ids[x].tolist() for x in tokens(found)] == tokens(expected)
+    assert [x[0][1] for x in found] == pytest.approx([x[0][1] for x in expected], abs=1e-4)
+
+
+def test_it_finds_the_language_and_keeps_forced_tokens(folder, sources, searched):
+    whole, prefixes = search_of(folder, language), [[], [], [9, 17], *[[]] * 17]
+    found = shortlist.search_with_shortlist(whole, sources, prefixes, DECODE)
+    ((size, count),) = searched
+    assert size < whole.config.vocab_size / 2 and count == 20
+    assert tokens(found) == tokens(whole(sources, prefixes, DECODE, 1))
+    assert tokens(found)[2][:2] == [9, 17]
+
+
+def test_a_model_that_uses_all_its_pieces_gets_no_shortlist(folder, sources, searched):
+    whole = search_of(folder, lambda ids: np.zeros(len(ids), np.float32))
+    shortlist.search_with_shortlist(whole, sources, [[]] * 20, DECODE)
+    assert searched == [(whole.config.vocab_size, 20)]
+
+
+def test_a_line_with_sentinels_is_searched_again(folder, sources, searched, monkeypatch):
+    whole, none = search_of(folder, language), [[]] * 20
+    expected = tokens(whole(sources, none, DECODE, 1))
+    # All that the model would say is left out, or is a sentinel.
+    sentinels = np.arange(5, whole.config.vocab_size, 10)
+    chosen = np.union1d([0, 2], sentinels), sentinels
+    monkeypatch.setattr(shortlist, "_choose", lambda *_: chosen)
+    assert tokens(shortlist.search_with_shortlist(whole, sources, none, DECODE)) == expected
+    assert [size for size, _ in searched[1:]] == [len(chosen[0]), whole.config.vocab_size]
+
+
+@pytest.mark.parity
+def test_t5_keeps_a_few_french_lines_among_german_ones_french(public_data, searched):
+    translator = Translator.load("google-t5/t5-small", mesh=cpu_mesh(1))
+    news = (public_data / "wmt_news/newstest2013.en").read_text().split("\n")
+    short = [line for line in news if 30 < len(line) < 50][:200]
+    french = [3, 70, 130, 170]  # none of them is a probe
+    lines = [
+        f"translate English to {'French' if i in french else 'German'}: {line}"
+        for i, line in enumerate(short)
+    ]
+    found = translator.translate(lines, fast=True, split_sentences=False)
+    assert searched[0][0] < 32128 and searched[1][1] < 10
+    alone = translator.translate([lines[i] for i in french], fast=True, split_sentences=False)
+    assert [found[i] for i in french] == alone
