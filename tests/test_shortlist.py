@@ -65,7 +65,7 @@ def test_a_narrowed_model_is_one_that_gives_the_other_tokens_no_probability(tmp_
 
 
 def test_it_finds_the_language_and_keeps_forced_tokens(folder, sources, searched):
-    whole, prefixes = search_of(folder, language), [[], [], [9, 17], *[[]] * 17]
+    whole, prefixes = search_of(folder, language), [[9, 17]] * 20
     found = shortlist.search_with_shortlist(whole, sources, prefixes, DECODE)
     ((size, count),) = searched
     assert size < whole.config.vocab_size / 2 and count == 20
@@ -79,28 +79,27 @@ def test_a_model_that_uses_all_its_pieces_gets_no_shortlist(folder, sources, sea
     assert searched == [(whole.config.vocab_size, 20)]
 
 
-def test_a_line_with_sentinels_is_searched_again(folder, sources, searched, monkeypatch):
-    whole, none = search_of(folder, language), [[]] * 20
-    expected = tokens(whole(sources, none, DECODE, 1))
-    # All that the model would say is left out, or is a sentinel.
-    sentinels = np.arange(5, whole.config.vocab_size, 10)
-    chosen = np.union1d([0, 2], sentinels), sentinels
-    monkeypatch.setattr(shortlist, "_choose", lambda *_: chosen)
-    assert tokens(shortlist.search_with_shortlist(whole, sources, none, DECODE)) == expected
-    assert [size for size, _ in searched[1:]] == [len(chosen[0]), whole.config.vocab_size]
+@pytest.mark.parametrize("side", ["source", "target"])
+def test_one_line_with_another_tag_rules_it_out(folder, sources, searched, side):
+    whole, tags = search_of(folder, language), [[7, 11]] * 19 + [[7, 13]]
+    tagged = [tag + source for tag, source in zip(tags, sources, strict=True)]
+    inputs = (tagged, [[]] * 20) if side == "source" else (sources, tags)
+    shortlist.search_with_shortlist(whole, *inputs, DECODE)
+    assert searched == [(whole.config.vocab_size, 20)]
+
+
+def test_a_prefix_that_all_lines_have_is_no_tag(sources):
+    assert not shortlist.begin_with_tags([[4, 5, 6, *source] for source in sources])
+    assert not shortlist.begin_with_tags([[4]] * 20)
 
 
 @pytest.mark.parity
-def test_t5_keeps_a_few_french_lines_among_german_ones_french(public_data, searched):
+def test_t5_translates_news_nearly_the_same_with_it(public_data, searched, monkeypatch):
     translator = Translator.load("google-t5/t5-small", mesh=cpu_mesh(1))
     news = (public_data / "wmt_news/newstest2013.en").read_text().split("\n")
-    short = [line for line in news if 30 < len(line) < 50][:200]
-    french = [3, 70, 130, 170]  # none of them is a probe
-    lines = [
-        f"translate English to {'French' if i in french else 'German'}: {line}"
-        for i, line in enumerate(short)
-    ]
-    found = translator.translate(lines, fast=True, split_sentences=False)
-    assert searched[0][0] < 32128 and searched[1][1] < 10
-    alone = translator.translate([lines[i] for i in french], fast=True, split_sentences=False)
-    assert [found[i] for i in french] == alone
+    lines = [line for line in news if 30 < len(line) < 50][:40]
+    options = {"fast": True, "prefix": "translate English to German: "}
+    whole = translator.translate(lines, **options)
+    monkeypatch.setattr(shortlist, "FEWEST_SENTENCES", 40)
+    assert np.mean(np.array(translator.translate(lines, **options)) == whole) >= 0.85
+    assert searched[1][0] < searched[0][0]

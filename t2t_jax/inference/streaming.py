@@ -12,6 +12,7 @@ import jax
 from etils import epath
 from tqdm import tqdm
 
+from t2t_jax.cores import available_cores
 from t2t_jax.data.compression import suffix
 from t2t_jax.data.corpus import PAIRED, Corpus
 from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 # Enough to sort into full batches of like length.
 _CHUNK_BATCHES = 64
+_CORES_PER_CHUNK = 8  # a CPU with more takes larger chunks, or each core would get too little
 
 
 def translate_file(
@@ -49,7 +51,7 @@ def translate_file(
 
     batch_size = decoding.get("batch_size") or translator.batch_size
     typed = not source and sys.stdin.isatty()
-    chunk_size = 1 if typed or (batch_size == 1 and not output) else _CHUNK_BATCHES * batch_size
+    chunk_size = 1 if typed or (batch_size == 1 and not output) else _chunk_size(batch_size)
     lines, count, text_identity = _input(source, encoding)
     progress = None
     if model_identity and output and count and count > chunk_size and is_leader():
@@ -83,9 +85,14 @@ def translate_file(
 
 def score_corpus(translator: Translator, corpus: Corpus, **asked: Any) -> Iterator[float]:
     """Yields log P(target | source) of each pair, in order."""
-    pairs, chunk_size = corpus.read(), _CHUNK_BATCHES * translator.batch_size
+    pairs, chunk_size = corpus.read(), _chunk_size(translator.batch_size)
     while chunk := list(itertools.islice(pairs, chunk_size)):
         yield from translator.score(*zip(*chunk, strict=True), **asked)
+
+
+def _chunk_size(batch_size: int) -> int:
+    cores = available_cores() if jax.default_backend() == "cpu" and jax.device_count() == 1 else 1
+    return batch_size * _CHUNK_BATCHES * max(1, cores // _CORES_PER_CHUNK)
 
 
 def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None, str]:

@@ -28,8 +28,7 @@ FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
 _PROBES, _PROBE_WIDTH, _PROBE_STEPS = 16, 32, 16
 _EIGHTHS = (1, 2, 3, 4, 5)  # of the vocabulary: the sizes to choose from
 _MOST_LEFT_OUT = 0.005  # of the probability of a next token
-_SENTINELS = 1 / 32  # of the vocabulary
-_MOST_SENTINELS = 0.1  # among the tokens of a translation
+_MOST_TAGS = 0.1  # as a share of the sentences; plain text begins in more ways than that
 
 
 def search_with_shortlist(
@@ -38,24 +37,24 @@ def search_with_shortlist(
     """Finds each source's best translation, from a shortlist where that is safe."""
     config = whole.config
     pays = len(sources) >= FEWEST_SENTENCES and config.vocab_size >= SMALLEST_VOCABULARY
-    chosen = pays and not config.factory and _choose(whole, sources, prefixes)
-    if not chosen:
+    fits = pays and not (config.factory or begin_with_tags(sources) or begin_with_tags(prefixes))
+    ids = _choose(whole, sources, prefixes) if fits else None
+    if ids is None:
         return whole(sources, prefixes, decode, 1)
-    ids, sentinels = chosen
     short_prefixes = [np.searchsorted(ids, prefix).tolist() for prefix in prefixes]
-    found: list[Found] = [
+    return [
         [(ids[list(tokens)].tolist(), score) for tokens, score in best]
         for best in narrowed(whole, ids)(sources, short_prefixes, decode, 1)
     ]
-    # A line in another language than the probes gives itself away by its commonest words.
-    again = [
-        i for i, best in enumerate(found)
-        if not best or np.isin(best[0][0], sentinels).mean() > _MOST_SENTINELS
-    ]  # fmt: skip
-    redone = whole([sources[i] for i in again], [prefixes[i] for i in again], decode, 1)
-    for i, best in zip(again, redone, strict=True):
-        found[i] = best
-    return found
+
+
+def begin_with_tags(sentences: Sequence[Ids]) -> bool:
+    """Tells whether the sentences may ask for different languages, some of which no probe has.
+
+    Tags and tasks show as a few different tokens at the first place where the sentences differ.
+    """
+    kinds = (len(set(tokens)) for tokens in itertools.zip_longest(*sentences))
+    return next((n <= _MOST_TAGS * len(sentences) for n in kinds if n > 1), False)
 
 
 def narrowed(whole: PagedSearch, ids: Int[np.ndarray, " shortlist"]) -> PagedSearch:
@@ -75,8 +74,8 @@ def narrowed(whole: PagedSearch, ids: Int[np.ndarray, " shortlist"]) -> PagedSea
 
 def _choose(
     whole: PagedSearch, sources: Sequence[Ids], prefixes: Sequence[Ids]
-) -> tuple[Int[np.ndarray, " shortlist"], Int[np.ndarray, " sentinels"]] | None:
-    """Returns the shortlist and the sentinels in it, or None if no size is enough."""
+) -> Int[np.ndarray, " shortlist"] | None:
+    """Returns the smallest shortlist that passes the trial, or None if none does."""
     config, size = whole.config, whole.config.vocab_size
     probes = np.linspace(0, len(sources) - 1, _PROBES, dtype=int)
     source = _padded([sources[i] for i in probes], _PROBE_WIDTH)
@@ -89,13 +88,7 @@ def _choose(
     left_out = np.cumsum(trial_mass[np.argsort(trial_rating)])[::-1]
     sizes = (size * n // 8 for n in _EIGHTHS)
     enough = [n for n in sizes if n >= len(needed) and left_out[n] <= _MOST_LEFT_OUT]
-    if not enough:
-        return None
-    ranked = np.argsort(-rating, kind="stable")
-    # Pieces are numbered by their frequency, so the first of the rest are other languages' words.
-    kept = enough[0]
-    sentinels = np.sort(ranked[kept:])[: int(_SENTINELS * size)]
-    return np.union1d(ranked[:kept], sentinels), sentinels
+    return np.sort(np.argsort(-rating, kind="stable")[: enough[0]]) if enough else None
 
 
 def _padded(sentences: Sequence[Ids], width: int) -> Padded:
