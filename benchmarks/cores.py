@@ -62,7 +62,7 @@ def set_up(job: str, cores: list[int], options: argparse.Namespace) -> Round:
     pairs = list(itertools.islice(itertools.cycle(corpus), options.pairs or PAIRS[job]))
     (sources, targets), vocabulary = zip(*pairs, strict=True), translator.vocabulary
 
-    rules = Rules(languages=("en", "de"), max_length=1000, max_ratio=3)
+    rules = Rules(languages=("en", "de"), max_length=1000, max_ratio=2)
 
     def tokenise() -> None:
         tokenising = Tokenising(vocabulary, "", DataConfig(), 0)

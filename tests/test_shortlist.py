@@ -5,6 +5,7 @@ import pytest
 
 from t2t_jax import Translator
 from t2t_jax.decoding import DecodeConfig
+from t2t_jax.inference import engine
 from t2t_jax.inference.paged import shortlist
 from t2t_jax.inference.paged.search import PagedSearch
 from tests.models import cpu_mesh, save_random_model, whole_model
@@ -15,8 +16,8 @@ DECODE = DecodeConfig(fast=True, extra_length=4, batch_size=8)
 def search_of(folder, bias):
     spec, weights = whole_model(folder)
     ids = np.arange(spec.settings.model.vocab_size)
-    engine = Translator(spec, weights | {"output_bias": bias(ids)}, cpu_mesh(1))._engine
-    return PagedSearch(engine._models[0], engine._weights[0], engine._rules)
+    made = Translator(spec, weights | {"output_bias": bias(ids)}, cpu_mesh(1))._engine
+    return PagedSearch(made._models[0], made._weights[0], made._rules)
 
 
 def tokens(found):
@@ -36,6 +37,7 @@ def folder(tmp_path_factory):
 def sources(monkeypatch):
     monkeypatch.setattr(shortlist, "FEWEST_SENTENCES", 20)
     monkeypatch.setattr(shortlist, "SMALLEST_VOCABULARY", 0)
+    monkeypatch.setattr(shortlist, "_MOST_TAGS", 2)
     return [[*np.random.default_rng(n).choice([7, 11, 13], 1 + n % 5), 2] for n in range(20)]
 
 
@@ -88,6 +90,18 @@ def test_one_line_with_another_tag_rules_it_out(folder, sources, searched, side)
     assert searched == [(whole.config.vocab_size, 20)]
 
 
+def test_only_a_fast_beam_search_without_scores_asks_for_one(folder, monkeypatch):
+    asked = []
+    monkeypatch.setattr(engine, "search_with_shortlist", lambda s, *x: asked.append(1) or s(*x, 1))
+    translator = Translator(*whole_model(folder), cpu_mesh(1))
+    translator.translate(["one"], extra_length=1)
+    translator.translate(["one"], extra_length=1, fast=True, beam_size=1)
+    translator.n_best(["one"], 1, extra_length=1, fast=True)
+    assert not asked
+    translator.translate(["one"], extra_length=1, fast=True)
+    assert asked
+
+
 def test_a_prefix_that_all_lines_have_is_no_tag(sources):
     assert not shortlist.begin_with_tags([[4, 5, 6, *source] for source in sources])
     assert not shortlist.begin_with_tags([[4]] * 20)
@@ -101,5 +115,6 @@ def test_t5_translates_news_nearly_the_same_with_it(public_data, searched, monke
     options = {"fast": True, "prefix": "translate English to German: "}
     whole = translator.translate(lines, **options)
     monkeypatch.setattr(shortlist, "FEWEST_SENTENCES", 40)
+    monkeypatch.setattr(shortlist, "_MOST_TAGS", 2)
     assert np.mean(np.array(translator.translate(lines, **options)) == whole) >= 0.85
     assert searched[1][0] < searched[0][0]

@@ -30,6 +30,13 @@ def test_cores_jobs_memory_and_the_dispatch_limit_the_threads(four_cores):
     assert threads.useful_threads(9, 1) == 1
 
 
+@pytest.mark.parametrize(("limit", "expected"), [("8000\n", 2), ("max\n", 4)])
+def test_a_containers_memory_limits_the_threads(four_cores, tmp_path, monkeypatch, limit, expected):
+    (tmp_path / "memory.max").write_text(limit)
+    monkeypatch.setattr(threads, "_CONTAINER_MEMORY", tmp_path / "memory.max")
+    assert threads.useful_threads(9, 1000) == expected
+
+
 def test_threads_find_what_one_does(random_model, four_cores, monkeypatch):
     translator = Translator(*whole_model(random_model), cpu_mesh(1))
     sources = [numbers.english(n**3) for n in range(50)]

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import time
 import traceback
 from argparse import Namespace
 from collections.abc import Sequence
@@ -20,15 +21,20 @@ EXIT_BROKEN_PIPE = 141  # as after SIGPIPE
 
 
 def run() -> None:
-    """Runs the command as a process of its own, which spends little on collecting garbage."""
-    if sys.argv[1:2] in (["translate"], ["score"]):  # these never drop a model, as others do
+    """Runs the command as a process of its own, in which nobody has patched our code."""
+    started, options = time.time(), parse(sys.argv[1:])
+    options.started = started
+    if options.command in ("translate", "score"):  # these never drop a model, as others do
         gc.set_threshold(1_000_000)  # more objects than importing and tracing make
-    atexit.register(gc.freeze)
-    main()
+    atexit.register(gc.freeze)  # which spares a last, long collection
+    _execute(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    options = parse(sys.argv[1:] if arguments is None else arguments)
+    _execute(parse(sys.argv[1:] if arguments is None else arguments))
+
+
+def _execute(options: Namespace) -> None:
     _set_environment(options)
     from t2t_jax.cli import commands, console
     from t2t_jax.files import bucket_settings

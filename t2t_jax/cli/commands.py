@@ -244,10 +244,10 @@ def _translator(
 
     from t2t_jax.inference import Translator
     from t2t_jax.inference.paged.trace_cache import cache_traces
-    from t2t_jax.parallel.compilation import cache_folder
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
-    cache_traces(cache_folder() / "traced")
+    if "started" in options:
+        cache_traces(options.started)
     parts, devices = options.tensor_parallel, jax.device_count()
     require(
         parts >= 1 and devices % parts == 0,

@@ -324,7 +324,7 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
 
 def _add_decoding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("decoding", "The defaults come from the model folder.")
-    fast = "approximate beam search, which drops the beams that fall behind"
+    fast = "approximate beam search, which drops weak beams and unlikely pieces"
     group.add_argument(
         "--fast", dest="decode.fast", action="store_true", default=argparse.SUPPRESS, help=fast
     )

@@ -67,8 +67,12 @@ class Engine:
         decode: DecodeConfig,
         count: int,
         batch_size: int | None,
+        shortlist: bool = False,
     ) -> list[Found]:
-        """Returns for each source up to `count` translations, with their scores."""
+        """Returns for each source up to `count` translations, with their scores.
+
+        With `shortlist`, a fast search may use a part of the vocabulary, which raises the scores.
+        """
         first = self._models[0]
         if decode.method != "beam":
             require_support(first, Capability.STEPWISE, f"The method {decode.method}")
@@ -78,7 +82,7 @@ class Engine:
         alone_on_cpu = self._on_one_cpu and len(self._models) == 1
         if alone_on_cpu and decode.method == "beam" and supports(first, Capability.PAGED_CACHE):
             paged = PagedSearch(first, self._weights[0], self._rules)
-            if decode.fast and count == 1:
+            if shortlist and decode.fast and decode.beam_size > 1 and count == 1:
                 return search_with_shortlist(paged, sources, prefixes, decode)
             return paged(sources, prefixes, decode, count)
         return self._in_batches(sources, prefixes, decode, count, batch_size)
@@ -157,8 +161,10 @@ class Engine:
 
         threads = 1
         if self._on_one_cpu and groups:
-            model = self._models[0]
-            largest = max(x.rows * bytes_per_sentence(model, 1, x.width, x.width) for x in groups)
+            largest = max(
+                x.rows * sum(bytes_per_sentence(m, 1, x.width, x.width) for m in self._models)
+                for x in groups
+            )
             threads = useful_threads(len(groups), largest)
         run_side_by_side([score(groups[first::threads]) for first in range(threads)])
         return list(scores.tolist())

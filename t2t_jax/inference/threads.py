@@ -1,23 +1,32 @@
 """Runs independent programs side by side on a CPU, which scales better than splitting each one."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 
 import jax
 
 from t2t_jax.cores import available_cores
 
-_MEMORY_SHARE = 1 / 4  # of the machine's, for all threads together
+_MEMORY_SHARE = 1 / 4  # for all threads together
+_CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 def useful_threads(jobs: int, bytes_each: int) -> int:
     """Returns how many threads have a core, a job and memory."""
     if jax.config.read("jax_cpu_enable_async_dispatch"):  # which queues all programs in one line
         return 1
-    memory = _MEMORY_SHARE * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(available_cores(), jobs, int(memory // bytes_each)))
+    return max(1, min(available_cores(), jobs, int(_MEMORY_SHARE * _memory() // bytes_each)))
+
+
+def _memory() -> int:
+    """Returns the bytes of the machine or, if it has a limit, of the container."""
+    with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+        return int(_CONTAINER_MEMORY.read_text())
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def run_side_by_side(tasks: Sequence[Iterable[object]]) -> None:

@@ -220,12 +220,13 @@ class Translator:
         ]
         count = max(n, config.samples) if config.method == "mbr" else n
         batch_size = decode.get("batch_size") or self._batch_size
-        found = iter(self._engine.search(ids, forced, config, count, batch_size))
+        languages = [self._directions.target_of(line, direction) for line in lines]
+        shortlist = not as_list and len(set(languages)) == 1
+        found = iter(self._engine.search(ids, forced, config, count, batch_size, shortlist))
 
         results, missing = [], {}
-        for (number, sources), line in zip(numbered.items(), lines, strict=True):
+        for (number, sources), language in zip(numbered.items(), languages, strict=True):
             pieces = [_texts(vocabulary, source, next(found), config) for source in sources]
-            language = self._directions.target_of(line, direction)
             results.append(_joined([translations[:n] for translations, _ in pieces], language))
             missing[number] = [text for _, texts in pieces for text in texts]
         lost_text.warn_of_characters(missing)

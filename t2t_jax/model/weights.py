@@ -55,9 +55,8 @@ def cast_linear(weights: Weights, dtype: DTypeLike) -> Weights:
 
 def weight_shapes(config: TransformerConfig) -> dict[str, tuple[int, ...]]:
     """Returns the name and shape of every weight, without allocating any."""
-    model = abstract_model(
-        dataclasses.replace(config, dtype="float32")
-    )  # which a CPU traces anyway
+    # The dtype changes no shape, and search on a CPU can then use the same trace.
+    model = abstract_model(dataclasses.replace(config, dtype="float32"))
     return {name: weight.shape for name, weight in get_weights(model).items()}
 
 

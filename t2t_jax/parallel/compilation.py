@@ -6,13 +6,10 @@ from pathlib import Path
 import jax
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "t2t-jax"
-
-
 def cache_compilations() -> None:
     """Keeps compiled programs for later processes, unless the user has set up a cache already."""
     # Several processes need a shared cache, and only the user can name one.
     if jax.config.jax_compilation_cache_dir is None and jax.process_count() == 1:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "t2t-jax" / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

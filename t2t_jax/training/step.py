@@ -202,8 +202,10 @@ class Trainer:
         def loss(weights: Weights, rows: tuple[Batch, Array, Array]) -> tuple[Array, LossSums]:
             batch, dropout_keys, sampling_keys = rows
             model = with_adapters(with_weights(self.model, weights, self.execution), weights)
-            model = in_stages(self.tuning.layers(model, chip_of(self.mesh)))
-            sums = self.objective(model, batch, StepContext(step, dropout_keys, sampling_keys))
+            self.tuning.set_products(model, chip_of(self.mesh))
+            sums = self.objective(
+                in_stages(model), batch, StepContext(step, dropout_keys, sampling_keys)
+            )
             return sums.loss, sums
 
         rows, parts = (batch, keys(1), keys(2)), self.config.micro_batches

@@ -56,10 +56,9 @@ class Tuning:
             relu=lean_relu if self.relu else plain.relu,
         )
 
-    def layers(self, model: Transformer, chip: Chip) -> Transformer:
+    def set_products(self, model: Transformer, chip: Chip) -> None:
         if self.compiler and chip.platform == "cpu":
             use_cpu_product(model)
-        return model
 
     def output_loss(self, chip: Chip) -> Callable[..., LossSums]:
         fast = functools.partial(fast_output_loss, most_bytes=_LOGITS_SHARE * chip.memory)

@@ -25,10 +25,12 @@ from t2t_jax.model import TransformerConfig, Weights, with_weights
 # With less, choosing the shortlist would cost more than it saves.
 FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
 
-_PROBES, _PROBE_WIDTH, _PROBE_STEPS = 16, 32, 16
-_EIGHTHS = (1, 2, 3, 4, 5)  # of the vocabulary: the sizes to choose from
-_MOST_LEFT_OUT = 0.005  # of the probability of a next token
-_MOST_TAGS = 0.1  # as a share of the sentences; plain text begins in more ways than that
+_PROBES = 16  # the sentences that the model begins to translate
+_PROBE_WIDTH, _PROBE_STEPS = 32, 16  # how many tokens of each it reads, and writes
+_EIGHTHS = (1, 2, 3, 4, 5)  # a shortlist holds so many eighths of the vocabulary
+# In a trial, half of the probes choose the list, and it may miss this much of the others' tokens.
+_MOST_LEFT_OUT = 0.005
+_MOST_TAGS = 64  # plain text begins in more ways than that
 
 
 def search_with_shortlist(
@@ -36,9 +38,9 @@ def search_with_shortlist(
 ) -> list[Found]:
     """Finds each source's best translation, from a shortlist where that is safe."""
     config = whole.config
-    pays = len(sources) >= FEWEST_SENTENCES and config.vocab_size >= SMALLEST_VOCABULARY
-    fits = pays and not (config.factory or begin_with_tags(sources) or begin_with_tags(prefixes))
-    ids = _choose(whole, sources, prefixes) if fits else None
+    too_small = len(sources) < FEWEST_SENTENCES or config.vocab_size < SMALLEST_VOCABULARY
+    unsafe = config.factory or begin_with_tags(sources) or begin_with_tags(prefixes)
+    ids = None if too_small or unsafe else _choose(whole, sources, prefixes)
     if ids is None:
         return whole(sources, prefixes, decode, 1)
     short_prefixes = [np.searchsorted(ids, prefix).tolist() for prefix in prefixes]
@@ -54,7 +56,7 @@ def begin_with_tags(sentences: Sequence[Ids]) -> bool:
     Tags and tasks show as a few different tokens at the first place where the sentences differ.
     """
     kinds = (len(set(tokens)) for tokens in itertools.zip_longest(*sentences))
-    return next((n <= _MOST_TAGS * len(sentences) for n in kinds if n > 1), False)
+    return next((n <= _MOST_TAGS for n in kinds if n > 1), False)
 
 
 def narrowed(whole: PagedSearch, ids: Int[np.ndarray, " shortlist"]) -> PagedSearch:

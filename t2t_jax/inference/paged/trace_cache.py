@@ -14,19 +14,26 @@ from etils import epath
 
 import t2t_jax
 from t2t_jax.errors import UserError
-from t2t_jax.files import write_whole
+from t2t_jax.files import is_remote, write_whole
 from t2t_jax.layers import KeyValues
 from t2t_jax.model import TransformerConfig
 
 jax.export.register_namedtuple_serialization(KeyValues, serialized_name="t2t_jax.KeyValues")
 
-_folder: Path | None = None
+_folder: epath.Path | None = None
 
 
-def cache_traces(folder: Path | None) -> None:
-    """Names the cache's folder. Only a process that runs our code unchanged may have one."""
+def cache_traces(started: float) -> None:
+    """Keeps traces in JAX's cache, for a process that began at this time and patches nothing."""
     global _folder
-    _folder = folder
+    settings = jax.config.values
+    compiled = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
+    _code_version()  # which is remembered from here on
+    # After an upgrade in mid-start, the files are not the code that this process has imported.
+    unchanged = all(file.stat().st_ctime < started for file in _source_files())
+    _folder = epath.Path(compiled) / "traced" if compiled and unchanged else None
+    if _folder and is_remote(_folder):  # a round trip would cost what the cache saves
+        _folder = None
 
 
 def traced_once(program: Callable[..., Any]) -> Callable[..., Any]:
@@ -55,19 +62,23 @@ def traced_once(program: Callable[..., Any]) -> Callable[..., Any]:
     return cached
 
 
-def _stored(path: Path, make: Callable[[], bytearray]) -> bytes:
+def _stored(path: epath.Path, make: Callable[[], bytearray]) -> bytes:
     """Returns the file's bytes or, if it is absent or damaged, makes and stores them."""
     with contextlib.suppress(OSError, zlib.error):
         return zlib.decompress(path.read_bytes())
     made = bytes(make())
     with contextlib.suppress(OSError, UserError):  # read-only, full, or being written by another
-        write_whole(epath.Path(path), zlib.compress(made))
+        write_whole(path, zlib.compress(made))
     return made
 
 
 @functools.cache
 def _code_version() -> tuple[str, ...]:
     """Goes by our source and not its version number, which an edited checkout keeps."""
-    files = sorted(Path(t2t_jax.__file__).parent.rglob("*.py"))
-    source = hashlib.sha256(b"".join(file.read_bytes() for file in files))
+    source = hashlib.sha256(b"".join(file.read_bytes() for file in _source_files()))
     return source.hexdigest(), jax.__version__, flax.__version__
+
+
+@functools.cache
+def _source_files() -> list[Path]:
+    return sorted(Path(t2t_jax.__file__).parent.rglob("*.py"))
