@@ -1,6 +1,6 @@
 """Times search, scoring, tokenising and cleaning on one core and on all, in alternating rounds.
 
-    python benchmarks/cores.py runs/multi30k multi30k:train
+    python benchmarks/cores.py runs/relative multi30k_tok:train
 
 "Serial" is the share of the time on one core that is spent outside what more cores can share.
 Its inverse bounds the speed-up on any number of cores. It needs Linux.
@@ -20,7 +20,7 @@ from unittest import mock
 
 from contest import Round, Work, compete
 
-PAIRS = {"search": 1000, "scoring": 1500, "tokenising": 100_000, "cleaning": 100_000}
+PAIRS = {"search": 400, "scoring": 1500, "tokenising": 100_000, "cleaning": 100_000}
 
 
 @contextlib.contextmanager

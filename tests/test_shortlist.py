@@ -70,7 +70,7 @@ def test_it_finds_the_language_and_keeps_forced_tokens(folder, sources, searched
     whole, prefixes = search_of(folder, language), [[9, 17]] * 20
     found = shortlist.search_with_shortlist(whole, sources, prefixes, DECODE)
     ((size, count),) = searched
-    assert size < whole.config.vocab_size / 2 and count == 20
+    assert size == whole.config.vocab_size // 2 and count == 20
     assert tokens(found) == tokens(whole(sources, prefixes, DECODE, 1))
     assert tokens(found)[2][:2] == [9, 17]
 

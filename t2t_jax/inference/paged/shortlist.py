@@ -27,7 +27,7 @@ FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
 
 _PROBES = 16  # the sentences that the model begins to translate
 _PROBE_WIDTH, _PROBE_STEPS = 32, 16  # how many tokens of each it reads, and writes
-_EIGHTHS = (1, 2, 3, 4, 5)  # a shortlist holds so many eighths of the vocabulary
+_EIGHTHS = (4, 5)  # of the vocabulary in a shortlist; three can pass the trial and cost BLEU
 # In a trial, half of the probes choose the list, and it may miss this much of the others' tokens.
 _MOST_LEFT_OUT = 0.005
 _MOST_TAGS = 64  # plain text begins in more ways than that
