@@ -36,9 +36,13 @@ def filling_batch_size(
 
 def bytes_per_sentence(model: TransformerConfig, paths: int, width: int, capacity: int) -> int:
     """Adds up the largest arrays roughly, as if all were float32."""
-    key_and_value = sum(head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v))
-    slots = paths * capacity + width
-    cache = model.num_decoder_layers * model.num_heads * key_and_value * slots
+    cache = bytes_per_slot(model) * (paths * capacity + width)
     rows = 1 if supports(model, Capability.CACHE) else paths  # or else it decodes whole rows
     layer = 2 * rows * width * (model.num_heads * width + model.d_ff)
-    return 4 * (cache + layer + 4 * paths * model.vocab_size)
+    return cache + 4 * (layer + 4 * paths * model.vocab_size)
+
+
+def bytes_per_slot(model: TransformerConfig) -> int:
+    """Returns the size of one token's keys and values in all decoder layers, in float32."""
+    key_and_value = sum(head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v))
+    return 4 * model.num_decoder_layers * model.num_heads * key_and_value

@@ -13,11 +13,11 @@ import numpy as np
 from t2t_jax.decoding.host_beam import HostBeamSearch
 from t2t_jax.decoding.padding import round_up
 from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.inference.batch_size import bytes_per_slot
 from t2t_jax.inference.batching import Ids
 from t2t_jax.inference.paged import programs
 from t2t_jax.inference.paged.attention import CHUNK, PAGE
 from t2t_jax.inference.paged.pool import NOWHERE, Pool
-from t2t_jax.layers.attention import head_sizes
 from t2t_jax.model import TransformerConfig, Weights
 
 _ENCODED_TOGETHER = 256  # tokens
@@ -48,9 +48,7 @@ class Sentence:
 
 def cache_bytes(config: TransformerConfig, rows: int) -> int:
     """Returns the size of a scheduler's two pools, before any growth."""
-    key_and_value = sum(head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v))
-    slot = 4 * config.num_decoder_layers * config.num_heads * key_and_value
-    return 2 * _pages(rows) * PAGE * slot
+    return 2 * _pages(rows) * PAGE * bytes_per_slot(config)
 
 
 def _pages(rows: int) -> int:
