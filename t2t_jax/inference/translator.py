@@ -14,23 +14,21 @@ from jaxtyping import Float
 
 from t2t_jax.compatibility import Capability
 from t2t_jax.data.directions import Direction
-from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
-from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
+from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overridden, require_used
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
-from t2t_jax.inference.arguments import checked_text, clean_sentences
+from t2t_jax.inference.arguments import clean_sentences
 from t2t_jax.inference.batch_size import stored_batch_size
-from t2t_jax.inference.batching import Found
 from t2t_jax.inference.directions import Directions
+from t2t_jax.inference.encoding import encode_pairs, encode_target_prefixes
 from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.line_splitting import LineSplitter, Source
-from t2t_jax.inference.unknown import restore_unknowns, unknowns_in
+from t2t_jax.inference.line_splitting import LineSplitter
+from t2t_jax.inference.translations import Translation, detokenised, joined
 from t2t_jax.interop.loading import Model, open_model
-from t2t_jax.languages import UNSPACED, base_language
-from t2t_jax.metrics.utility import chrf_utility
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.support import supports
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
@@ -41,13 +39,6 @@ log = logging.getLogger(__name__)
 
 _LONGEST_SCORED = 2048
 _LONGEST_SHOWN = 256
-
-
-class Translation(NamedTuple):
-    """A translation, with the score by which its search ranked it."""
-
-    text: str
-    score: float
 
 
 class Attention(NamedTuple):
@@ -196,7 +187,9 @@ class Translator:
         direction = self._directions.choose(source_lang, target_lang, prefix)
         self._directions.require_target(direction, lines)
         vocabulary = self._directions.vocabulary(direction)
-        starts = self._encode_starts(vocabulary.target, target_prefix, len(lines))
+        starts = encode_target_prefixes(
+            vocabulary.target, target_prefix, len(lines), self._longest_given
+        )
         splitter = self._splitter(vocabulary.source, direction, config)
         given = list(vocabulary.target.first_ids[: self._rules.given])
 
@@ -226,8 +219,8 @@ class Translator:
 
         results, missing = [], {}
         for (number, sources), language in zip(numbered.items(), languages, strict=True):
-            pieces = [_texts(vocabulary, source, next(found), config) for source in sources]
-            results.append(_joined([translations[:n] for translations, _ in pieces], language))
+            pieces = [detokenised(vocabulary, source, next(found), config) for source in sources]
+            results.append(joined([translations[:n] for translations, _ in pieces], language))
             missing[number] = [text for _, texts in pieces for text in texts]
         lost_text.warn_of_characters(missing)
         lost_text.warn_of_numbers(self.vocabulary.source, dict(enumerate(lines, first_number)))
@@ -249,7 +242,8 @@ class Translator:
         """Returns log P(target | source) of each pair, in nats. The end token counts."""
         sources = clean_sentences(sources)
         direction = self._directions.choose(source_lang, target_lang, prefix)
-        source_ids, target_ids, limit = self._encode_pairs(sources, targets, direction)
+        source_ids, target_ids = encode_pairs(self._directions, direction, sources, targets)
+        limit = self._longest_given
         for source, *pair in zip(sources, source_ids, target_ids, strict=True):
             require(
                 max(map(len, pair)) <= limit,
@@ -268,7 +262,8 @@ class Translator:
     ) -> float:
         """Returns exp(-log P(targets | sources) / tokens), without smoothing. End tokens count."""
         direction = self._directions.choose(source_lang, target_lang, prefix)
-        *sides, limit = self._encode_pairs(sources, targets, direction)
+        sides = encode_pairs(self._directions, direction, sources, targets)
+        limit = self._longest_given
         pairs = [pair for pair in zip(*sides, strict=True) if max(map(len, pair)) <= limit]
         require(pairs, f"Perplexity needs a pair of at most {limit} tokens on each side.")
         if left_out := len(sides[0]) - len(pairs):
@@ -293,8 +288,8 @@ class Translator:
         limit = min(_LONGEST_SHOWN, self._longest_given)
 
         def encode(translation: str) -> tuple[list[int], list[int]]:
-            (source_ids,), (target_ids,), _ = self._encode_pairs(
-                [sentence], [translation], direction
+            (source_ids,), (target_ids,) = encode_pairs(
+                self._directions, direction, [sentence], [translation]
             )
             require(
                 max(len(source_ids), len(target_ids)) <= limit,
@@ -328,22 +323,10 @@ class Translator:
         For a model in which all pieces use all layers, it returns None.
         """
         direction = self._directions.choose(source_lang, target_lang, prefix)
-        (source_ids,), _, limit = self._encode_pairs([sentence], [""], direction)
+        (source_ids,), _ = encode_pairs(self._directions, direction, [sentence], [""])
+        limit = self._longest_given
         require(len(source_ids) <= limit, f"The text has over {limit} tokens. Shorten it.")
         return self._engine.depths(source_ids)
-
-    def _encode_pairs(
-        self, sources: Sequence[str], targets: Sequence[str], direction: Direction
-    ) -> tuple[list[list[int]], list[list[int]], int]:
-        sources, targets = clean_sentences(sources), clean_sentences(targets)
-        require(
-            len(sources) == len(targets), f"{len(sources)} sources have {len(targets)} targets."
-        )
-        self._directions.require_target(direction, sources)
-        vocabulary = self._directions.vocabulary(direction)
-        prefixed = [vocabulary.source.prefixed(direction.prefix, source) for source in sources]
-        encoded = vocabulary.source.encode(prefixed), vocabulary.target.encode(targets)
-        return *encoded, self._longest_given
 
     def _decoding(self, n: int, given: dict[str, Any]) -> DecodeConfig:
         require(
@@ -364,25 +347,6 @@ class Translator:
         require(room, f"The prefix fills all {limit} tokens. Shorten it.")
         return LineSplitter(tokenizer, direction.source_lang, prefix, limit)
 
-    def _encode_starts(
-        self, target: Tokenizer, prefixes: str | Iterable[str] | None, count: int
-    ) -> list[list[int]]:
-        if prefixes is None or isinstance(prefixes, str) or not isinstance(prefixes, Iterable):
-            prefixes = [checked_text("target_prefix", "" if prefixes is None else prefixes)] * count
-        texts = clean_sentences(prefixes) or [""] * count
-        require(len(texts) == count, f"{count} sentences have {len(texts)} target prefixes.")
-        encoded, limit = target.encode(texts), self._longest_given
-        require(
-            all(len(ids) <= limit for ids in encoded), f"A target prefix has over {limit} tokens."
-        )
-        for text, ids in zip(texts, encoded, strict=True):
-            first, *rest = ids[len(target.first_ids) :]
-            require(
-                rest[:1] != [target.unk_id] or not self._rules.blank[first],
-                f"The vocabulary cannot spell the start of the target prefix {text!r:.40}.",
-            )
-        return [ids[:-1] if text else [] for text, ids in zip(texts, encoded, strict=True)]
-
 
 def _token_rules(spec: ModelSpec) -> TokenRules:
     target, settings = spec.vocabulary.target, spec.settings
@@ -391,29 +355,6 @@ def _token_rules(spec: ModelSpec) -> TokenRules:
     blank: Any = np.isin(ids, target.blank_ids)
     given = target.marks_language or settings.forced_token is not None
     return TokenRules(target.eos_id, banned, blank, int(given))
-
-
-def _texts(
-    vocabulary: Vocabulary, source: Source, found: Found, config: DecodeConfig
-) -> tuple[list[Translation], list[str]]:
-    """Returns the translations, and the characters of the source that the first has lost."""
-    require(found, "The model gives no translation a finite score. Check its weights.")
-    unknowns = unknowns_in(vocabulary, *source)
-    spelled = [restore_unknowns(vocabulary, unknowns, ids) for ids, _ in found]
-    texts = [Translation(text, x[1]) for (text, _), x in zip(spelled, found, strict=True)]
-    if config.method == "mbr":
-        ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
-        texts = [Translation(*candidate) for candidate in ranked]
-    return texts, dict(spelled)[texts[0].text]
-
-
-def _joined(pieces: list[list[Translation]], language: str) -> list[Translation]:
-    """Joins the k-th translations of a line's pieces into the line's k-th translation."""
-    space = "" if base_language(language) in UNSPACED else " "
-    return [
-        Translation(space.join(part.text for part in parts), sum(part.score for part in parts))
-        for parts in zip(*pieces, strict=False)
-    ] or [Translation("", 0.0)]
 
 
 def _targets(spec: ModelSpec) -> set[str]:
