@@ -59,4 +59,4 @@ def test_a_pool_that_runs_out_grows_and_keeps_its_pages(both):
 @pytest.mark.parametrize("size", [5, 64, 1000])
 def test_top_k_by_blocks(size):
     x = np.random.default_rng(size).integers(0, 300, (20, size)).astype(np.float32)  # with ties
-    np.testing.assert_equal(*jax.device_get((programs.top_k(x, 5), tuple(jax.lax.top_k(x, 5)))))
+    np.testing.assert_equal(*jax.device_get((programs.top_k(x.T, 5), tuple(jax.lax.top_k(x, 5)))))

@@ -16,8 +16,7 @@ DECODE = DecodeConfig(fast=True, extra_length=4, batch_size=8)
 def search_of(folder, bias):
     spec, weights = whole_model(folder)
     ids = np.arange(spec.settings.model.vocab_size)
-    made = Translator(spec, weights | {"output_bias": bias(ids)}, cpu_mesh(1))._engine
-    return PagedSearch(made._models[0], made._weights[0], made._rules)
+    return Translator(spec, weights | {"output_bias": bias(ids)}, cpu_mesh(1))._engine._paged
 
 
 def tokens(found):

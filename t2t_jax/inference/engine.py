@@ -1,6 +1,7 @@
 """Runs one model or an ensemble on token ids, in batches of like length."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +17,7 @@ from t2t_jax.errors import require_choice
 from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import bytes_per_sentence, filling_batch_size
 from t2t_jax.inference.batching import Found, Group, Ids, group_by_length
+from t2t_jax.inference.paged.products import transpose_decoder
 from t2t_jax.inference.paged.search import PagedSearch
 from t2t_jax.inference.paged.shortlist import search_with_shortlist
 from t2t_jax.inference.threads import run_side_by_side, useful_threads
@@ -81,11 +83,14 @@ class Engine:
         # An accelerator is better left to run a whole batch than to wait for the host at each step.
         alone_on_cpu = self._on_one_cpu and len(self._models) == 1
         if alone_on_cpu and decode.method == "beam" and supports(first, Capability.PAGED_CACHE):
-            paged = PagedSearch(first, self._weights[0], self._rules)
             if shortlist and decode.fast and decode.beam_size > 1 and count == 1:
-                return search_with_shortlist(paged, sources, prefixes, decode)
-            return paged(sources, prefixes, decode, count)
+                return search_with_shortlist(self._paged, sources, prefixes, decode)
+            return self._paged(sources, prefixes, decode, count)
         return self._in_batches(sources, prefixes, decode, count, batch_size)
+
+    @functools.cached_property
+    def _paged(self) -> PagedSearch:
+        return PagedSearch(self._models[0], transpose_decoder(self._weights[0]), self._rules)
 
     def _in_batches(
         self,

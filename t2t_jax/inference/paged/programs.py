@@ -10,10 +10,11 @@ from jaxtyping import Array, Float, Int
 from t2t_jax.decoding.combinators import force_token
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.paged.attention import Pages, attend, write
+from t2t_jax.inference.paged.products import transposed_logits, transposed_model
 from t2t_jax.inference.paged.trace_cache import traced_once
 from t2t_jax.layers import CacheView, Execution, KeyValues
 from t2t_jax.layers.decoder import memory_of
-from t2t_jax.model import TransformerConfig, Weights, with_weights
+from t2t_jax.model import TransformerConfig, Weights
 
 _BLOCK = 64
 
@@ -46,7 +47,7 @@ def encode(
     slots: Int[Array, " width"],
 ) -> list[KeyValues]:
     """Encodes one packed row, and writes each decoder layer's keys and values of it."""
-    model = with_weights(config, weights)
+    model = transposed_model(config, weights)
     encoded = model.run_encoder(tokens[None], segments[None]).for_decoder
     return [
         write(slots, pool, layer.cross_attention.key_values(memory_of(encoded, i)))
@@ -67,24 +68,25 @@ def step(
     tables: PageTables,
 ) -> tuple[tuple[Float[Array, "rows choices"], Int[Array, "rows choices"]], list[KeyValues]]:
     """Returns each row's likeliest next tokens with their log-probabilities, and the new `past`."""
-    model = with_weights(config, weights, Execution(attend=attend))
+    model = transposed_model(config, weights, Execution(attend=attend))
     into_slots = functools.partial(write, rows.slot)
     view = CacheView(
         past, memory, into_slots, tables.past, tables.memory, rows.position[None], tables.offsets
     )
     x, past = model.step_decoder(rows.token[None], rows.position[None], view)
-    logits = model.logits(x[0])
-    allowed = force_token(rows.forced, rules.visible_text(logits, rows.token, rows.position))
+    logits = transposed_logits(model, x[0])
+    allowed = force_token(rows.forced, rules.visible_text(logits.T, rows.token, rows.position)).T
     best, tokens = top_k(allowed, min(choices, config.vocab_size))
-    log_probs = best - jax.nn.logsumexp(logits, -1, keepdims=True)
+    log_probs = best - jax.nn.logsumexp(logits, 0)[:, None]
     return (rules.counted(log_probs, rows.position), tokens), past
 
 
-def top_k(x: Float[Array, "rows n"], k: int) -> tuple[Array, Array]:
-    """Computes `jax.lax.top_k` faster: the k largest lie in the k blocks of largest maxima."""
-    padded = jnp.pad(x, [(0, 0), (0, -x.shape[1] % _BLOCK)], constant_values=-jnp.inf)
-    blocks = padded.reshape(len(x), -1, _BLOCK)
-    chosen = jnp.sort(jax.lax.top_k(blocks.max(-1), min(k, blocks.shape[1]))[1])
-    few = jnp.take_along_axis(blocks, chosen[:, :, None], 1).reshape(len(x), -1)
-    best, index = jax.lax.top_k(few, k)
-    return best, jnp.take_along_axis(chosen, index // _BLOCK, 1) * _BLOCK + index % _BLOCK
+def top_k(x: Float[Array, "n rows"], k: int) -> tuple[Float[Array, "rows k"], Int[Array, "rows k"]]:
+    """Computes `lax.top_k(x.T, k)` faster: the k largest lie in the k blocks of largest maxima."""
+    rows = x.shape[1]
+    padded = jnp.pad(x, [(0, -len(x) % _BLOCK), (0, 0)], constant_values=-jnp.inf)
+    maxima = padded.reshape(-1, _BLOCK, rows).max(1)
+    blocks = jnp.sort(jax.lax.top_k(maxima.T, min(k, len(maxima)))[1])
+    few = (blocks[:, :, None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
+    best, index = jax.lax.top_k(padded[few, jnp.arange(rows)[:, None]], k)
+    return best, jnp.take_along_axis(few, index, 1)

@@ -1,9 +1,9 @@
 """Fills the rows of each step with live beams, and hands the results back to their searches."""
 
+import bisect
 import dataclasses
 import functools
 import operator
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -46,6 +46,10 @@ class Sentence:
         return slots
 
 
+def source_length(sentence: Sentence) -> int:
+    return len(sentence.source)
+
+
 def cache_bytes(config: TransformerConfig, rows: int) -> int:
     """Returns the size of a scheduler's two pools, before any growth."""
     return 2 * _pages(rows) * PAGE * bytes_per_slot(config)
@@ -56,7 +60,10 @@ def _pages(rows: int) -> int:
 
 
 class Scheduler:
-    """Advances the sentences' searches in their order, with at most `rows` beams in a step."""
+    """Advances the sentences' searches, with at most `rows` beams in a step.
+
+    The longest sentences start first, so that no long one is left to end alone.
+    """
 
     def __init__(
         self,
@@ -70,7 +77,7 @@ class Scheduler:
         self._config, self._beams, self._rows = config, beams, rows
         (device,) = weights["embedding.table"].devices()
         self._weights, self._rules = jax.device_put((weights, rules), device)
-        self._waiting = deque(sentences)
+        self._waiting = sorted(sentences, key=source_length)
         self._busy: list[Sentence] = []
         self._past, self._memory = (Pool(config, _pages(rows), device) for _ in range(2))
 
@@ -86,12 +93,12 @@ class Scheduler:
         return sum(len(sentence.search.alive) for sentence in self._busy) < self._rows
 
     def _encode(self) -> None:
-        """Encodes as many of the waiting sentences as fit one row."""
+        """Fills one row with the longest of the waiting sentences that fit, and encodes it."""
         least = _ENCODED_TOGETHER if self._rows > self._beams else 64
-        width = round_up(len(self._waiting[0].source), least, 2)
+        width = round_up(source_length(self._waiting[-1]), least, 2)
         columns: list[tuple[int, int, int]] = []
-        while self._waiting and len(columns) + len(self._waiting[0].source) <= width:
-            self._busy.append(sentence := self._waiting.popleft())
+        while fitting := bisect.bisect(self._waiting, width - len(columns), key=source_length):
+            self._busy.append(sentence := self._waiting.pop(fitting - 1))
             for index, token in enumerate(sentence.source):
                 slot = self._memory.place(sentence.memory_pages, index)
                 columns.append((token, len(self._busy), slot))

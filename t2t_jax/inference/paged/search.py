@@ -9,7 +9,7 @@ from t2t_jax.decoding.host_beam import HostBeamSearch
 from t2t_jax.decoding.padding import round_up
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.batching import Found, Ids
-from t2t_jax.inference.paged.scheduler import Scheduler, Sentence, cache_bytes
+from t2t_jax.inference.paged.scheduler import Scheduler, Sentence, cache_bytes, source_length
 from t2t_jax.inference.threads import run_side_by_side, useful_threads
 from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.model.config import position_limit
@@ -19,7 +19,7 @@ _FEWEST_SENTENCES = 16  # of a scheduler; with fewer, its steps would be half em
 
 
 class PagedSearch(NamedTuple):
-    """The beam search of one model, whose weights are on a CPU."""
+    """The beam search of one model on a CPU, whose weights have passed `transpose_decoder`."""
 
     config: TransformerConfig
     weights: Weights
@@ -40,8 +40,7 @@ class PagedSearch(NamedTuple):
         return [list(sentence.search.finished) for sentence in sentences]
 
     def _run(self, sentences: list[Sentence], beams: int, rows: int) -> None:
-        # Longest first, so that no long one is left to end alone.
-        ordered = sorted(sentences, key=lambda sentence: -len(sentence.source))
+        ordered = sorted(sentences, key=source_length, reverse=True)
         threads = useful_threads(len(ordered) // _FEWEST_SENTENCES, cache_bytes(self.config, rows))
         # Fixed shares keep the rounding, and so the result, the same from run to run.
         shares = (ordered[first::threads] for first in range(threads))

@@ -19,8 +19,9 @@ from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.batching import Found, Ids
+from t2t_jax.inference.paged.products import transposed_model
 from t2t_jax.inference.paged.search import PagedSearch
-from t2t_jax.model import TransformerConfig, Weights, with_weights
+from t2t_jax.model import TransformerConfig, Weights
 
 # With less, choosing the shortlist would cost more than it saves.
 FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
@@ -39,7 +40,7 @@ def search_with_shortlist(
     """Finds each source's best translation, from a shortlist where that is safe."""
     config = whole.config
     too_small = len(sources) < FEWEST_SENTENCES or config.vocab_size < SMALLEST_VOCABULARY
-    unsafe = config.factory or begin_with_tags(sources) or begin_with_tags(prefixes)
+    unsafe = begin_with_tags(sources) or begin_with_tags(prefixes)
     ids = None if too_small or unsafe else _choose(whole, sources, prefixes)
     if ids is None:
         return whole(sources, prefixes, decode, 1)
@@ -110,7 +111,7 @@ def _probe(
         The rating by all probes; and for a trial, the rating by half of them, and the piece's mean
             probability in the other half.
     """
-    model = with_weights(config, weights)
+    model = transposed_model(config, weights)
     step, cache = model.start_decoding(source.tokens, source.segments, capacity=_PROBE_STEPS)
 
     def advance(state: Any, position: Array) -> tuple[Any, Any]:
