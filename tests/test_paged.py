@@ -3,9 +3,12 @@
 import jax
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from t2t_jax import Translator
+from t2t_jax import TransformerConfig, Translator
 from t2t_jax.data import numbers
+from t2t_jax.decoding import DecodeConfig
 from t2t_jax.inference.paged import pool, programs
 from tests.models import (
     ROTARY_ADAPTIVE_PARALLEL,
@@ -54,6 +57,33 @@ def test_a_pool_that_runs_out_grows_and_keeps_its_pages(both):
     assert len(both[0].vocabulary.source.encode(long)[0]) > 16 * pool.PAGE
     paged, plain = (each.n_best(long, 1, **options)[0][0] for each in both)
     assert paged == (plain.text, pytest.approx(plain.score, rel=1e-4))
+
+
+@given(st.data())
+def test_a_page_table_shows_each_row_its_own_slots(data):
+    pages = pool.Pool(TransformerConfig(d_model=8, num_decoder_layers=1), 16, jax.devices()[0])
+    readers, seen, expected = [], [], set()
+    for length in data.draw(st.lists(st.integers(1, 4 * pool.PAGE), min_size=1, max_size=4)):
+        own, beams = [], data.draw(st.integers(1, 3))
+        places = [pages.place(own, slot) for slot in range(length)]
+        readers.append((own, slice(len(seen), len(seen) + beams)))
+        for _ in range(beams):
+            slots = data.draw(st.sets(st.integers(0, length - 1)))
+            expected |= {(len(seen), places[slot]) for slot in slots}
+            seen.append(sum(2**slot for slot in slots))
+    table = pages.table(readers, seen, 3)
+    shown = np.argwhere(table.visible & (table.rows != pool.NOWHERE)[..., None])
+    assert {(table.rows[n, k], table.numbers[n] * pool.PAGE + i) for n, k, i in shown} == expected
+    assert table.used == sum(len(own) for own, _ in readers)
+
+
+def test_short_sentences_fill_the_gaps_in_the_encoders_rows(random_model, monkeypatch):
+    rows, encode = [], programs.encode
+    monkeypatch.setattr(programs, "encode", lambda *x: rows.append(x[4]) or encode(*x))
+    search = Translator(*whole_model(random_model), cpu_mesh(1))._engine._paged
+    sources = [[5] * length for length in (56, 200, 156, 100)]
+    search(sources, [[]] * 4, DecodeConfig(beam_size=1, extra_length=0), 1)
+    assert [np.count_nonzero(segments) for segments in rows] == [256, 256]
 
 
 @pytest.mark.parametrize("size", [5, 64, 1000])

@@ -105,7 +105,7 @@ def test_the_stepwise_search_finds_what_the_compiled_one_does(
     )
     while stepwise.alive:
         rows = [table[(START, START, *beam.tokens)[-2:]] for beam in stepwise.alive]
-        stepwise.advance([(row.tolist(), range(VOCAB), 0) for row in rows])
+        stepwise.advance(np.array(rows), np.indices(np.shape(rows))[1], [0] * len(rows))
     found = search(table, np.array([5]), beam_size, num_best, alpha, margin)
     # By score, since two orders of the same transitions tie.
     scores = [score(table, tokens, alpha * bool(beam_size)) for tokens, _ in stepwise.finished]

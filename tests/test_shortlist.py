@@ -80,6 +80,19 @@ def test_a_model_that_uses_all_its_pieces_gets_no_shortlist(folder, sources, sea
     assert searched == [(whole.config.vocab_size, 20)]
 
 
+@pytest.mark.parametrize("half", [0, 1])
+@pytest.mark.parametrize(("missed", "passes"), [(0.009, True), (0.011, False)])
+def test_both_halves_of_the_probes_count_in_the_trial(
+    folder, sources, monkeypatch, half, missed, passes
+):
+    whole = search_of(folder, language)
+    rating = -np.arange(whole.config.vocab_size, dtype=float)
+    masses = np.zeros((2, len(rating)))
+    masses[half, -1] = missed
+    monkeypatch.setattr(shortlist, "_probe", lambda *_: (rating, [rating, rating], masses))
+    assert (shortlist._choose(whole, sources, [[]] * 20) is not None) == passes
+
+
 @pytest.mark.parametrize("side", ["source", "target"])
 def test_one_line_with_another_tag_rules_it_out(folder, sources, searched, side):
     whole, tags = search_of(folder, language), [[7, 11]] * 19 + [[7, 13]]

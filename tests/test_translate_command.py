@@ -108,6 +108,13 @@ def test_the_layers_load_no_text_libraries():
     assert not loaded & {"tensorflow", "sentencepiece", "sacrebleu", "matplotlib"}
 
 
+def test_translating_does_not_wait_for_sacrebleu():
+    code = "import sys, t2t_jax.inference.streaming; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "sentencepiece" in loaded
+    assert "sacrebleu" not in loaded
+
+
 def test_n_best_lists_and_scores_of_pairs(random_model, tmp_path, capfd):
     translator, source = Translator.load(random_model), write(tmp_path / "t.en", ["one", "", "two"])
     main(["translate", "--model", str(random_model), "--input", source, "--n-best", "2"])

@@ -1,8 +1,11 @@
-"""The beam search of `beam.py` for one sentence, in plain Python. The caller runs the model."""
+"""The beam search of `beam.py` for one sentence, on the host. The caller runs the model."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
 
 from t2t_jax.decoding.beam import length_penalty
 
@@ -33,28 +36,34 @@ class HostBeamSearch:
         """Returns how many of each beam's likeliest next tokens `advance` needs."""
         return 2 * beam_size if beam_size > 1 else 1
 
-    def advance(self, results: Iterable[tuple[Sequence[float], Sequence[int], int]]) -> None:
-        """Extends the beams by one token, given (log-probabilities, tokens, state) for each."""
-        candidates = [
-            (beam.log_prob + log_prob, token, beam.tokens, state)
-            for beam, (log_probs, tokens, state) in zip(self.alive, results, strict=True)
-            for log_prob, token in zip(log_probs, tokens, strict=True)
-            if log_prob > -math.inf
-        ]
-        candidates.sort(key=lambda candidate: -candidate[0])
+    def advance(
+        self,
+        log_probs: Float[np.ndarray, "alive choices"],
+        tokens: Int[np.ndarray, "alive choices"],
+        states: Sequence[int],
+    ) -> None:
+        """Extends the beams by one token, given each one's likeliest next tokens and new state."""
+        totals = (log_probs + np.array([[beam.log_prob] for beam in self.alive])).ravel()
+        best = (-totals).argsort(kind="stable")[: self.choices(self._beam_size)]
+        candidates = (
+            x.tolist() for x in (totals[best], tokens.take(best), best // tokens.shape[1])
+        )
+        least = totals.item(best[0]) - self._margin
         self.length += 1
-        continuing = []
-        for log_prob, token, prefix, state in candidates[: self.choices(self._beam_size)]:
+        continuing: list[Beam] = []
+        for log_prob, token, parent in zip(*candidates, strict=True):
+            if not log_prob > -math.inf:
+                break
             if token == self._eos_id or self.length >= self._max_length:
                 score = log_prob / length_penalty(self.length, self._alpha)
-                self.finished.append(((*prefix, token), score))
-            elif log_prob >= candidates[0][0] - self._margin:
-                continuing.append(Beam(log_prob, (*prefix, token), state))
+                self.finished.append(((*self.alive[parent].tokens, token), score))
+            elif len(continuing) < self._beam_size and log_prob >= least:
+                continuing.append(
+                    Beam(log_prob, (*self.alive[parent].tokens, token), states[parent])
+                )
         self.finished = sorted(self.finished, key=lambda found: -found[1])[: self._num_best]
 
         to_beat = self.finished[-1][1] if len(self.finished) == self._num_best else -math.inf
         ends = [self.length + 1] + [self._max_length] * (self._margin == math.inf)
         largest_penalty = max(length_penalty(end, self._alpha) for end in ends)
-        self.alive = [
-            b for b in continuing[: self._beam_size] if b.log_prob / largest_penalty > to_beat
-        ]
+        self.alive = [b for b in continuing if b.log_prob / largest_penalty > to_beat]

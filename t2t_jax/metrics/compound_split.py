@@ -3,8 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from sacrebleu.metrics import BLEU
-
 from t2t_jax.metrics.chunked import corpus_score
 
 _HYPHEN = re.compile(r"(?<=\S)-(?=\S)")
@@ -14,7 +12,9 @@ def compound_split_bleu(
     hypotheses: Sequence[str], references: Sequence[Sequence[str]], language: str
 ) -> float:
     """Returns BLEU after normalising punctuation, Moses tokenisation and splitting at hyphens."""
-    from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import
+    # Both are slow to import.
+    from sacrebleu.metrics import BLEU
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
     normaliser, tokenizer = MosesPunctNormalizer(), MosesTokenizer(language)
 

@@ -4,16 +4,16 @@ import dataclasses
 import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
-
-from sacrebleu.metrics import BLEU, CHRF
-from sacrebleu.significance import PairedTest
+from typing import TYPE_CHECKING, Any
 
 from t2t_jax.errors import UserError, require, require_choice
 from t2t_jax.languages import CJK, base_language
 from t2t_jax.metrics import pitfalls
 from t2t_jax.metrics.chunked import corpus_score
 from t2t_jax.metrics.compound_split import compound_split_bleu
+
+if TYPE_CHECKING:  # translating needs only ScoreConfig, and should not wait for sacreBLEU
+    from sacrebleu.metrics import BLEU, CHRF
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,9 @@ class Scores:
         )
 
 
-def make_bleu(language: str, config: ScoreConfig, **options: Any) -> BLEU:
+def make_bleu(language: str, config: ScoreConfig, **options: Any) -> "BLEU":
+    from sacrebleu.metrics import BLEU
+
     language = base_language(language)
     try:
         return BLEU(
@@ -88,6 +90,12 @@ def make_bleu(language: str, config: ScoreConfig, **options: Any) -> BLEU:
             f"BLEU for {language} needs a word splitter: pip install 'sacrebleu[{language}]'. "
             "Or score characters (--tokenize char, or score.tokenize in a config)."
         ) from error
+
+
+def make_chrf(**options: Any) -> "CHRF":
+    from sacrebleu.metrics import CHRF
+
+    return CHRF(**options)
 
 
 class Scorer:
@@ -116,7 +124,7 @@ class Scorer:
         self._by_sentence = list(zip(*(map(self._cased, x) for x in references), strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
         self._language = language = base_language(target_lang)
-        self._bleu, self._chrf = make_bleu(language, config), CHRF(lowercase=config.lowercase)
+        self._bleu, self._chrf = make_bleu(language, config), make_chrf(lowercase=config.lowercase)
         self._warned: set[str] = set()
         self._unspaced = pitfalls.unspaced_script(references[0])
         if self._unspaced and config.tokenize == "auto" and language not in CJK:
@@ -181,6 +189,8 @@ class Scorer:
             `bleu_interval` and `chrf_interval`, each as [low, high]. With a baseline, also
                 `baseline_bleu`, `baseline_chrf`, `bleu_p_value` and `chrf_p_value`.
         """
+        from sacrebleu.significance import PairedTest
+
         self.require_resampling_fits()
         if (gigabytes := self.size * _RESAMPLING_BYTES / 1e9) >= 1:
             log.info("Resampling needs about %.0f GB of memory.", gigabytes)

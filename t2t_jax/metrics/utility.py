@@ -3,9 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from sacrebleu.metrics import CHRF
-
-from t2t_jax.metrics.scorer import ScoreConfig, make_bleu
+from t2t_jax.metrics.scorer import ScoreConfig, make_bleu, make_chrf
 
 Utility = Callable[[str, str], float]  # of a hypothesis and a reference
 
@@ -15,7 +13,7 @@ MAX_REFERENCES = 256  # as many as MBR can draw samples
 def chrf_utility() -> Utility:
     """Returns a function for sentence-level chrF, which caches recent references' n-grams."""
     metric_for = functools.lru_cache(MAX_REFERENCES)(
-        lambda reference: CHRF(references=[[reference]])
+        lambda reference: make_chrf(references=[[reference]])
     )
     return lambda hypothesis, reference: (
         metric_for(reference).corpus_score([hypothesis], None).score

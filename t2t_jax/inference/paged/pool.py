@@ -1,6 +1,6 @@
 """Hands out the pages of the cache."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -35,20 +35,27 @@ class Pool:
             pages.append(self.free.pop())
         return pages[slot // PAGE] * PAGE + slot % PAGE
 
-    def table(self, readers: Iterable[tuple[list[int], range, Sequence[int]]], beams: int) -> Pages:
+    def table(
+        self, readers: Sequence[tuple[list[int], slice]], seen: Sequence[int], beams: int
+    ) -> Pages:
         """Builds the table of pages to read.
 
-        Each reader is a sentence's pages, its rows, and the slots that each row sees, as the bits
-        of an integer. A single integer stands for all of its rows.
+        Args:
+            readers: Each sentence's pages, and its rows.
+            seen: The slots that each row sees, as the bits of an integer.
+            beams: The most rows that a sentence can have.
         """
-        numbers = np.zeros(self.size, np.int32)
-        rows = np.full((self.size, beams), NOWHERE, np.int32)
-        bits, count = np.zeros((self.size, beams, PAGE // 8), np.uint8), 0
-        for pages, local_rows, seen in readers:
-            span, count = slice(count, count + len(pages)), count + len(pages)
-            numbers[span], rows[span, : len(local_rows)] = pages, local_rows
-            packed = b"".join(flags.to_bytes(len(pages) * PAGE // 8, "little") for flags in seen)
-            by_row = np.frombuffer(packed, np.uint8).reshape(len(seen), len(pages), -1)
-            bits[span, : len(local_rows)] = by_row.swapaxes(0, 1)
-        visible = np.unpackbits(bits, -1, bitorder="little").view(bool)
-        return Pages(count, numbers, rows, visible)  # type: ignore[arg-type]
+        entries = [
+            (number, nth, own.start, own.stop)
+            for pages, own in readers
+            for nth, number in enumerate(pages)
+        ]
+        columns = np.zeros((self.size, 4), np.int32)
+        columns[: len(entries)] = entries
+        numbers, nths, starts, stops = columns.T[:, :, None]
+        rows = starts + np.arange(beams, dtype=np.int32)
+        alive, most_pages = rows < stops, int(nths.max()) + 1
+        packed = b"".join([flags.to_bytes(most_pages * PAGE // 8, "little") for flags in seen])
+        by_row = np.frombuffer(packed, np.uint8).reshape(len(seen), most_pages, -1)
+        visible = np.unpackbits(by_row[rows * alive, nths], -1, bitorder="little").view(bool)
+        return Pages(len(entries), numbers[:, 0], np.where(alive, rows, NOWHERE), visible)  # type: ignore[arg-type]

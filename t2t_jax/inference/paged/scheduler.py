@@ -111,12 +111,12 @@ class Scheduler:
         """Advances the oldest sentences by a token, as far as there are rows. The others wait."""
         rows: list[tuple[int, int, int, int]] = []
         states: list[int] = []
-        moving: list[tuple[Sentence, range]] = []
+        moving: list[tuple[Sentence, slice]] = []
         for sentence in self._busy:
             search, prefix = sentence.search, sentence.prefix
             if len(rows) + len(search.alive) > self._rows:
                 continue
-            moving.append((sentence, range(len(rows), len(rows) + len(search.alive))))
+            moving.append((sentence, slice(len(rows), len(rows) + len(search.alive))))
             forced = prefix[search.length] if search.length < len(prefix) else -1
             for beam, slot in zip(search.alive, sentence.take_slots(), strict=True):
                 token = beam.tokens[-1] if beam.tokens else self._config.start_id
@@ -129,24 +129,25 @@ class Scheduler:
         while size // 4 >= max(len(rows), _FEWEST_ROWS):
             size //= 4
         columns = np.array(rows + [(0, 0, -1, NOWHERE)] * (size - len(rows)), np.int32).T
-        (log_probs, tokens), self._past.layers = programs.step(
+        likeliest, self._past.layers = programs.step(
             self._config, HostBeamSearch.choices(self._beams), self._weights, self._rules,
             self._past.layers, self._memory.layers, programs.Rows(*columns),
             self._page_tables(moving, states),
         )  # fmt: skip
-        results = list(zip(log_probs.tolist(), tokens.tolist(), states, strict=False))
+        log_probs, tokens = map(np.asarray, likeliest)
         for sentence, own in moving:
-            sentence.search.advance(results[own.start : own.stop])
+            sentence.search.advance(log_probs[own], tokens[own], states[own])
             if not sentence.search.alive:
                 self._past.free += sentence.past_pages
                 self._memory.free += sentence.memory_pages
         self._busy = [sentence for sentence in self._busy if sentence.search.alive]
 
     def _page_tables(
-        self, moving: list[tuple[Sentence, range]], states: list[int]
+        self, moving: list[tuple[Sentence, slice]], states: list[int]
     ) -> programs.PageTables:
-        past = ((s.past_pages, own, states[own.start : own.stop]) for s, own in moving)
-        memory = ((s.memory_pages, own, [2 ** len(s.source) - 1]) for s, own in moving)
+        whole_sources = [
+            x for s, _ in moving for x in [2 ** len(s.source) - 1] * len(s.search.alive)
+        ]
         offsets: Any = np.zeros(self._past.size * PAGE, np.int32)
         start = 0
         for sentence, _ in moving:
@@ -154,7 +155,9 @@ class Scheduler:
             offsets[span] = np.subtract(sentence.positions, sentence.search.length)
             start += len(sentence.past_pages) * PAGE
         return programs.PageTables(
-            self._past.table(past, self._beams),
+            self._past.table([(s.past_pages, own) for s, own in moving], states, self._beams),
             offsets.reshape(-1, 1, PAGE),
-            self._memory.table(memory, self._beams),
+            self._memory.table(
+                [(s.memory_pages, own) for s, own in moving], whole_sources, self._beams
+            ),
         )

@@ -7,6 +7,7 @@ that it rates highest there stand for the target language.
 import dataclasses
 import functools
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,13 +24,15 @@ from t2t_jax.inference.paged.products import transposed_model
 from t2t_jax.inference.paged.search import PagedSearch
 from t2t_jax.model import TransformerConfig, Weights
 
+log = logging.getLogger(__name__)
+
 # With less, choosing the shortlist would cost more than it saves.
 FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
 
 _PROBES = 16  # the sentences that the model begins to translate
 _PROBE_WIDTH, _PROBE_STEPS = 32, 16  # how many tokens of each it reads, and writes
 _EIGHTHS = (4, 5)  # of the vocabulary in a shortlist; three can pass the trial and cost BLEU
-# In a trial, half of the probes choose the list, and it may miss this much of the others' tokens.
+# In the trial, each half of the probes chooses a list for the other. It may miss this much.
 _MOST_LEFT_OUT = 0.005
 _MOST_TAGS = 64  # plain text begins in more ways than that
 
@@ -42,6 +45,7 @@ def search_with_shortlist(
     too_small = len(sources) < FEWEST_SENTENCES or config.vocab_size < SMALLEST_VOCABULARY
     unsafe = begin_with_tags(sources) or begin_with_tags(prefixes)
     ids = None if too_small or unsafe else _choose(whole, sources, prefixes)
+    log.debug("Searching %s pieces", "all" if ids is None else f"a shortlist of {len(ids):,}")
     if ids is None:
         return whole(sources, prefixes, decode, 1)
     short_prefixes = [np.searchsorted(ids, prefix).tolist() for prefix in prefixes]
@@ -83,12 +87,13 @@ def _choose(
     probes = np.linspace(0, len(sources) - 1, _PROBES, dtype=int)
     source = _padded([sources[i] for i in probes], _PROBE_WIDTH)
     prefix = _padded([prefixes[i] for i in probes], _PROBE_STEPS)
-    rating, trial_rating, trial_mass = map(np.array, _probe(*whole, source, prefix))
+    rating, trial_ratings, trial_masses = map(np.array, _probe(*whole, source, prefix))
 
     copied = [] if config.source_vocab_size else sources  # names and numbers, for the most part
     needed = list({config.start_id, whole.rules.eos_id, *itertools.chain(*copied, *prefixes)})
-    rating[needed] = trial_rating[needed] = np.inf
-    left_out = np.cumsum(trial_mass[np.argsort(trial_rating)])[::-1]
+    rating[needed] = trial_ratings[:, needed] = np.inf
+    worst_first = np.take_along_axis(trial_masses, np.argsort(trial_ratings), 1)
+    left_out = np.cumsum(worst_first.mean(0))[::-1]
     sizes = (size * n // 8 for n in _EIGHTHS)
     enough = [n for n in sizes if n >= len(needed) and left_out[n] <= _MOST_LEFT_OUT]
     return np.sort(np.argsort(-rating, kind="stable")[: enough[0]]) if enough else None
@@ -104,12 +109,12 @@ def _padded(sentences: Sequence[Ids], width: int) -> Padded:
 @functools.partial(jax.jit, static_argnums=0)
 def _probe(
     config: TransformerConfig, weights: Weights, rules: TokenRules, source: Padded, prefix: Padded
-) -> tuple[Float[Array, " vocab"], Float[Array, " vocab"], Float[Array, " vocab"]]:
+) -> tuple[Float[Array, " vocab"], Float[Array, "2 vocab"], Float[Array, "2 vocab"]]:
     """Rates each piece by the first steps of a greedy search.
 
     Returns:
-        The rating by all probes; and for a trial, the rating by half of them, and the piece's mean
-            probability in the other half.
+        The rating by all probes; and for the trial, the rating by each half of them, and the
+            piece's mean probability in the other half.
     """
     model = transposed_model(config, weights)
     step, cache = model.start_decoding(source.tokens, source.segments, capacity=_PROBE_STEPS)
@@ -132,5 +137,6 @@ def _probe(
         return centred.mean((0, 1), where=rows) + 2 * centred.std((0, 1), where=rows)
 
     even = jnp.arange(_PROBES)[:, None] % 2 == 0
-    mass = jnp.exp(log_probs).mean((0, 1), where=counted & ~even)
-    return rating(counted), rating(counted & even), mass
+    halves = counted & even, counted & ~even
+    masses = [jnp.exp(log_probs).mean((0, 1), where=half) for half in reversed(halves)]
+    return rating(counted), jnp.stack(list(map(rating, halves))), jnp.stack(masses)
