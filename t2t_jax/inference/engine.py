@@ -1,7 +1,6 @@
 """Runs one model or an ensemble on token ids, in batches of like length."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 
@@ -17,10 +16,10 @@ from t2t_jax.errors import require_choice
 from t2t_jax.inference import programs
 from t2t_jax.inference.batch_size import bytes_per_sentence, filling_batch_size
 from t2t_jax.inference.batching import Found, Group, Ids, group_by_length
-from t2t_jax.inference.paged.products import transpose_decoder
 from t2t_jax.inference.paged.search import PagedSearch
 from t2t_jax.inference.paged.shortlist import search_with_shortlist
 from t2t_jax.inference.threads import run_side_by_side, useful_threads
+from t2t_jax.inference.transposed import transpose
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.config import decoder_kind, dtype_on, position_limit
 from t2t_jax.model.probe import check_own_model
@@ -39,7 +38,7 @@ class Engine:
     def __init__(
         self,
         models: Sequence[TransformerConfig],
-        weights: list[StoredWeights],
+        weights: Sequence[StoredWeights],
         rules: TokenRules,
         mesh: Mesh,
         weight_dtype: str = "float32",
@@ -52,11 +51,17 @@ class Engine:
                 require_support(model, Capability.STEPWISE, "An ensemble")
         self.position_limit = min(map(position_limit, models))
         chip, self._mesh = chip_of(mesh), mesh
+        self._rules, self._on_one_cpu = rules, chip.platform == "cpu" and mesh.size == 1
+        # An accelerator is better left to run a whole batch than to wait for the host at each step.
+        alone_on_cpu = self._on_one_cpu and len(models) == 1
+        if paged := alone_on_cpu and supports(models[0], Capability.PAGED_CACHE):
+            config, transposed = transpose(models[0], weights[0])
+            models, weights = [config], [transposed]
         self._models = tuple(dataclasses.replace(x, dtype=dtype_on(x, chip)) for x in models)
         self._weights = [put_weights(member, mesh, weight_dtype) for member in weights]
         for member in zip(models, self._weights, strict=True):
             check_own_model(*member)
-        self._rules, self._on_one_cpu = rules, chip.platform == "cpu" and mesh.size == 1
+        self._paged = PagedSearch(self._models[0], self._weights[0], rules) if paged else None
 
     def batch_size(self, given: int | None, paths: int = 4, width: int = 32, extra: int = 0) -> int:
         """Returns the given number of sentences, or else as many as fill the devices."""
@@ -80,17 +85,11 @@ class Engine:
             require_support(first, Capability.STEPWISE, f"The method {decode.method}")
         if any(prefixes):
             require_support(first, Capability.STEPWISE, "A target prefix")
-        # An accelerator is better left to run a whole batch than to wait for the host at each step.
-        alone_on_cpu = self._on_one_cpu and len(self._models) == 1
-        if alone_on_cpu and decode.method == "beam" and supports(first, Capability.PAGED_CACHE):
+        if self._paged and decode.method == "beam":
             if shortlist and decode.fast and decode.beam_size > 1 and count == 1:
                 return search_with_shortlist(self._paged, sources, prefixes, decode)
             return self._paged(sources, prefixes, decode, count)
         return self._in_batches(sources, prefixes, decode, count, batch_size)
-
-    @functools.cached_property
-    def _paged(self) -> PagedSearch:
-        return PagedSearch(self._models[0], transpose_decoder(self._weights[0]), self._rules)
 
     def _in_batches(
         self,

@@ -19,7 +19,7 @@ _FEWEST_SENTENCES = 16  # of a scheduler; with fewer, its steps would be half em
 
 
 class PagedSearch(NamedTuple):
-    """The beam search of one model on a CPU, whose weights have passed `transpose_decoder`."""
+    """The beam search of one model, whose weights are on a CPU."""
 
     config: TransformerConfig
     weights: Weights

@@ -20,8 +20,8 @@ from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.batching import Found, Ids
-from t2t_jax.inference.paged.products import transposed_model
 from t2t_jax.inference.paged.search import PagedSearch
+from t2t_jax.inference.transposed import model_with
 from t2t_jax.model import TransformerConfig, Weights
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ def _probe(
         The rating by all probes; and for the trial, the rating by each half of them, and the
             piece's mean probability in the other half.
     """
-    model = transposed_model(config, weights)
+    model = model_with(config, weights)
     step, cache = model.start_decoding(source.tokens, source.segments, capacity=_PROBE_STEPS)
 
     def advance(state: Any, position: Array) -> tuple[Any, Any]:
