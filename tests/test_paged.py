@@ -81,9 +81,9 @@ def test_short_sentences_fill_the_gaps_in_the_encoders_rows(random_model, monkey
     rows, encode = [], programs.encode
     monkeypatch.setattr(programs, "encode", lambda *x: rows.append(x[4]) or encode(*x))
     search = Translator(*whole_model(random_model), cpu_mesh(1))._engine._paged
-    sources = [[5] * length for length in (56, 200, 156, 100)]
+    sources = [[5] * length for length in (28, 100, 78, 50)]
     search(sources, [[]] * 4, DecodeConfig(beam_size=1, extra_length=0), 1)
-    assert [np.count_nonzero(segments) for segments in rows] == [256, 256]
+    assert [np.count_nonzero(segments) for segments in rows] == [128, 128]
 
 
 @pytest.mark.parametrize("size", [5, 64, 1000])

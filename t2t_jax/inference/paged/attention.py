@@ -11,7 +11,7 @@ from t2t_jax.layers import KeyValues
 from t2t_jax.layers.attention import HIDDEN
 
 PAGE = 32  # slots
-CHUNK = 16  # pages that are read at a time
+CHUNK = 8  # pages that are read at a time
 
 
 class Pages(NamedTuple):

@@ -20,7 +20,7 @@ from t2t_jax.inference.paged.attention import CHUNK, PAGE
 from t2t_jax.inference.paged.pool import NOWHERE, Pool
 from t2t_jax.model import TransformerConfig, Weights
 
-_ENCODED_TOGETHER = 256  # tokens
+_ENCODED_TOGETHER = 128  # tokens; in a longer row, attention between sentences wastes more
 _FEWEST_ROWS = 8  # below this, a step takes as long as reading the weights
 
 
@@ -56,7 +56,7 @@ def cache_bytes(config: TransformerConfig, rows: int) -> int:
 
 
 def _pages(rows: int) -> int:
-    return round_up(2 * rows, CHUNK, 2)
+    return round_up(2 * rows, 2 * CHUNK, 2)
 
 
 class Scheduler:
