@@ -1,6 +1,6 @@
 """Times search, scoring, tokenising and cleaning on one core and on all, in alternating rounds.
 
-    python benchmarks/cores.py runs/relative multi30k_tok:train
+    python benchmarks/cores.py runs/tok multi30k_tok:train
 
 "Serial" is the share of the time on one core that is spent outside what more cores can share.
 Its inverse bounds the speed-up on any number of cores. It needs Linux.
