@@ -45,11 +45,6 @@ def test_only_a_program_that_differs_is_traced_again(call, monkeypatch):
     assert call() == ([3, 12], True)
 
 
-def test_a_model_with_the_users_code_is_always_traced(call):
-    own = dataclasses.replace(CONFIG, factory="own:Model")
-    assert call(own) == call(own) == ([3, 12], True)
-
-
 def test_a_damaged_file_is_replaced(call, tmp_path):
     call()
     (file,) = (tmp_path / "traced").iterdir()

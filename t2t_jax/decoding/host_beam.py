@@ -45,13 +45,11 @@ class HostBeamSearch:
         """Extends the beams by one token, given each one's likeliest next tokens and new state."""
         totals = (log_probs + np.array([[beam.log_prob] for beam in self.alive])).ravel()
         best = (-totals).argsort(kind="stable")[: self.choices(self._beam_size)]
-        candidates = (
-            x.tolist() for x in (totals[best], tokens.take(best), best // tokens.shape[1])
-        )
+        columns = (x.tolist() for x in (totals[best], tokens.take(best), best // tokens.shape[1]))
         least = totals.item(best[0]) - self._margin
         self.length += 1
         continuing: list[Beam] = []
-        for log_prob, token, parent in zip(*candidates, strict=True):
+        for log_prob, token, parent in zip(*columns, strict=True):
             if not log_prob > -math.inf:
                 break
             if token == self._eos_id or self.length >= self._max_length:

@@ -27,7 +27,7 @@ from t2t_jax.decoding.combinators import mean_probability
 from t2t_jax.decoding.config import beam_margin, num_paths
 from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules, with_rules
-from t2t_jax.inference.transposed import model_with
+from t2t_jax.inference.transposed import with_either_layout
 from t2t_jax.inference.uncached import start_uncached
 from t2t_jax.layers.depth import Halting
 from t2t_jax.model import AttentionWeights, Transformer, TransformerConfig, Weights
@@ -68,7 +68,7 @@ class ModelBuilder(NamedTuple):
     mesh: Mesh
 
     def __call__(self, weights: Weights) -> Transformer:
-        return in_stages(model_with(self.config, gather(weights, self.mesh)))
+        return in_stages(with_either_layout(self.config, gather(weights, self.mesh)))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -170,18 +170,18 @@ def attention_weights(
     config: TransformerConfig, weights: Weights, source: Array, target: Array
 ) -> AttentionWeights:
     segments = jnp.ones_like(source), jnp.ones_like(target)
-    return model_with(config, weights).attention_weights(source, target, *segments)
+    return with_either_layout(config, weights).attention_weights(source, target, *segments)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def halting(config: TransformerConfig, weights: Weights, source: Array) -> Halting | None:
-    return model_with(config, weights).run_encoder(source, jnp.ones_like(source)).halting
+    return with_either_layout(config, weights).run_encoder(source, jnp.ones_like(source)).halting
 
 
 def _start_decoding(
     config: TransformerConfig, weights: Weights, source: Padded, capacity: int, beams: int
 ) -> tuple[Step[Any], Any]:
-    model, inputs = in_stages(model_with(config, weights)), (source.tokens, source.segments)
+    model, inputs = in_stages(with_either_layout(config, weights)), (source.tokens, source.segments)
     if supports(config, Capability.CACHE):
         return model.start_decoding(*inputs, capacity=capacity, beams=beams)
     return start_uncached(model, *inputs, capacity=capacity, beams=beams)

@@ -17,7 +17,7 @@ from t2t_jax.layers.linear import Linear
 from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
 from t2t_jax.storage.lazy_weights import LazyWeight, StoredWeights, changed
 
-_MOST_ROWS = 256  # for more, it costs less to repack the weights than the activations
+_FEW_ROWS = 256  # for more, it costs less to repack the weights than the activations
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,8 @@ class TransposedConfig(TransformerConfig):
 def transpose(
     config: TransformerConfig, weights: StoredWeights
 ) -> tuple[TransposedConfig, StoredWeights]:
-    """Returns the same model with transposed kernels, without reading any from its file."""
+    """Returns the same model with transposed kernels. Those that are JAX arrays are copied."""
+    assert not config.factory, "a user's own code may read the kernels"
     kernels = {
         name: changed(x, np.transpose, x.shape[::-1]) if isinstance(x, LazyWeight) else x.T
         for name, x in weights.items()
@@ -37,15 +38,16 @@ def transpose(
     return TransposedConfig(**dataclasses.asdict(config)), {**weights, **kernels}
 
 
-def model_with(
+def with_either_layout(
     config: TransformerConfig, weights: Weights, execution: Execution = Execution()
 ) -> Transformer:
     """Does what `with_weights` does, whether or not the kernels are transposed."""
-    model = with_weights(config, weights, execution)
-    if isinstance(config, TransposedConfig):
-        for _, module in nnx.iter_modules(model):
-            if isinstance(module, Linear):
-                module.product = _product
+    if not isinstance(config, TransposedConfig):
+        return with_weights(config, weights, execution)
+    model = with_weights(TransformerConfig(**dataclasses.asdict(config)), weights, execution)
+    for _, module in nnx.iter_modules(model):
+        if isinstance(module, Linear):
+            module.product = _product
     return model
 
 
@@ -61,7 +63,7 @@ def transposed_logits(
 def _product(
     x: Float[Array, "rows d_in"], kernel: Float[Array, "d_out d_in"]
 ) -> Float[Array, "rows d_out"]:
-    return _as_written(kernel @ x.T).T if len(x) <= _MOST_ROWS else x @ kernel.T
+    return _as_written(kernel @ x.T).T if len(x) <= _FEW_ROWS else x @ kernel.T
 
 
 def _as_written(product: Array) -> Array:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 class Linear(nnx.Module):
     """Computes x W + b in the dtype of x, from weights that are float32."""
 
-    product: Callable[[Array, Array], Array] = operator.matmul  # training may set a faster form
+    product: Callable[[Array, Array], Array] = operator.matmul  # a CPU may get a faster form
 
     def __init__(
         self, d_in: int, d_out: int, *, use_bias: bool, gain: float = 1.0, rngs: nnx.Rngs

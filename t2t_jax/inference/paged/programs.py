@@ -11,7 +11,7 @@ from t2t_jax.decoding.combinators import force_token
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.paged.attention import Pages, attend, write
 from t2t_jax.inference.paged.trace_cache import traced_once
-from t2t_jax.inference.transposed import model_with, transposed_logits
+from t2t_jax.inference.transposed import transposed_logits, with_either_layout
 from t2t_jax.layers import CacheView, Execution, KeyValues
 from t2t_jax.layers.decoder import memory_of
 from t2t_jax.model import TransformerConfig, Weights
@@ -47,7 +47,7 @@ def encode(
     slots: Int[Array, " width"],
 ) -> list[KeyValues]:
     """Encodes one packed row, and writes each decoder layer's keys and values of it."""
-    model = model_with(config, weights)
+    model = with_either_layout(config, weights)
     encoded = model.run_encoder(tokens[None], segments[None]).for_decoder
     return [
         write(slots, pool, layer.cross_attention.key_values(memory_of(encoded, i)))
@@ -68,7 +68,7 @@ def step(
     tables: PageTables,
 ) -> tuple[tuple[Float[Array, "rows choices"], Int[Array, "rows choices"]], list[KeyValues]]:
     """Returns each row's likeliest next tokens with their log-probabilities, and the new `past`."""
-    model = model_with(config, weights, Execution(attend=attend))
+    model = with_either_layout(config, weights, Execution(attend=attend))
     into_slots = functools.partial(write, rows.slot)
     view = CacheView(
         past, memory, into_slots, tables.past, tables.memory, rows.position[None], tables.offsets

@@ -21,7 +21,7 @@ from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.batching import Found, Ids
 from t2t_jax.inference.paged.search import PagedSearch
-from t2t_jax.inference.transposed import model_with
+from t2t_jax.inference.transposed import with_either_layout
 from t2t_jax.model import TransformerConfig, Weights
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ FEWEST_SENTENCES, SMALLEST_VOCABULARY = 200, 16_000
 _PROBES = 16  # the sentences that the model begins to translate
 _PROBE_WIDTH, _PROBE_STEPS = 32, 16  # how many tokens of each it reads, and writes
 _EIGHTHS = (4, 5)  # of the vocabulary in a shortlist; three can pass the trial and cost BLEU
-# In the trial, each half of the probes chooses a list for the other. It may miss this much.
+# Each half of the probes chooses a trial list for the other. On average they may miss this much.
 _MOST_LEFT_OUT = 0.005
 _MOST_TAGS = 64  # plain text begins in more ways than that
 
@@ -116,7 +116,7 @@ def _probe(
         The rating by all probes; and for the trial, the rating by each half of them, and the
             piece's mean probability in the other half.
     """
-    model = model_with(config, weights)
+    model = with_either_layout(config, weights)
     step, cache = model.start_decoding(source.tokens, source.segments, capacity=_PROBE_STEPS)
 
     def advance(state: Any, position: Array) -> tuple[Any, Any]:

@@ -37,11 +37,11 @@ def cache_traces(started: float) -> None:
 
 
 def traced_once(program: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a function under `jax.jit`, whose first argument is the model's config."""
+    """Wraps a function under `jax.jit`, whose first argument is the config of a stock model."""
 
     @functools.wraps(program)
     def cached(config: TransformerConfig, *arguments: Any) -> Any:
-        if not _folder or config.factory:  # we cannot tell if the user's code has changed
+        if not _folder:
             return program(config, *arguments)
         leaves, tree = jax.tree.flatten(arguments)
         arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.Array)}
