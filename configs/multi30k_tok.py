@@ -12,10 +12,12 @@ def get_config() -> ConfigDict:
     config.data.test = "multi30k_tok:test_2016_flickr"
     config.score.tokenize = "none"
 
-    config.train.steps = 9000
-    config.train.decay_steps = 9000
-    config.train.eval_every = 1500
-    config.train.checkpoint_every = 1500
+    config.model.positions = "relative"
+    config.train.input_noise = 0.1
+    config.train.label_smoothing = 0.2
+    config.train.steps = 10_000
+    config.train.decay_steps = 10_000
+    config.train.eval_every = 2000
     config.decode.beam_size = 8
     config.decode.length_penalty = 1.5
     return config
