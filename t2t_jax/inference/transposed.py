@@ -9,11 +9,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Float
 
 from t2t_jax.layers import Execution
-from t2t_jax.layers.linear import Linear
+from t2t_jax.layers.linear import set_product
 from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
 from t2t_jax.storage.lazy_weights import LazyWeight, StoredWeights, changed
 
@@ -45,9 +44,7 @@ def with_either_layout(
     if not isinstance(config, TransposedConfig):
         return with_weights(config, weights, execution)
     model = with_weights(TransformerConfig(**dataclasses.asdict(config)), weights, execution)
-    for _, module in nnx.iter_modules(model):
-        if isinstance(module, Linear):
-            module.product = _product
+    set_product(model, _product)
     return model
 
 

@@ -26,3 +26,10 @@ class Linear(nnx.Module):
         if self.bias is not None:
             y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])
+
+
+def set_product(model: nnx.Module, product: Callable[[Array, Array], Array]) -> None:
+    """Makes each linear layer of the model compute x W by `product`."""
+    for _, module in nnx.iter_modules(model):
+        if isinstance(module, Linear):
+            module.product = product

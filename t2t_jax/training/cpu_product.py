@@ -9,16 +9,14 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t_jax.layers.linear import Linear
+from t2t_jax.layers.linear import set_product
 
 Inputs = tuple[Float[Array, "tokens d_in"], Float[Array, "d_in d_out"]]
 
 
 def use_cpu_product(model: nnx.Module) -> None:
     """Makes each linear layer of the model compute its product by `cpu_product`."""
-    for _, module in nnx.iter_modules(model):
-        if isinstance(module, Linear):
-            module.product = cpu_product
+    set_product(model, cpu_product)
 
 
 @jax.custom_vjp
