@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
-# The pins are for Python 3.11. `make test CONSTRAINTS=` takes the newest of everything.
-CONSTRAINTS ?= constraints.txt
+# Newer Pythons get a newer JAX. `make test CONSTRAINTS=` takes the newest of everything.
+CONSTRAINTS ?= $(if $(findstring 3.11.,$(shell $(PYTHON) --version)),constraints.txt,constraints-3.12.txt)
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	$(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
+PIN := $(BIN)/uv pip compile pyproject.toml --quiet --upgrade --no-header --no-annotate \
+	--extra dev --extra gpu-compiler --extra export --extra peers
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 .PHONY: demo install test test-parity test-pods test-gpu-compiler test-tpu-compiler test-report lint constraints
@@ -47,9 +49,8 @@ lint: $(VENV)/.dev
 	shellcheck launch/*.sh examples/*/*.sh tests/stand_ins/* .ci/run
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --upgrade --python-version 3.11 \
-		--extra dev --extra gpu-compiler --extra tpu --extra export --extra peers \
-		--no-header --no-annotate --output-file constraints.txt pyproject.toml
+	$(PIN) --extra tpu --python-version 3.11 --output-file constraints.txt
+	$(PIN) --python-version 3.12 --output-file constraints-3.12.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -28,10 +28,13 @@ from benchmarks.stages.figures import Figures, markdown  # noqa: E402
 STAGES = {
     "correctness": "the tuned step against float32, and search against the CPU's",
     "train": "the real command, with validation, a checkpoint, a resume and BLEU",
+    "recipes": "five minutes of training on Europarl by the paper's recipe and by the fast one",
     "step-base": "the base step with each tuning on and off, PyTorch, and a trace",
     "step-big": "the same for the big model",
     "decoding": "search beside transformers and CTranslate2; it brings `train` along",
 }
+# One worker of a pod would otherwise wait for the others. libtpu has two names for the bounds.
+ONE_TPU_HOST = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_HOST_BOUNDS": "1,1,1", "CLOUD_TPU_TASK_ID": "0"}
 
 
 def main() -> None:
@@ -66,22 +69,29 @@ def parse() -> argparse.Namespace:
         formatter_class=argparse.RawTextHelpFormatter,
     )
     add = parser.add_argument
-    add("--data", type=Path, metavar="FOLDER", help="holds multi30k/, tatoeba/ and europarl/")
+    add("--data", type=Path, metavar="FOLDER", help="holds the corpora that the manual lists")
     add("--out", type=Path, metavar="FOLDER", required=True, help="gets the report and the log")
     add("--stages", nargs="+", choices=STAGES, default=list(STAGES), metavar="NAME")
-    add("--minutes", type=float, default=7.5, help="after which a stage is stopped; default: 7.5")
+    add(
+        "--minutes",
+        type=float,
+        default=7.5,
+        help="after which a stage is stopped (7.5); `recipes` gets 3 times as long",
+    )
     add("--smoke", action="store_true", help="rehearse on a CPU at toy size; --data is optional")
     options = parser.parse_args()
     if not (options.data or options.smoke):
         parser.error("--data is needed, except with --smoke")
-    if options.data and (missing := corpora.missing(options.data)):
+    if options.data and (missing := corpora.missing(options.data, options.stages)):
         parser.error(f"{options.data} lacks {', '.join(missing)}")
     return options
 
 
 def run(name: str, options: argparse.Namespace, data: Path, scratch: str) -> str:
     """Runs a stage, shows and keeps its output, and returns what went wrong, if anything did."""
+    minutes = options.minutes * (3 if name == "recipes" else 1)
     environment = {"TF_CPP_MIN_LOG_LEVEL": "2", **os.environ} | {
+        **ONE_TPU_HOST,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",
@@ -109,10 +119,10 @@ def run(name: str, options: argparse.Namespace, data: Path, scratch: str) -> str
     copying = threading.Thread(target=copy_output, daemon=True)
     copying.start()
     try:
-        status = process.wait(60 * options.minutes)
+        status = process.wait(60 * minutes)
         return f"ended with status {status}" if status else ""
     except subprocess.TimeoutExpired:
-        return f"stopped after {options.minutes} minutes"
+        return f"stopped after {minutes:g} minutes"
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)  # its own children would keep the accelerator

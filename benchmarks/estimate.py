@@ -1,95 +1,15 @@
-"""Estimates how long an H200 takes for a compiled program. Nothing is run.
+"""Lists the kernels that cost an H200 the most in a compiled program. Nothing is run.
 
-    t2t-jax plan --config wmt14_ende_base --target h200-1 --hlo step.txt
-    python benchmarks/estimate.py step.txt
-
-A kernel takes as long as its matrix products or its memory traffic, whichever is slower, plus a
-fixed time for its launch. Collectives take no time. A library's kernel, such as cuDNN's attention,
-is charged only for its operands and results, which flatters it.
+t2t-jax plan --config wmt14_ende_base --target h200-1 --hlo step.txt
+python benchmarks/estimate.py step.txt
 """
 
 import argparse
 import collections
-import math
-import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from t2t_jax.parallel.collectives import KINDS
-from t2t_jax.parallel.hlo import Computation, Instruction, Program
-
-# A little below an H200's measured peaks.
-FLOPS_PER_SECOND, BYTES_PER_SECOND, LAUNCH_SECONDS = 700e12, 3.8e12, 2e-6
-
-NO_KERNEL = {"parameter", "constant", "tuple", "get-tuple-element", "bitcast", "partition-id"}
-NO_KERNEL |= {"while", "call", "conditional", "async-start", "async-done"}
-
-
-class Cost(NamedTuple):
-    seconds: float
-    flops: float
-    bytes: float
-    kernels: int
-
-
-def estimate(text: str) -> Cost:
-    return total([cost for _, cost in kernel_costs(Program(text))])
-
-
-def total(costs: list[Cost]) -> Cost:
-    return Cost(*map(sum, zip(*costs, strict=True)))
-
-
-def kernel_costs(program: Program) -> Iterator[tuple[Instruction, Cost]]:
-    for kernel, around, trips, _ in program.walk(into_fusions=False):
-        if kernel.kind in NO_KERNEL or kernel.kind.startswith(KINDS):
-            continue
-        if kernel.kind == "fusion":
-            inside = program.computations[kernel.called[0]]
-            flops = sum(product_flops(step, inside) for step in inside.values())
-            traffic = fusion_traffic(inside)
-        else:
-            # cuBLAS and cuDNN return a workspace of bytes, which they hardly touch.
-            result = kernel._replace(result=re.sub(r"\b[su]8\[\d+\]", "", kernel.result))
-            flops = product_flops(kernel, around)
-            traffic = result.bytes + sum(around[name].bytes for name in kernel.operands)
-        seconds = max(flops / FLOPS_PER_SECOND, traffic / BYTES_PER_SECOND) + LAUNCH_SECONDS
-        yield kernel, Cost(trips * seconds, trips * flops, trips * traffic, trips)
-
-
-def product_flops(step: Instruction, around: Computation) -> int:
-    axes = re.search(r"lhs_contracting_dim\w+\W+([\d\",]*)", step.attributes)
-    if not axes:
-        return 0
-    left = around[step.operands[0]].shapes[0]
-    depth = math.prod(left[int(axis)] for axis in re.findall(r"\d+", axes[1]))
-    return 2 * depth * math.prod(step.shapes[0])
-
-
-def fusion_traffic(inside: Computation) -> float:
-    """Counts what a fused kernel writes and reads, which may be only a slice of an array."""
-    *_, root = inside.values()
-
-    def read(array: Instruction) -> float:
-        uses = (use for use in inside.values() if array.name in use.operands)
-        return min(array.bytes, sum(read_by(use, array) for use in uses))
-
-    def read_by(use: Instruction, array: Instruction) -> float:
-        if use.kind == "bitcast" and use is not root:
-            return read(use)
-        parts = {"dynamic-update-slice": 0} | dict.fromkeys(
-            ("slice", "dynamic-slice", "gather"), use.bytes
-        )
-        return parts.get(use.kind, math.inf) if use.operands[0] == array.name else math.inf
-
-    def written(result: Instruction) -> int:
-        operands = [inside[name] for name in result.operands]
-        if result.kind in ("tuple", "bitcast"):
-            return sum(map(written, operands))
-        return operands[1].bytes if result.kind == "dynamic-update-slice" else result.bytes
-
-    return written(root) + sum(read(x) for x in inside.values() if x.kind == "parameter")
+from t2t_jax.parallel.hlo import Program
+from t2t_jax.parallel.roofline import H200, kernel_costs, total
 
 
 def main() -> None:
@@ -101,7 +21,7 @@ def main() -> None:
     options = parser.parse_args()
 
     alike = collections.defaultdict(list)
-    for kernel, cost in kernel_costs(Program(options.hlo.read_text())):
+    for kernel, cost in kernel_costs(Program(options.hlo.read_text()), H200):
         alike[f"{kernel.name.split('.')[0]} {kernel.shapes[0]}"].append(cost)
     kinds = sorted(((total(costs), name) for name, costs in alike.items()), reverse=True)
     print("An ESTIMATE for an H200, without communication. Nothing has run.\n")

@@ -14,7 +14,8 @@ def get_config() -> ConfigDict:
     config.data.deduplicate = True
     config.data.max_length_ratio = 2.0
 
-    config.train.eval_every = 3000
+    config.train.eval_every = config.train.checkpoint_every = 25_000  # minutes, on 8 chips
     config.train.final_weights = "average"
+    config.train.average_every = 1500  # ten minutes, at the paper's 0.4 seconds per step
     config.decode.split_sentences = True
     return config

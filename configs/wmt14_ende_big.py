@@ -13,6 +13,6 @@ def get_config() -> ConfigDict:
     config.model.dropout = 0.3
 
     config.train.steps = 300_000
-    config.train.checkpoint_every = 600  # ten minutes, at the paper's one second per step
+    config.train.average_every = 600  # ten minutes, at the paper's one second per step
     config.train.average_last = 20
     return config

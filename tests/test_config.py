@@ -10,7 +10,7 @@ from t2t_jax.experiment.config import load_config, presets
 @pytest.mark.parametrize("name", presets())
 def test_every_preset_loads_and_its_schedule_covers_its_steps(name):
     train = load_config(name).train
-    assert train.warmup_steps < train.steps <= (train.decay_steps or train.steps)
+    assert train.warmup_steps < train.steps <= train.decay_end
 
 
 def test_overrides_take_the_type_of_their_key():
@@ -42,7 +42,7 @@ def test_overrides_take_the_type_of_their_key():
         ("train.steps", "0", "train.steps is 0; it must be at least 1"),
         ("model.dropout", "1", "model.dropout is 1.0; it must be at least 0 and below 1"),
         ("train.learning_rate", "nan", "must be finite"),
-        ("train.schedule", "cosine", "train.decay_steps is None"),
+        ("train.schedule", "steps", "choose from inverse_sqrt"),
         ("train.risk_metric", "chrf", "train.risk_metric needs train.objective=risk"),
         ("model.activation", "tanh", "choose from relu"),
     ],

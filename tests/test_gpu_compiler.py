@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from benchmarks.estimate import estimate
 from t2t_jax import TransformerConfig
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.experiment.target_plan import lower_search
@@ -13,6 +12,7 @@ from t2t_jax.model.weights import weight_shapes
 from t2t_jax.parallel import gpu_targets
 from t2t_jax.parallel.hlo import Program
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
+from t2t_jax.parallel.roofline import estimate
 from t2t_jax.parallel.targets import compile_for, compile_only_devices
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.step import Trainer

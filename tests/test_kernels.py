@@ -1,5 +1,9 @@
 """Other ways to compute the same model, each against the plain way."""
 
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -9,9 +13,12 @@ from t2t_jax.layers import Execution, SegmentMask, scaled_dot_product_attention
 from t2t_jax.model import with_weights
 from t2t_jax.model.config import dtype_on
 from t2t_jax.parallel.chips import Chip
+from t2t_jax.training import step
 from t2t_jax.training.kernels import attention_function, choose_kernel
+from t2t_jax.training.tuning import Tuning
 from tests.models import cpu_mesh, one_device, random_batch, random_weights, small_config
 from tests.paper import log_softmax
+from tests.test_training_step import make_trainer
 
 
 def segments(*rows, length):
@@ -166,8 +173,36 @@ def test_auto_takes_bfloat16_only_where_the_chip_has_it():
     assert chosen == {"tpu", "gpu", "amd"}
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("float32", True), ("bfloat16", False)])
+def test_float32_is_multiplied_as_float32_on_an_accelerator(dtype, expected, monkeypatch):
+    monkeypatch.setattr(step, "chip_of", lambda _: CHIPS["gpu"])
+    trainer = make_trainer(model=small_config(dtype=dtype), attention="xla")
+    state = trainer.abstract_state
+    with jax.default_matmul_precision(None):
+        text = (
+            jax.jit(trainer.gradients).lower(state.weights, random_batch(0), state.step).as_text()
+        )
+    assert {"HIGHEST" in line for line in text.splitlines() if "dot_general" in line} == {expected}
+
+
+def test_a_tpu_gets_the_plain_step_unless_it_is_asked_for_the_tuned_one():
+    assert {name for name, chip in CHIPS.items() if not Tuning.on(chip, None).loss} == {"tpu"}
+    assert Tuning.on(CHIPS["tpu"], True).loss
+    assert not Tuning.on(CHIPS["gpu"], False).loss
+
+
 def test_a_kernel_that_cannot_do_the_job_is_refused():
     with pytest.raises(UserError, match="cudnn, which has no attention dropout"):
         choose_kernel("cudnn", TransformerConfig(attention_dropout=0.1), CHIPS["gpu"], 64)
     with pytest.raises(UserError, match=r"compute capability 8\.0"):
         choose_kernel("cudnn", TransformerConfig(), CHIPS["t4"], 64)
+
+
+@pytest.mark.parametrize("folder", [{}, {"JAX_COMPILATION_CACHE_DIR": "own-cache"}])
+def test_the_compilation_cache_leaves_out_xlas_own_whose_errors_are_fatal(folder):
+    program = (
+        "import jax, t2t_jax.parallel.compilation as x; x.cache_compilations(); "
+        "print(jax.config.jax_persistent_cache_enable_xla_caches)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | folder)
+    assert printed == b"none\n"

@@ -67,6 +67,15 @@ def test_a_line_is_the_mean_over_tokens_and_the_host_waits_only_for_lines():
     assert list(run.saves) == [10, 12]
 
 
+def test_checkpoints_come_closer_together_for_the_final_average():
+    settings = {"steps": 40, "final_weights": "average", "average_last": 3, "average_every": 4}
+    saved = list(Recorded(**settings, checkpoint_every=15).saves)
+    assert saved == [15, 30, 32, 36, 40]
+    config = TrainConfig(**settings, checkpoint_every=15)
+    assert config.averaged_steps(sorted([*saved, 37])) == [32, 36, 40]  # 37 is an interruption's
+    assert config.averaged_steps([15, 30]) == [30]  # stopped early, with no near checkpoint
+
+
 @pytest.mark.parametrize("ending", [{"steps": 7}, {"stop_at": 7}])
 def test_going_on_from_between_two_lines_logs_the_same_means(ending):
     state, best = Recorded(**ending).saves[7]

@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 from t2t_jax.cli import main
+from t2t_jax.experiment.config import load_config, presets
+from t2t_jax.experiment.plan import step_seconds
 from t2t_jax.model import with_weights
 from t2t_jax.parallel import gpu_targets
-from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.chips import Chip, chip_of
 from t2t_jax.parallel.collectives import collectives
 from t2t_jax.training.flops import flops_per_row
 from tests.models import cpu_mesh, random_weights, small_config
@@ -83,6 +85,43 @@ def test_a_plan_needs_no_corpus(capsys):
     main(arguments)
     assert "8000 x 128 over fsdp" in capsys.readouterr().out
     assert "a multiple of 3 devices, but there are 8" in refusal(*arguments, "--config.mesh.fsdp=3")
+
+
+def planned(capsys, *arguments):
+    main(["plan", "--json", *map(str, arguments)])
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(("optimizer", "copies"), [("adam", 3), ("adafactor", 1)])
+def test_a_checkpoint_is_the_weights_and_the_optimizers_state(capsys, optimizer, copies):
+    plan = planned(capsys, "--config=wmt14_ende_base", f"--config.train.optimizer={optimizer}")
+    assert plan["checkpoint_bytes"] == pytest.approx(4 * copies * plan["parameters"], rel=0.01)
+
+
+def test_the_cost_comes_first_and_names_its_basis(capsys):
+    plan = planned(capsys, "--config=tiny", "--config.train.steps=7200")
+    assert plan["hours"] == pytest.approx(2 * plan["step_seconds"])
+    assert plan["chip_hours"] == pytest.approx(plan["hours"] * plan["devices"])
+    main(["plan", "--config=tiny"])
+    text = capsys.readouterr().out
+    order = "Steps", "Time", "Chip-hours", plan["basis"], "Checkpoint", "embedding.table"
+    assert sorted(order, key=text.index) == list(order)
+
+
+def test_no_time_is_made_up_for_unknown_devices(capsys):
+    plan = planned(capsys, "--config=tiny", "--devices=64")
+    assert (plan["hours"], plan["chip_hours"]) == (None, None)
+    assert "--target" in plan["basis"]
+
+
+@pytest.mark.parametrize("name", [name for name in presets() if name.startswith("wmt")])
+def test_presets_for_pods_leave_time_between_their_pauses(capsys, name):
+    """The pauses are guesses that err on the long side, beside steps at an H200's measured MFU."""
+    plan, train = planned(capsys, "--config", name), load_config(name).train
+    seconds, _ = step_seconds(plan["flops_per_step"], Chip("gpu", 141e9, 989e12), 8)
+    saves = sum(map(train.checkpoint_due, range(1, train.steps + 1)))
+    pauses = saves * plan["checkpoint_bytes"] / 1e9 + 3 * (train.steps // train.eval_every)
+    assert pauses < 0.05 * train.steps * seconds
 
 
 def test_an_unknown_slice_is_refused():

@@ -65,6 +65,19 @@ def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_pa
 
 
 @pytest.mark.pods
+def test_muon_goes_on_exactly_after_a_kill(tmp_path_factory):
+    muon = {"train.optimizer": "muon", "train.zero_outputs": True, "data.valid": ""}
+    whole, killed = (Run(tmp_path_factory.mktemp(name)) for name in ("whole", "killed"))
+    whole.train(muon)
+    with killed.start(muon) as process:
+        wait_for(process, lambda: any((killed.workdir / "checkpoints").glob("12.*")))
+        process.kill()
+    assert "Resuming from step" in killed.train(muon).stderr
+    assert (killed.losses(), killed.weights()) == (whole.losses(), whole.weights())
+    assert "optimizer" in refusal(*killed.arguments(muon | {"train.optimizer": "adam"}))
+
+
+@pytest.mark.pods
 def test_a_damaged_checkpoint_is_passed_over_a_trace_is_taken_and_ctrl_c_saves(copied, unbroken):
     for path in (copied.workdir / "checkpoints" / "20" / "weights").rglob("d/*"):
         path.write_bytes(path.read_bytes()[:100])

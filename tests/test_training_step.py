@@ -50,6 +50,14 @@ def test_the_schedule_is_equation_3(step):
     assert float(paper_schedule(512)(step - 1)) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.parametrize("steps", [3, 9, 500])
+def test_a_decay_without_an_end_of_its_own_uses_every_step(steps):
+    rates = make_trainer(schedule="linear", steps=steps).schedule(np.arange(steps))
+    assert rates.min() > 0
+    if steps > 5:
+        assert rates[-1] == pytest.approx(0.01 / (steps - 4), rel=1e-3)
+
+
 @pytest.mark.parametrize(("decay", "quarter"), [("linear", 1.5), ("cosine", 1 + math.sqrt(0.5))])
 def test_decaying_schedules(decay, quarter):
     rates = warmup_schedule(2.0, 10, decay, 110)(np.array([5, 10, 35, 110, 500]) - 1)

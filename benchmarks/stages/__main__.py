@@ -5,7 +5,7 @@ import importlib.metadata
 import sys
 from pathlib import Path
 
-from benchmarks.stages import command, correctness, decoding, step
+from benchmarks.stages import command, correctness, decoding, recipes, step
 from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart
 from benchmarks.stages.workload import Workload, devices
@@ -13,6 +13,7 @@ from benchmarks.stages.workload import Workload, devices
 STAGES = {
     "correctness": correctness.run,
     "train": command.run,
+    "recipes": recipes.run,
     "step-base": functools.partial(step.run, "base"),
     "step-big": functools.partial(step.run, "big"),
     "decoding": decoding.run,
@@ -28,4 +29,4 @@ shown = {library: versions.get(library) for library in ("jax", "torch", "transfo
 figures.add("Machine", devices=described, size=size, **shown)
 if platform == "cpu" and size != "smoke":
     sys.exit("JAX finds no accelerator. Install jax[cuda12] or jax[tpu], or pass --smoke.")
-STAGES[name](Workload(Path(data), Path(scratch), size == "smoke"), figures)
+STAGES[name](Workload(Path(data), Path(scratch), size == "smoke", platform), figures)

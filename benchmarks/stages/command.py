@@ -12,7 +12,9 @@ from etils import epath
 
 from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart
-from benchmarks.stages.workload import Workload, timed_steps
+from benchmarks.stages.workload import Workload, first_batches, prepared, timed_steps
+from t2t_jax.experiment.config import Config
+from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import read_json, write_json
 from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.mesh import make_mesh
@@ -34,7 +36,7 @@ def run(work: Workload, figures: Figures) -> None:
     first_steps = work.config().train.eval_every
     first, lines = train(work, figures, "first", 0, first_steps)
     with apart() as process:
-        seconds, speed = process.submit(bare_step, work).result()
+        seconds, speed = process.submit(bare_step, work, work.config(), work.workdir).result()
 
     def compare(leg: Leg) -> None:
         figures.add(
@@ -59,20 +61,9 @@ def run(work: Workload, figures: Figures) -> None:
 def train(
     work: Workload, figures: Figures, name: str, done: int, steps: int
 ) -> tuple[Leg, list[dict[str, Any]]]:
-    """Returns the leg and the whole log. A config in JSON needs no ml_collections."""
-    workdir, config = work.workdir, epath.Path(work.scratch / "config.json")
-    write_json(config, dataclasses.asdict(work.config()))
-    command = [
-        "train",
-        "--config",
-        config,
-        "--workdir",
-        workdir.path,
-        "--config.train.steps",
-        steps,
-    ]
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "t2t_jax", *map(str, command)], check=True)
+    """Returns the leg and the whole log."""
+    workdir, start = work.workdir, time.perf_counter()
+    train_command(work, work.config(), workdir, f"--config.train.steps={steps}")
     seconds = time.perf_counter() - start
 
     lines = [json.loads(line) for line in workdir.metrics.read_text().splitlines()]
@@ -91,13 +82,22 @@ def train(
     return leg, lines
 
 
-def bare_step(work: Workload) -> tuple[float, float]:
+def train_command(work: Workload, config: Config, workdir: Workdir, *flags: str) -> None:
+    """Runs `t2t-jax train`. A config in JSON needs no ml_collections."""
+    path = epath.Path(work.scratch / "config.json")
+    write_json(path, dataclasses.asdict(config))
+    command = ["train", "--config", str(path), "--workdir", str(workdir.path), *flags]
+    if work.platform == "tpu":  # or it would wait for the pod's other workers
+        command += ["--coordinator=localhost:8479", "--num-processes=1", "--process-id=0"]
+    subprocess.run([sys.executable, "-m", "t2t_jax", *command], check=True)
+
+
+def bare_step(work: Workload, config: Config, workdir: Workdir) -> tuple[float, float]:
     """Returns the seconds of a step whose batch is on the devices, and its tokens a second."""
     cache_compilations()
-    config, (spec, mixture) = work.config(), work.prepared(work.workdir)
-    mesh = make_mesh(config.mesh)
+    (spec, mixture), mesh = prepared(config, workdir), make_mesh(config.mesh)
     trainer = Trainer(spec.settings.model, config.train, mesh, 0, mixture.layout.longest)
-    batches = work.batches(work.workdir, mesh, work.size(200, 20))
+    batches = first_batches(config, mixture, mesh, work.size(200, 20))
     state = timed_steps(trainer.step, trainer.initial_state(), batches[:5])[0]
     state, seconds = timed_steps(trainer.step, state._replace(tally=trainer.empty_tally()), batches)
     return seconds / len(batches), float(state.tally.sums.tokens) / seconds

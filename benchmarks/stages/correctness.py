@@ -10,7 +10,7 @@ import numpy as np
 import optax
 
 from benchmarks.stages.figures import Figures
-from benchmarks.stages.workload import Workload, one_device, timed_steps
+from benchmarks.stages.workload import Workload, first_batches, one_device, prepared, timed_steps
 from t2t_jax import Translator
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model import Weights
@@ -26,8 +26,8 @@ COMPARED_BATCHES = 8
 
 def run(work: Workload, figures: Figures) -> None:
     workdir, mesh = Workdir(work.scratch / "correctness"), make_mesh(work.config().mesh)
-    spec, mixture = work.prepared(workdir)
-    batches = work.batches(workdir, mesh, work.size(500, 100) + COMPARED_BATCHES)
+    spec, mixture = prepared(work.config(), workdir)
+    batches = first_batches(work.config(), mixture, mesh, work.size(500, 100) + COMPARED_BATCHES)
     batches, compared = batches[:-COMPARED_BATCHES], batches[-COMPARED_BATCHES:]
     # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
     compared = jax.tree.map(lambda x: jax.device_put(x.at[-1].set(0), x.sharding), compared)
@@ -37,8 +37,7 @@ def run(work: Workload, figures: Figures) -> None:
         train = dataclasses.replace(work.config().train, tuned=tuned)
         train = train if tuned else dataclasses.replace(train, attention="xla")
         trainer = Trainer(model, train, mesh, 0, mixture.layout.longest)
-        with jax.default_matmul_precision("highest" if dtype == "float32" else None):
-            return trainer, trainer.step.lower(trainer.abstract_state, compared[0]).compile()
+        return trainer, trainer.step.lower(trainer.abstract_state, compared[0]).compile()
 
     with ThreadPoolExecutor() as threads:
         kinds = [("bfloat16", True), ("bfloat16", False), ("float32", False)]
@@ -97,8 +96,7 @@ def check_search(figures: Figures, spec: ModelSpec, weights: Weights, sources: l
         partners = [(model, weights)] * (not platform and jax.default_backend() == "cpu")
         with jax.default_device(jax.devices(platform)[0]):
             translator = Translator(model, weights, one_device(platform), partners)
-            with jax.default_matmul_precision("highest" if dtype == "float32" else None):
-                lists = translator.n_best(sources, 1, beam_size=beam, extra_length=20)
+            lists = translator.n_best(sources, 1, beam_size=beam, extra_length=20)
         return [x.text for (x,) in lists], np.array([x.score for (x,) in lists])
 
     expected = {beam: search(beam, "float32", "cpu") for beam in (4, 1)}

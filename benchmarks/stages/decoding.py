@@ -7,7 +7,6 @@ import contextlib
 import functools
 import importlib.util
 import itertools
-import os
 import statistics
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import sacrebleu
 
 from benchmarks.stages.figures import Figures
-from benchmarks.stages.processes import apart
+from benchmarks.stages.processes import apart, leave_memory_to_peers
 from benchmarks.stages.workload import LONGEST, Workload, one_device
 from t2t_jax import Translator
 from t2t_jax.data.vocabulary import Tokenizer
@@ -28,6 +27,7 @@ from t2t_jax.storage.model_folder import ModelSpec
 Translate = Callable[[list[str], int, int | None], list[str]]
 
 TABLE, OURS = "Decoding", "t2t-jax"
+LIBRARIES = {"transformers": ["torch", "transformers"], "CTranslate2": ["ctranslate2"]}
 EXTRA_LENGTH, LENGTH_PENALTY = 50, 0.6
 
 _loaded: dict[str, Translate] = {}
@@ -37,7 +37,7 @@ def run(work: Workload, figures: Figures) -> None:
     if not (work.workdir.model / "config.json").exists():
         sys.exit("The train stage has left no model.")
     figures.add("The model", training_finished=work.workdir.results.exists())
-    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.45"  # the peers need the rest
+    leave_memory_to_peers(0.45)
     # The likeliest best come first, in case the time runs out. None is our default.
     batches = work.size([1024, 4096, 256, None, 32], [None, 8])
     settings = [(beam, batch) for batch in batches for beam in (4, 1)]
@@ -71,7 +71,7 @@ def run(work: Workload, figures: Figures) -> None:
 
 def set_up(system: str, work: Workload, settings: list[tuple[int, int | None]]) -> str:
     """Loads a system in its own process, or returns why it cannot run here."""
-    if system == "CTranslate2" and not importlib.util.find_spec("ctranslate2"):
+    if not all(map(importlib.util.find_spec, LIBRARIES.get(system, ()))):
         return "It is not installed."
     if not (translate := SYSTEMS[system](work)):
         return "It finds no GPU that it can use."

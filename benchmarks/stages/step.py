@@ -1,6 +1,7 @@
 """Times the step with each tuning on and off, in alternating rounds, beside PyTorch."""
 
 import dataclasses
+import importlib.util
 import os
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import jax
 
 from benchmarks.stages import trace
 from benchmarks.stages.figures import Figures
-from benchmarks.stages.processes import apart
+from benchmarks.stages.processes import apart, leave_memory_to_peers
 from benchmarks.stages.workload import Workload, one_device, random_rows, timed_steps
 from t2t_jax import TransformerConfig
 from t2t_jax.model.weights import count_parameters
@@ -36,7 +37,7 @@ OTHERS = {
 
 
 def run(size: str, work: Workload, figures: Figures) -> None:
-    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.5"  # PyTorch needs the rest
+    leave_memory_to_peers(0.5)
     cache_compilations()
     config, mesh, steps = work.config(size), one_device(), work.size(10, 2)
     model = TransformerConfig(**vars(config.model), vocab_size=config.data.vocab_size)
@@ -91,10 +92,6 @@ def run(size: str, work: Workload, figures: Figures) -> None:
             )
 
     compare(f"The default step, with {tuned.attention} attention", ["tuned"])
-    with figures.attempt("trace"):
-        folder, text = work.scratch / size, programs["tuned"].as_text()
-        with trace.costliest_kernels(figures, folder, text, steps):
-            seconds("tuned")
 
     # The first compilation has timed the matrix products, so the others may run side by side.
     with ThreadPoolExecutor(os.cpu_count()) as threads:
@@ -105,7 +102,9 @@ def run(size: str, work: Workload, figures: Figures) -> None:
                 programs[name] = future.result()
     compare("Each tuning on and off", list(programs))
 
-    for name, backend in PEERS.items():
+    if obstacle := peer_obstacle(jax.default_backend()):
+        figures.add("Not run", system="PyTorch", reason=obstacle)
+    for name, backend in {} if obstacle else PEERS.items():
         with figures.attempt(name), apart() as peer:
             backend = backend and work.size(backend, "aot_eager")
             start = peer.submit(_peer, "start", vars(model), tuple(rows), backend, work.smoke)
@@ -113,6 +112,17 @@ def run(size: str, work: Workload, figures: Figures) -> None:
             figures.check("parameters by which the peer differs", abs(surplus), 0)
             compare("Beside PyTorch", ["tuned", name])
             break
+
+    with figures.attempt("trace"):  # last, since stopping the profiler can crash the process
+        folder, text = work.scratch / size, programs["tuned"].as_text()
+        with trace.costliest_kernels(figures, folder, text, steps):
+            seconds("tuned")
+
+
+def peer_obstacle(platform: str) -> str:
+    if platform == "tpu":
+        return "it does not run on a TPU"
+    return "" if importlib.util.find_spec("torch") else "it is not installed"
 
 
 def _peer(function: str, *arguments: Any) -> Any:

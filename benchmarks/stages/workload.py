@@ -15,6 +15,7 @@ from benchmarks.stages import corpora
 from t2t_jax.data import pipeline
 from t2t_jax.data.config import DataConfig
 from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data.order import Mixture
 from t2t_jax.data.rows import Batch
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.experiment.config import Config
@@ -39,6 +40,7 @@ class Workload:
     data: Path
     scratch: Path  # which the stages of one report share
     smoke: bool
+    platform: str
 
     def size(self, full: Size, toy: Size) -> Size:
         return toy if self.smoke else full
@@ -72,21 +74,22 @@ class Workload:
             ),
         )
 
-    def prepared(self, workdir: Workdir) -> Prepared:
-        start = set_up_run(self.config(), workdir)
-        prepare(start, workdir)
-        return read_prepared(start, workdir)
-
-    def batches(self, workdir: Workdir, mesh: Mesh, count: int) -> list[Batch]:
-        """Returns the run's first batches, on the devices."""
-        mixture = self.prepared(workdir).mixture
-        real = self.config().train.batch_tokens // mixture.layout.longest
-        rows = filled_rows(real, mesh)
-        feed = pipeline.batches(mixture, rows=real, seed=0, local_rows=slice(0, rows))
-        return [put_rows(batch, mesh, rows) for batch in itertools.islice(feed, count)]
-
     def validation_set(self) -> tuple[list[str], list[str]]:
         return open_corpus(self.config().data.valid, ("en", "de")).sides()
+
+
+def prepared(config: Config, workdir: Workdir) -> Prepared:
+    start = set_up_run(config, workdir)
+    prepare(start, workdir)
+    return read_prepared(start, workdir)
+
+
+def first_batches(config: Config, mixture: Mixture, mesh: Mesh, count: int) -> list[Batch]:
+    """Returns a run's first batches, on the devices."""
+    real = config.train.batch_tokens // mixture.layout.longest
+    rows = filled_rows(real, mesh)
+    feed = pipeline.batches(mixture, rows=real, seed=0, local_rows=slice(0, rows))
+    return [put_rows(batch, mesh, rows) for batch in itertools.islice(feed, count)]
 
 
 def devices() -> tuple[str, str]:

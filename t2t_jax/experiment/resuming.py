@@ -7,7 +7,6 @@ from etils import epath
 
 from t2t_jax.parallel.processes import on_leader, true_everywhere
 from t2t_jax.storage import checkpoints
-from t2t_jax.storage.averaging import periodic_steps
 from t2t_jax.storage.frozen import Frozen
 from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.training.best import Best
@@ -25,9 +24,9 @@ def save(
     best: Best,
 ) -> None:
     def keep(steps: list[int]) -> set[int]:
-        periodic = periodic_steps(steps, config.checkpoint_every)
+        scheduled = config.scheduled_steps(steps)
         # Two at least, so that there is one to fall back on.
-        return {best.step, *steps[-2:], *periodic[-config.checkpoints_to_keep :]}
+        return {best.step, *steps[-2:], *scheduled[-config.checkpoints_to_keep :]}
 
     notes = {"best": best.as_notes()}
     writer.save(step, state.weights, state._replace(weights={}, frozen={}), notes, keep)

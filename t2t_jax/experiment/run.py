@@ -27,7 +27,7 @@ from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.processes import on_leader
 from t2t_jax.parallel.sharding import require_even_split
 from t2t_jax.parallel.shared_folder import write_for_all
-from t2t_jax.storage.averaging import average_weights, periodic_steps
+from t2t_jax.storage.averaging import average_weights
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.model_folder import ModelSpec, read_model, save_model
 from t2t_jax.training.best import Best
@@ -114,7 +114,7 @@ def _write_model(config: TrainConfig, workdir: Workdir, spec: ModelSpec, best: B
     chosen = {
         "last": steps[-1:],
         "best": [best.step],
-        "average": periodic_steps(steps, config.checkpoint_every)[-config.average_last :],
+        "average": config.averaged_steps(steps),
     }[config.final_weights]
     require(
         chosen[0] in steps,

@@ -8,7 +8,7 @@ from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import require_empty_folder
 from t2t_jax.model.factory import AllowImport
-from t2t_jax.storage.averaging import average_weights, periodic_steps
+from t2t_jax.storage.averaging import average_weights
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec, save_model
@@ -18,8 +18,7 @@ log = logging.getLogger(__name__)
 
 def last_steps(workdir: Workdir, count: int) -> list[int]:
     require(count >= 1, f"--last is {count}; it must be at least 1.")
-    every = workdir.read_config().train.checkpoint_every
-    steps = periodic_steps(saved_steps(workdir.checkpoints), every)
+    steps = workdir.read_config().train.scheduled_steps(saved_steps(workdir.checkpoints))
     require(steps, f"{workdir.path} has no checkpoints yet. Train first.")
     require(
         count <= len(steps),

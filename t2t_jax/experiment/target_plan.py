@@ -1,6 +1,7 @@
 """What the compiler says that a config will need, on hardware that is not there."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from t2t_jax.decoding.config import num_paths
 from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import UserError, require
-from t2t_jax.experiment.plan import model_and_row_length, plan
+from t2t_jax.experiment.plan import cost, model_and_row_length, plan, step_seconds
 from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.files import write_whole
 from t2t_jax.inference import programs
@@ -27,7 +28,9 @@ from t2t_jax.model.low_rank import is_adapter
 from t2t_jax.model.support import require_support
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.collectives import collectives
+from t2t_jax.parallel.gpu_targets import card_of
 from t2t_jax.parallel.mesh import make_mesh
+from t2t_jax.parallel.roofline import Speed, estimate
 from t2t_jax.parallel.sharding import by_rows, filled_rows, replicated
 from t2t_jax.parallel.targets import compile_for, compile_only_devices
 from t2t_jax.training.step import Trainer
@@ -35,6 +38,7 @@ from t2t_jax.training.step import Trainer
 log = logging.getLogger(__name__)
 
 _GPU_SHARE = 0.75  # of a GPU's memory, which is all that JAX takes by default
+_MEASURED_OVER_ESTIMATED = 1.26  # of the base model's step with cuDNN, on one H200
 
 
 class _TooLargeError(Exception):
@@ -53,11 +57,17 @@ def plan_for_target(
         figures, mesh = plan(setup, len(devices)), make_mesh(config.mesh, devices)
         model, length = model_and_row_length(setup)
         parts = setup.partition(model)
-        trainer = Trainer(model, config.train, mesh, config.seed, length, setup.spec, parts=parts)
+
+        def make_trainer(attention: str) -> Trainer:
+            train = dataclasses.replace(config.train, attention=attention)
+            return Trainer(model, train, mesh, config.seed, length, setup.spec, parts=parts)
+
+        trainer = make_trainer(config.train.attention)
         rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
         figures |= {
             "target": target,
             "attention": trainer.attention,
+            "compiled_attention": trainer.attention,
             "dtype": trainer.model.dtype,
             "empty_rows": rows - figures["rows"],
         }
@@ -65,12 +75,25 @@ def plan_for_target(
         log.info("Compiling the training step for %s, which may take minutes", target)
         remedy = "Raise train.micro_batches or mesh.fsdp, set train.remat, or take more devices."
         with _fitting(f"The training step does not fit on {target}", remedy):
-            figures |= _measure(lower_step(trainer, rows, length), mesh, hlo)
+            step: Any
+            try:
+                step = compile_for(trainer.chip.platform, lower_step(trainer, rows, length))
+            except jax.errors.JaxRuntimeError as error:
+                if "deviceless cuDNN" not in str(error):  # which JAX 0.12 cannot compile
+                    raise
+                figures["compiled_attention"] = "xla"
+                step = compile_for("gpu", lower_step(make_trainer("xla"), rows, length))
+            if hlo:
+                write_whole(hlo, step.as_text().encode())
+            figures |= _measure(step, mesh)
+        speed = _step_seconds(step, figures["flops_per_step"], target, mesh)
+        figures |= cost(config.train, mesh.size, *speed)
         if search:
             log.info("Compiling beam search")
             sentences, lowered = lower_search(trainer, config.decode, length)
             with _fitting(f"Beam search does not fit on {target}", "Lower decode.batch_size."):
-                figures["search"] = {"sentences": sentences} | _measure(lowered, mesh)
+                compiled = compile_for(trainer.chip.platform, lowered)
+                figures["search"] = {"sentences": sentences} | _measure(compiled, mesh)
     return figures
 
 
@@ -107,14 +130,19 @@ def _integers(mesh: Mesh, *shape: int) -> Any:
     return jax.ShapeDtypeStruct(shape, jnp.int32, sharding=by_rows(mesh))
 
 
-def _measure(
-    lowered: jax.stages.Lowered, mesh: Mesh, hlo: epath.Path | None = None
-) -> dict[str, Any]:
+def _step_seconds(step: Any, flops: float, target: str, mesh: Mesh) -> tuple[float | None, str]:
     chip = chip_of(mesh)
-    compiled: Any = compile_for(chip.platform, lowered)
-    text, memory = compiled.as_text(), compiled.memory_analysis()
-    if hlo:
-        write_whole(hlo, text.encode())
+    if chip.platform != "gpu" or not chip.peak_flops:
+        return step_seconds(flops, chip, mesh.size)
+    speed = Speed.below(chip.peak_flops, 1e12 * card_of(target).terabytes_per_second)
+    return _MEASURED_OVER_ESTIMATED * estimate(step.as_text(), speed).seconds, (
+        "the compiled kernels' arithmetic and memory traffic, without communication, "
+        f"times the {_MEASURED_OVER_ESTIMATED} by which one H200 was slower than that"
+    )
+
+
+def _measure(compiled: Any, mesh: Mesh) -> dict[str, Any]:
+    chip, text, memory = chip_of(mesh), compiled.as_text(), compiled.memory_analysis()
     in_and_out = memory.argument_size_in_bytes + memory.output_size_in_bytes
     own = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
     total = in_and_out - memory.alias_size_in_bytes + own
@@ -122,7 +150,7 @@ def _measure(
     if chip.platform == "gpu" and total > _GPU_SHARE * chip.memory:
         raise _TooLargeError(
             f"it needs {total / 1e9:.1f} GB, and JAX takes {_GPU_SHARE:.0%} of the "
-            f"{chip.memory / 1e9:.0f} unless XLA_PYTHON_CLIENT_MEM_FRACTION gives it more."
+            f"{chip.memory / 1e9:.0f} unless XLA_CLIENT_MEM_FRACTION gives it more."
         )
     return {
         "memory_per_device": total,

@@ -147,7 +147,7 @@ def _announce(trainer: Trainer, steps_done: int) -> None:
         log.info("Training %s, and keeping the others frozen.", f"{trained:,} parameters")
     if steps_done == config.steps:
         log.info("There is nothing left to train. A larger train.steps continues the run.")
-    elif config.schedule != "inverse_sqrt" and config.steps > (config.decay_steps or 0):
+    elif config.schedule != "inverse_sqrt" and config.steps > config.decay_end:
         log.warning(
             "The learning rate is 0 after step %d. Raise train.decay_steps.", config.decay_steps
         )

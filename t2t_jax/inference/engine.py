@@ -1,6 +1,7 @@
 """Runs one model or an ensemble on token ids, in batches of like length."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 
@@ -58,6 +59,7 @@ class Engine:
             config, transposed = transpose(models[0], weights[0])
             models, weights = [config], [transposed]
         self._models = tuple(dataclasses.replace(x, dtype=dtype_on(x, chip)) for x in models)
+        self._precision = functools.partial(chip.precision, *(x.dtype for x in self._models))
         self._weights = [put_weights(member, mesh, weight_dtype) for member in weights]
         for member in zip(models, self._weights, strict=True):
             check_own_model(*member)
@@ -89,7 +91,8 @@ class Engine:
             if shortlist and decode.fast and decode.beam_size > 1 and count == 1:
                 return search_with_shortlist(self._paged, sources, prefixes, decode)
             return self._paged(sources, prefixes, decode, count)
-        return self._in_batches(sources, prefixes, decode, count, batch_size)
+        with self._precision():
+            return self._in_batches(sources, prefixes, decode, count, batch_size)
 
     def _in_batches(
         self,
@@ -157,9 +160,10 @@ class Engine:
         def score(share: list[Group]) -> Iterator[None]:
             for group in share:
                 batch = (group.pad(side, self._mesh) for side in (sources, targets))
-                sums = programs.log_likelihoods(
-                    self._models, self._mesh, self._weights, *batch, given=self._rules.given
-                )
+                with self._precision():
+                    sums = programs.log_likelihoods(
+                        self._models, self._mesh, self._weights, *batch, given=self._rules.given
+                    )
                 scores[group.indices] = np.asarray(sums)[: len(group.indices)]
                 yield
 
@@ -178,10 +182,12 @@ class Engine:
         needs = Capability.STEPWISE | Capability.ATTENTION_WEIGHTS
         require_support(self._models[0], needs, "Showing attention")
         pair = np.array([source]), np.array([target])
-        weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
+        with self._precision():
+            weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
         return [np.asarray(kind)[:, 0] for kind in weights]
 
     def depths(self, source: Ids) -> list[int] | None:
         """Returns how many layers each token uses, if the first model's tokens may halt early."""
-        halting = programs.halting(self._models[0], self._weights[0], np.array([source]))
+        with self._precision():
+            halting = programs.halting(self._models[0], self._weights[0], np.array([source]))
         return halting and list(map(int, np.asarray(halting.depth)[0]))

@@ -3,6 +3,7 @@
 They are looked up by the device's name, so all hosts of a job agree, as does a plan made elsewhere.
 """
 
+import contextlib
 import re
 from typing import Any, NamedTuple
 
@@ -43,6 +44,14 @@ class Chip(NamedTuple):
     def has_bfloat16(self) -> bool:
         """Returns whether bfloat16 is faster than float32. GPUs before the A100 emulate it."""
         return self.platform != "cpu" and (self.compute_capability or 8) >= 8
+
+    def precision(self, *dtypes: str) -> contextlib.AbstractContextManager[Any]:
+        """Returns the context in which to trace models of these dtypes.
+
+        Left alone, a TPU would multiply float32 matrices in bfloat16, and a GPU in TF32.
+        """
+        narrows = "float32" in dtypes and self.platform != "cpu"
+        return jax.default_matmul_precision("highest") if narrows else contextlib.nullcontext()
 
 
 def chip_of(mesh: Mesh | None = None) -> Chip:

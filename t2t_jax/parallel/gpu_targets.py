@@ -41,6 +41,10 @@ def is_gpu_target(target: str) -> bool:
     return target.partition("-")[0] in CARDS
 
 
+def card_of(target: str) -> _Card:
+    return CARDS[target.partition("-")[0]]
+
+
 def has_compiler() -> bool:
     return any(importlib.util.find_spec(f"jax_cuda{version}_plugin") for version in (12, 13))
 
@@ -64,7 +68,7 @@ def nodes_of(target: str) -> tuple[int, int]:
 @contextlib.contextmanager
 def compile_only_gpus(target: str) -> Iterator[list[Any]]:
     """Yields the target's compile-only devices. In this context, cuDNN attention can be traced."""
-    card, (nodes, per_node) = CARDS[target.partition("-")[0]], nodes_of(target)
+    card, (nodes, per_node) = card_of(target), nodes_of(target)
     require(
         has_compiler(),
         f"--target {target} needs JAX's GPU compiler: pip install '.[gpu-compiler]'",

@@ -14,14 +14,6 @@ from t2t_jax.storage.lazy_weights import StoredWeights
 log = logging.getLogger(__name__)
 
 
-def periodic_steps(steps: Sequence[int], every: int) -> list[int]:
-    """Returns the steps of the regularly scheduled checkpoints, and of the newest one.
-
-    The others were saved for a best score or an interruption, which must not change an average.
-    """
-    return [step for step in steps if step % every == 0 or step == steps[-1]]
-
-
 def average_weights(
     folder: epath.Path, steps: Sequence[int], allow_import: AllowImport = None
 ) -> StoredWeights:

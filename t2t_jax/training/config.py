@@ -1,6 +1,7 @@
 """The `train` section of a config."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
@@ -37,13 +38,13 @@ class TrainConfig:
     remat: bool = False
     scan_layers: bool = False
     attention: str = "auto"
-    tuned: bool = True  # the fast forms of training/tuning.py, or else the plain formulas
+    tuned: bool | None = None  # the fast forms of training/tuning.py; if unset, but for on a TPU
 
-    optimizer: str = "adam"  # or "adafactor"
+    optimizer: str = "adam"  # or "adafactor" or "muon"
     warmup_steps: int = 4000
     learning_rate: float | None = None  # the peak; the paper's is (d_model * warmup_steps)^-0.5
     schedule: str = "inverse_sqrt"
-    decay_steps: int | None = None  # the step at which a linear or cosine schedule reaches 0
+    decay_steps: int | None = None  # where a linear or cosine schedule is 0; past `steps` if unset
     adam_b1: float = 0.9
     adam_b2: float = 0.98
     adam_epsilon: float = 1e-9
@@ -58,11 +59,12 @@ class TrainConfig:
     patience: int | None = None  # stop after this many validations without a better score
     final_weights: str = "last"
     average_last: int = 5  # how many checkpoints final_weights="average" takes at most
+    average_every: int | None = None  # the steps between those; checkpoint_every if unset
 
     def __post_init__(self) -> None:
         counts = (
             "steps batch_tokens micro_batches warmup_steps scheduled_sampling_steps log_every "
-            "eval_every checkpoint_every keep_checkpoints patience average_last"
+            "eval_every checkpoint_every keep_checkpoints patience average_last average_every"
         )
         require_at_least(1, self, *counts.split())
         require_at_least(0, self, "weight_decay", "guided_attention", "lora_rank")
@@ -76,12 +78,12 @@ class TrainConfig:
             all(isinstance(pattern, str) for pattern in self.frozen_patterns),
             'freeze must list patterns, as in ["encoder.*", "*embedding.table"].',
         )
-        require_choice("optimizer", self.optimizer, ("adam", "adafactor"))
+        require_choice("optimizer", self.optimizer, ("adam", "adafactor", "muon"))
         require_choice("schedule", self.schedule, DECAYS)
         require_choice("attention", self.attention, ("auto", "xla", "cudnn", "splash"))
         require_choice("final_weights", self.final_weights, ("last", "best", "average"))
         require(
-            self.schedule == "inverse_sqrt" or (self.decay_steps or 0) > self.warmup_steps,
+            self.schedule == "inverse_sqrt" or self.decay_end > self.warmup_steps,
             f"decay_steps is {self.decay_steps}; the {self.schedule} schedule needs more than "
             f"train.warmup_steps ({self.warmup_steps}).",
         )
@@ -104,6 +106,31 @@ class TrainConfig:
         return (
             self.freeze.replace(",", " ").split() if isinstance(self.freeze, str) else self.freeze
         )
+
+    @property
+    def decay_end(self) -> int:
+        """The step at which a linear or cosine schedule reaches 0."""
+        return self.decay_steps or max(self.steps, self.warmup_steps) + 1
+
+    def checkpoint_due(self, step: int) -> bool:
+        """Tells whether a step's checkpoint is a regular one, or one for the final average."""
+        every = self.average_every or self.checkpoint_every
+        averaged = self.final_weights == "average" and step > self.steps - self.average_last * every
+        return step % self.checkpoint_every == 0 or (averaged and step % every == 0)
+
+    def scheduled_steps(self, saved: Sequence[int]) -> list[int]:
+        """Returns the saved steps that were due, and the newest one.
+
+        The others were saved for a best score or an interruption, which must not change an average.
+        """
+        return [step for step in saved if self.checkpoint_due(step) or step == saved[-1]]
+
+    def averaged_steps(self, saved: Sequence[int]) -> list[int]:
+        """Returns the saved steps of the final average. A run that stopped early may have fewer."""
+        span = self.average_last * (self.average_every or self.checkpoint_every)
+        return [
+            x for x in self.scheduled_steps(saved)[-self.average_last :] if x > saved[-1] - span
+        ]
 
     @property
     def checkpoints_to_keep(self) -> int:

@@ -25,7 +25,7 @@ Kernel = Callable[[Heads, Heads, Heads, SegmentMask], Heads]
 _FUSED = {"gpu": "cudnn", "tpu": "splash"}
 # On shorter rows the scores are small, and a fused kernel has little to save.
 _SHORTEST_ROW = {"xla": 0, "cudnn": 128, "splash": 512}
-_SPLASH_BLOCK = 128
+_SPLASH_BLOCKS = 512, 256, 128  # the larger, the less a block waits for the next
 
 
 def compiler_options(platform: str, tuned: bool = True) -> dict[str, Any]:
@@ -76,7 +76,9 @@ def attention_function(kernel: str, mesh: Mesh) -> AttentionFunction:
         fused = functools.partial(_padded, _cudnn, 2)
     else:
         interpret = mesh.devices.flat[0].platform != "tpu"
-        fused = functools.partial(_padded, functools.partial(_splash, interpret), _SPLASH_BLOCK)
+        fused = functools.partial(
+            _padded, functools.partial(_splash, interpret), min(_SPLASH_BLOCKS)
+        )
     # The compiler cannot split a kernel, so each device runs it on its own rows and heads.
     heads = P(BATCH_AXES, "tensor")
     specs = (heads, heads, heads, P(BATCH_AXES))
@@ -126,13 +128,26 @@ def _cudnn(query: Heads, key: Heads, value: Heads, mask: SegmentMask) -> Heads:
     ).swapaxes(1, 2)
 
 
+def splash_block(length: int) -> int:
+    """Returns the largest block that divides a padded row.
+
+    >>> [splash_block(length) for length in (1024, 768, 640)]
+    [512, 256, 128]
+    """
+    return next(block for block in _SPLASH_BLOCKS if length % block == 0)
+
+
 def _splash(interpret: bool, query: Heads, key: Heads, value: Heads, mask: SegmentMask) -> Heads:
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
     _, heads, length, d_k = query.shape
     pattern = (splash.CausalMask if mask.causal else splash.FullMask)((length, key.shape[2]))
+    q, kv = splash_block(length), splash_block(key.shape[2])
+    blocks = splash.BlockSizes(
+        block_q=q, block_kv=kv, block_q_dkv=q, block_kv_dkv=kv, block_q_dq=q, block_kv_dq=kv
+    )
     kernel = splash.make_splash_mha_single_device(
-        splash.MultiHeadMask([pattern] * heads), interpret=interpret
+        splash.MultiHeadMask([pattern] * heads), block_sizes=blocks, interpret=interpret
     )
     segments = splash.SegmentIds(mask.queries, mask.keys)
     return jax.vmap(kernel)(query * d_k**-0.5, key, value, segments)

@@ -57,7 +57,7 @@ def train(
         last = step == config.steps
         validation_due = hooks.validate is not None and step % config.eval_every == 0
         line_due = validation_due or step % config.log_every == 0
-        checkpoint_due = step % config.checkpoint_every == 0 or last or stopping
+        checkpoint_due = config.checkpoint_due(step) or last or stopping
         if not (line_due or checkpoint_due):
             continue
 

@@ -74,9 +74,9 @@ class Trainer:
         tuning: Tuning | None = None,
         parts: Partition | None = None,
     ) -> None:
-        chip = chip_of(mesh)
+        self.chip = chip = chip_of(mesh)
         self.model = dataclasses.replace(model, dtype=dtype_on(model, chip))
-        self.tuning = tuning = (tuning or Tuning.all(config.tuned)).for_model(self.model)
+        self.tuning = tuning = (tuning or Tuning.on(chip, config.tuned)).for_model(self.model)
         self.config, self.mesh, self.seed = config, mesh, seed
         self.partition = parts or partition(model, config)
         # The layers would cast frozen matrices anyway, so half the memory is enough for them.
@@ -90,9 +90,9 @@ class Trainer:
         )
         peak = config.learning_rate or paper_peak(model.d_model, config.warmup_steps)
         self.schedule = warmup_schedule(
-            peak, config.warmup_steps, config.schedule, config.decay_steps
+            peak, config.warmup_steps, config.schedule, config.decay_end
         )
-        self.optimizer = make_optimizer(config)
+        self.optimizer = make_optimizer(config, mesh, self.model.dtype)
         self.objective = make_objective(config, mesh, spec, tuning.output_loss(chip))
 
         frozen = {
@@ -105,6 +105,9 @@ class Trainer:
             lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
             shapes,
             self.shardings,
+        )
+        self._make_state = jax.jit(
+            self._initial_state, out_shardings=self.shardings._replace(frozen={})
         )
         self.empty_tally = jax.jit(Tally.empty, out_shardings=self.shardings.tally)
         self._statistics = jax.jit(self._find_statistics, out_shardings=replicated(mesh))
@@ -139,8 +142,7 @@ class Trainer:
         The frozen weights are left to `with_frozen`.
         """
         given = {name: x for name, x in (weights or {}).items() if name in self.partition.trained}
-        make = jax.jit(self._initial_state, out_shardings=self.shardings._replace(frozen={}))
-        return make(put_weights(given, self.mesh))
+        return self._make_state(put_weights(given, self.mesh))
 
     def initial_frozen(self, weights: StoredWeights | None = None) -> StoredWeights:
         """Returns the frozen weights: the given ones, and random ones for the rest."""
@@ -202,13 +204,14 @@ class Trainer:
         def loss(weights: Weights, rows: tuple[Batch, Array, Array]) -> tuple[Array, LossSums]:
             batch, dropout_keys, sampling_keys = rows
             model = with_adapters(with_weights(self.model, weights, self.execution), weights)
-            self.tuning.set_products(model, chip_of(self.mesh))
+            self.tuning.set_products(model, self.chip)
             sums = self.objective(
                 in_stages(model), batch, StepContext(step, dropout_keys, sampling_keys)
             )
             return sums.loss, sums
 
         rows, parts = (batch, keys(1), keys(2)), self.config.micro_batches
-        return self.tuning.gradients(
-            loss, weights, frozen or {}, rows, parts, self.mesh, self.model.dtype
-        )
+        with self.chip.precision(self.model.dtype):
+            return self.tuning.gradients(
+                loss, weights, frozen or {}, rows, parts, self.mesh, self.model.dtype
+            )

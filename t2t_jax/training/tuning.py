@@ -42,6 +42,11 @@ class Tuning:
     def all(cls, on: bool) -> "Tuning":
         return cls(**{field.name: on for field in dataclasses.fields(cls)})
 
+    @classmethod
+    def on(cls, chip: Chip, tuned: bool | None) -> "Tuning":
+        """Resolves `train.tuned`. A TPU's compiler has seen only the plain forms so far."""
+        return cls.all(chip.platform != "tpu" if tuned is None else tuned)
+
     def for_model(self, model: TransformerConfig) -> "Tuning":
         """Leaves out what gains too little in the model's dtype, or could change its result."""
         if model.dtype == "float32":  # little would be saved, and the rounding would change

@@ -1,0 +1,64 @@
+"""Muon (Jordan et al. 2024), which moves a matrix equally far in all of its gradient's directions.
+
+Its update is U V^T, where U S V^T is the singular value decomposition of the momentum.
+"""
+
+import collections
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from t2t_jax.model import Weights
+
+Stack = Float[Array, "matrices d_in d_out"]
+
+MOMENTUM = 0.95
+# The size of a typical update of Adam's, so that both can share a learning rate (Liu et al. 2025).
+_UPDATE_RMS = 0.2
+# The devices of one node. Sharing among more would cost more in traffic than it saves.
+_MOST_SHARERS = 8
+
+
+def scale_by_muon(mesh: Mesh, dtype: DTypeLike) -> optax.GradientTransformation:
+    """Returns Muon for a tree of matrices, which it orthogonalises in `dtype`."""
+
+    def orthogonalise(momenta: Weights, _: object) -> Weights:
+        names = collections.defaultdict(list)
+        for name, momentum in momenta.items():
+            if not isinstance(momentum, optax.MaskedNode):  # which another optimizer trains
+                names[momentum.shape].append(name)
+        updates = dict(momenta)
+        for shape, alike in names.items():
+            stack = _shared_out(jnp.stack([momenta[name].astype(dtype) for name in alike]), mesh)
+            size = _UPDATE_RMS * math.sqrt(max(shape))
+            updates |= {
+                name: size * x.astype(jnp.float32) for name, x in zip(alike, stack, strict=True)
+            }
+        return updates
+
+    return optax.chain(optax.trace(MOMENTUM, nesterov=True), optax.stateless(orthogonalise))
+
+
+def _shared_out(stack: Stack, mesh: Mesh) -> Stack:
+    """Orthogonalises whole matrices, of which each device takes a few."""
+    sharers = math.gcd(mesh.size, _MOST_SHARERS)
+    nodes = Mesh(mesh.devices.reshape(-1, sharers), ("node", "sharer"))
+    padded = jnp.pad(stack, [(0, -len(stack) % sharers), (0, 0), (0, 0)])
+    padded = jax.lax.with_sharding_constraint(padded, NamedSharding(nodes, P("sharer")))
+    done = jax.lax.with_sharding_constraint(
+        _newton_schulz(padded), NamedSharding(nodes, P("sharer"))
+    )
+    return jax.lax.with_sharding_constraint(done, NamedSharding(nodes, P()))[: len(stack)]
+
+
+def _newton_schulz(stack: Stack) -> Stack:
+    """Runs Optax's Muon without its momentum, which checkpoints keep by the weights' names."""
+    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+    muon = optax.contrib.scale_by_muon(beta=0.0, nesterov=False, weight_dimension_numbers=axes)
+    return muon.update(stack, muon.init(stack))[0]
