@@ -22,7 +22,7 @@ def orthogonalised(matrix):
     s /= np.linalg.norm(s)
     for _ in range(5):
         s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
-    return u * s @ vt * 0.2 * max(matrix.shape) ** 0.5
+    return u * s @ vt * 0.1 * max(matrix.shape) ** 0.5
 
 
 @given(st.integers(0, 2**31), st.sampled_from([1e-3, 1.0, 1e3]))

@@ -66,7 +66,7 @@ def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_pa
 
 @pytest.mark.pods
 def test_muon_goes_on_exactly_after_a_kill(tmp_path_factory):
-    muon = {"train.optimizer": "muon", "train.zero_outputs": True, "data.valid": ""}
+    muon = {"train.optimizer": "muon", "data.valid": ""}
     whole, killed = (Run(tmp_path_factory.mktemp(name)) for name in ("whole", "killed"))
     whole.train(muon)
     with killed.start(muon) as process:

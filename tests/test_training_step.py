@@ -51,11 +51,10 @@ def test_the_schedule_is_equation_3(step):
 
 
 @pytest.mark.parametrize("steps", [3, 9, 500])
-def test_a_decay_without_an_end_of_its_own_uses_every_step(steps):
+def test_a_decay_without_an_end_of_its_own_ends_with_the_run(steps):
     rates = make_trainer(schedule="linear", steps=steps).schedule(np.arange(steps))
-    assert rates.min() > 0
-    if steps > 5:
-        assert rates[-1] == pytest.approx(0.01 / (steps - 4), rel=1e-3)
+    assert rates[:-1].min() > 0
+    assert rates[-1] == pytest.approx(0 if steps > 5 else 0.01 * steps / 5)
 
 
 @pytest.mark.parametrize(("decay", "quarter"), [("linear", 1.5), ("cosine", 1 + math.sqrt(0.5))])

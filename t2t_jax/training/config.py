@@ -44,7 +44,7 @@ class TrainConfig:
     warmup_steps: int = 4000
     learning_rate: float | None = None  # the peak; the paper's is (d_model * warmup_steps)^-0.5
     schedule: str = "inverse_sqrt"
-    decay_steps: int | None = None  # where a linear or cosine schedule is 0; past `steps` if unset
+    decay_steps: int | None = None  # where a linear or cosine schedule reaches 0; `steps` if unset
     adam_b1: float = 0.9
     adam_b2: float = 0.98
     adam_epsilon: float = 1e-9
@@ -110,7 +110,7 @@ class TrainConfig:
     @property
     def decay_end(self) -> int:
         """The step at which a linear or cosine schedule reaches 0."""
-        return self.decay_steps or max(self.steps, self.warmup_steps) + 1
+        return self.decay_steps or max(self.steps, self.warmup_steps + 1)
 
     def checkpoint_due(self, step: int) -> bool:
         """Tells whether a step's checkpoint is a regular one, or one for the final average."""

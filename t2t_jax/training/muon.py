@@ -18,9 +18,10 @@ from t2t_jax.model import Weights
 
 Stack = Float[Array, "matrices d_in d_out"]
 
-MOMENTUM = 0.95
-# The size of a typical update of Adam's, so that both can share a learning rate (Liu et al. 2025).
-_UPDATE_RMS = 0.2
+MOMENTUM = 0.9
+# Half of a typical update of Adam's. The tables and biases, which Adam trains at the same learning
+# rate, do best if they move faster than the kernels.
+_UPDATE_RMS = 0.1
 # The devices of one node. Sharing among more would cost more in traffic than it saves.
 _MOST_SHARERS = 8
 
