@@ -20,7 +20,7 @@ WARM_UP = 100  # steps
 
 def train(workdir: str, steps: int, environment: dict[str, str]) -> float:
     """Returns the seconds of the whole command, which saves once on the way and at the end."""
-    settings = {"steps": steps, "decay_steps": steps, "checkpoint_every": steps // 2}
+    settings = {"steps": steps, "checkpoint_every": steps // 2}
     flags = [f"--config.train.{key}={x}" for key, x in (settings | {"log_every": 10}).items()]
     command = [sys.executable, "-m", "t2t_jax", "train", "--config", "demo", "--workdir", workdir]
     start = time.perf_counter()

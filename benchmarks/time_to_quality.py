@@ -62,11 +62,12 @@ class Recipe(NamedTuple):
 
 
 ADAMW = Recipe(MODERN | {"train.learning_rate": 0.012}, warmup=0.2)
+MUON = {"train.optimizer": "muon", "train.learning_rate": 0.024, "train.weight_decay": 0.05}
 RECIPES = {
     "paper": Recipe({"model.d_ff": 384, "train.learning_rate": 0.004}, warmup=0.3),
     "adamw": ADAMW,
     "adamw-longer": ADAMW._replace(tokens=LONGER * TOKENS),
-    "fast": Recipe(MODERN | {"train.optimizer": "muon", "train.learning_rate": 0.012}, warmup=0.05),
+    "fast": Recipe(MODERN | MUON, warmup=0.05),
 }
 
 

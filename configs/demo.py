@@ -25,7 +25,6 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 0.005
     config.train.warmup_steps = 150
     config.train.schedule = "linear"
-    config.train.decay_steps = 600
     config.train.eval_every = 300
     config.train.checkpoint_every = 300
 

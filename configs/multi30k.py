@@ -14,7 +14,6 @@ def get_config() -> ConfigDict:
 
     config.train.steps = 4500
     config.train.schedule = "linear"
-    config.train.decay_steps = 4500
     config.train.eval_every = 750
     config.decode.length_penalty = 1.0
     return config

@@ -16,7 +16,6 @@ def get_config() -> ConfigDict:
     config.train.input_noise = 0.1
     config.train.label_smoothing = 0.2
     config.train.steps = 10_000
-    config.train.decay_steps = 10_000
     config.train.eval_every = 2000
     config.decode.beam_size = 8
     config.decode.length_penalty = 1.5

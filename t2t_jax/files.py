@@ -67,6 +67,7 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
                 shutil.copymode(path, partial)
             yield file
             file.flush()
+            os.fsync(file.fileno())  # or a crash could leave the new name without its content
             partial.replace(path)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -74,6 +75,51 @@ def replacing(path: epath.Path) -> Iterator[IO[bytes]]:
         raise UserError(
             f"Could not write {path}: {error.strerror}. Make room there, and run the command again."
         ) from error
+
+
+@contextlib.contextmanager
+def filling(folder: epath.Path) -> Iterator[epath.Path]:
+    """Gives a place for the files of a new or empty folder, which gets all of them or none."""
+    taken = f"{folder} exists already. Name a new or empty folder."
+    require(folder.is_dir() or not folder.exists(), taken)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(locked(folder, f"Another command is writing {folder}. Wait for it."))
+        # Inside the folder, which may be a mounted volume and so cannot be replaced itself.
+        partial = folder / ".partial"
+        require(not folder.exists() or all(x == partial for x in folder.iterdir()), taken)
+        if is_remote(folder):
+            partial = epath.Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        shutil.rmtree(partial, ignore_errors=True)  # what a kill has left
+        stack.callback(shutil.rmtree, partial, ignore_errors=True)
+        partial.mkdir()
+        yield partial
+        for path in sorted(partial.iterdir(), key=lambda x: x.name == "config.json"):  # it is last
+            if is_remote(folder):
+                with path.open("rb") as content:
+                    _upload(content, folder / path.name)
+            else:
+                path.replace(folder / path.name)
+
+
+@contextlib.contextmanager
+def locked(folder: epath.Path, busy: str, shared: bool = False) -> Iterator[None]:
+    """Makes a folder, and keeps other commands out of it but for others that are `shared`."""
+    with contextlib.ExitStack() as stack:
+        if not is_remote(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            _lock(descriptor, busy, shared)
+        yield
+
+
+def _lock(descriptor: int, busy: str, shared: bool = False) -> None:
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(busy) from None
+    except OSError:  # not every file system has locks
+        pass
 
 
 def _upload(content: IO[bytes], path: epath.Path) -> None:
@@ -90,12 +136,7 @@ def _held_alone(partial: epath.Path, path: epath.Path) -> Iterator[IO[bytes]]:
     """Opens an empty file that no other command is writing, and removes it after a failure."""
     busy = f"Another command is writing {path}. Wait for it, or name another output."
     with open(partial, "ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(busy) from None
-        except OSError:  # not every file system has locks
-            pass
+        _lock(file.fileno(), busy)
         # The other command may have put this very file in its place before letting go of it.
         opened = os.fstat(file.fileno())
         require(partial.exists() and os.path.samestat(opened, os.stat(partial)), busy)
@@ -105,13 +146,6 @@ def _held_alone(partial: epath.Path, path: epath.Path) -> Iterator[IO[bytes]]:
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
-
-
-def require_empty_folder(output: epath.Path) -> None:
-    require(
-        not output.exists() or (output.is_dir() and not any(output.iterdir())),
-        f"{output} exists already. Name a new or empty folder.",
-    )
 
 
 def write_whole(path: epath.Path, content: bytes) -> None:
@@ -128,13 +162,20 @@ def write_json(path: epath.Path, content: dict[str, Any]) -> None:
     write_whole(path, f"{text}\n".encode())
 
 
-def read_json(path: epath.Path) -> dict[str, Any]:
-    """Reads what `write_json` wrote."""
+def parse_json(path: epath.Path, mend: str = "Restore it from a copy.") -> dict[str, Any]:
+    """Reads a JSON object."""
     try:
         content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from error
-    require_format(content, path)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). {mend}") from error
+    require(isinstance(content, dict), f"{path} holds no JSON object. {mend}")
+    return content
+
+
+def read_json(path: epath.Path, by_hand: bool = False) -> dict[str, Any]:
+    """Reads what `write_json` wrote or, without a version, what a user may have written."""
+    content = parse_json(path, "Mend it.") if by_hand else parse_json(path)
+    require_format({"format_version": FORMAT_VERSION} | content if by_hand else content, path)
     return {key: value for key, value in content.items() if key != "format_version"}
 
 

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 # Codes that models use for the languages below, whether or not a standard has them.
 _TWO_LETTERS = {"cmn": "zh", "yue": "zh", "zho": "zh", "jap": "ja", "jpn": "ja", "kor": "ko"}
 
+_OPUS_CODES = {"pob": "pt-br", "zhs": "zh-hans", "zht": "zh-hant"}
+
 # The languages that have their own sacreBLEU tokeniser, and those of them written without spaces.
 CJK, UNSPACED = ("zh", "ja", "ko"), ("zh", "ja")
 
@@ -37,7 +39,7 @@ def find_language(label: str) -> "Language | None":
 
     code = re.sub("[-_ ]+", "-", label.lower())
     if re.fullmatch("[a-z]{2,3}(-[a-z]{4})?(-[a-z]{2}|-[0-9]{3})?", code):
-        code = re.sub("^jap", "ja", code)
+        code = _OPUS_CODES.get(code) or re.sub("^jap", "ja", code)
         if langcodes.tag_is_valid(code) and (found := langcodes.Language.get(code)).language:
             return found.prefer_macrolanguage()
     words = label.lower().split()
@@ -113,15 +115,43 @@ def varieties(code: str, labels: Sequence[str]) -> list[str]:
 
 
 def likeliest(code: str, labels: Sequence[str]) -> list[str]:
-    """Returns those labels of a language that have the script which its code states or implies.
+    """Returns the labels that come nearest to a code in language, then script, and then region.
 
-    A code without a script or a region keeps all labels if none has the usual script.
+    A code without a script or a region takes any script if no label has the usual one.
 
-    >>> [likeliest(code, ["zho_Hant", "zho_Hans"]) for code in ("zh", "zh-TW", "zh-Latn")]
+    >>> [likeliest(code, ["zho_Hant", "zho_Hans", "cmn"]) for code in ("zh", "zh-TW", "zh-Latn")]
     [['zho_Hans'], ['zho_Hant'], []]
+    >>> [likeliest(code, ["por", "pob"]) for code in ("pt", "pt-PT", "pt-BR")]
+    [['por'], ['por'], ['pob']]
     """
     if not (wanted := find_language(code)):
         return []
-    scripts = {x: found.maximize().script for x in labels if (found := find_language(x))}
-    fitting = [label for label, script in scripts.items() if script == wanted.maximize().script]
-    return fitting if fitting or wanted.script or wanted.territory else list(labels)
+    found = {x: y for x in labels if (y := find_language(x)) and _same_language(y, wanted)}
+    found = found or {x: y for x in varieties(code, labels) if (y := find_language(x))}
+    script = wanted.maximize().script
+    fitting = {x: y for x, y in found.items() if y.maximize().script == script}
+    ranks = {
+        x: (
+            y.language == wanted.language,
+            y.territory == wanted.territory,
+            not y.territory,
+            bool(y.script),
+        )
+        for x, y in (fitting if fitting or wanted.script or wanted.territory else found).items()
+    }
+    return [label for label, rank in ranks.items() if rank == max(ranks.values())]
+
+
+def is_group(code: str) -> bool:
+    """Tells whether a code stands for several languages, as those of OPUS-MT models may.
+
+    >>> [is_group(code) for code in ("ROMANCE", "gem", "de+nl", "mul", "de")]
+    [True, True, True, True, False]
+    """
+    if code == "mul" or "+" in code or (code.isupper() and len(code) > 2):
+        return True
+    if len(code) != 3:
+        return False
+    from langcodes.registry_parser import parse_registry
+
+    return any(x.get("Subtag") == code and x.get("Scope") == "collection" for x in parse_registry())

@@ -25,6 +25,7 @@ SMALL = {
     "train.steps": 20,
     "train.batch_tokens": 200,
     "train.warmup_steps": 5,
+    "train.decay_steps": 10**6,  # so that a run of any length has the same rates
     "train.log_every": 2,
     "train.eval_every": 10,
     "train.checkpoint_every": 4,

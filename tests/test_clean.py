@@ -2,14 +2,18 @@
 
 import gzip
 import json
+import os
+import signal
+import unicodedata
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from t2t_jax import read_corpus
+from t2t_jax import UserError, read_corpus
 from t2t_jax.cleaning.rules import Rules
 from t2t_jax.cleaning.verdicts import verdicts
+from t2t_jax.cleaning.workers import mapped
 from t2t_jax.cli import main
 from t2t_jax.data import formats, identification, numbers
 from tests.runs import command, refusal, write
@@ -35,6 +39,7 @@ BAD = {
     "We walked along the river until the sun had gone down.\tJa.": "ratio",
     "The weather is very nice today.\tIl fait très beau aujourd'hui.": "language",
     "Das Wetter ist heute sehr schön.\tThe weather is very nice today.": "language",
+    "The hotel has 120 rooms.\tDas Hotel hat 45 Zimmer.": "numbers",
     "my sister plays the violin\tMeine Schwester geigt.": "overlap",
     GOOD[0]: "duplicate",
     "the train leaves at 8:10 from platform 3\tDer Zug fährt um 8:10 Uhr von Gleis 3 ab": (
@@ -61,7 +66,9 @@ def test_each_pair_is_kept_or_rejected_with_its_reason(arguments, tmp_path, caps
     assert [line.rpartition("\t")[2] for line in others] == list(BAD.values())
     assert others[2] == f"{list(BAD)[2]}\tmarkup"
     reasons = ["malformed", *BAD.values()]
-    expected = {"read": 22, "kept": 6} | {reason: reasons.count(reason) for reason in reasons}
+    expected = {"read": 23, "kept": 6, "script": 0} | {
+        reason: reasons.count(reason) for reason in reasons
+    }
     assert json.loads(capsys.readouterr().out) == expected
 
 
@@ -75,7 +82,7 @@ def test_rules_can_be_disabled_and_the_pairs_go_to_standard_output(arguments, ca
 
 def test_chinese_is_measured_by_what_it_says():
     pair = "I am worried that we will miss the last train home.", "我担心我们会错过末班车。"
-    rules = Rules(languages=("en", "zho_Hans"), max_length=1000, max_ratio=2)
+    rules = Rules(languages=("en", "zho"), max_length=1000, max_ratio=2)
     found = verdicts([pair, (pair[0], "終電に乗り遅れるのではないかと心配です。")], rules, [], 1)
     assert [reason for _, reason in found] == ["", "language"]
 
@@ -124,3 +131,100 @@ def test_a_refused_job_changes_no_file(arguments, tmp_path, monkeypatch, options
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in refusal(*arguments, *options)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def reasons(pairs, target="de", disabled=()):
+    rules = Rules(
+        languages=("en", target), max_length=1000, max_ratio=2, disabled=frozenset(disabled)
+    )
+    return [reason for _, reason in verdicts(pairs, rules, [], 1)]
+
+
+@pytest.fixture(scope="module")
+def ntrex(public_data):
+    text = gzip.decompress((public_data / "ntrex.jsonl.gz").read_bytes()).decode()
+    rows = [json.loads(x) for x in unicodedata.normalize("NFC", text).split("\n") if x]
+    return {code: [(row["eng"].strip(), row[code].strip()) for row in rows] for code in rows[0]}
+
+
+def test_professional_translations_stay_in_every_language_and_planted_french_goes(ntrex):
+    planted = ntrex["fra"][::10]
+    for code in ntrex.keys() - {x for x in ntrex if x.startswith(("eng", "fra"))}:
+        found = reasons(ntrex[code] + planted, code)
+        assert found[:200].count("") >= 0.95 * 200, code
+        assert found[200:].count("") <= 0.1 * len(planted), code
+
+
+def test_a_few_sentences_of_a_language_that_is_hardly_known_stay(ntrex):
+    assert reasons(ntrex["som"][:10], "som") == reasons(ntrex["yor"][:10], "yo") == [""] * 10
+
+
+def test_a_named_script_is_checked():
+    pairs = [
+        ("We have to buy more paper.", x)
+        for x in ("Морамо да купимо папир.", "Moramo da kupimo papir.")
+    ]
+    assert reasons(pairs, "sr-Cyrl") == reasons(pairs, "srp_Latn")[::-1] == ["", "script"]
+    assert reasons(pairs, "sr") == ["", ""]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "agree"),
+    [
+        ("It opened in 1998.", "Es öffnete 2011.", False),
+        ("It has 3 doors and 4 seats.", "Es hat 3 Türen und 5 Sitze.", False),
+        ("It costs 100 euros.", "Es kostet 1000 Euro.", False),
+        ("It has 3 doors and 4 seats.", "Es hat drei Türen und 4 Sitze.", True),
+        ("It costs 1,250.50 euros in all.", "Es kostet insgesamt 1.250,5 Euro.", True),
+        ("Some 2.5 million came.", "Ungefähr 2 500 000 kamen dorthin.", True),
+        ("We meet again at 7:30 pm.", "Wir sehen uns um 19.30 Uhr.", True),
+        ("He was born on 3 May 1990.", "Er wurde am 03.05.1990 geboren.", True),
+        ("There were 45 people.", "كان هناك ٤٥ شخصا.", True),
+    ],
+)
+def test_numbers_must_agree_in_whatever_notation(source, target, agree):
+    assert reasons([(source, target)], disabled=["language"]) == ["" if agree else "numbers"]
+
+
+@pytest.mark.parametrize("disabled", [[], ["numbers"]])
+def test_a_right_pair_is_no_near_duplicate_of_a_wrong_one(disabled):
+    sources = [f"The hotel has {count} rooms." for count in ("120", "", "45")]
+    assert reasons([(x, "Das Hotel hat 45 Zimmer.") for x in sources], disabled=disabled)[-1] == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        (
+            "Wo ist das Haus Nummer {0}?\tWhere is the house with the number {0}?",
+            "utf-8",
+            "swapped",
+        ),
+        (
+            "The house number {0} is very nice.\tLa maison numéro {0} est très belle.",
+            "utf-8",
+            "in fr",
+        ),
+        ("The door {0} is green.\tDie Tür {0} ist grün.\nGo {0}.\tGeh {0}.", "cp1252", "encoding"),
+    ],
+)
+def test_a_corpus_that_is_wrong_as_a_whole_replaces_no_output(tmp_path, text, encoding, message):
+    (tmp_path / "c.tsv").write_text("\n".join(map(text.format, range(9))), encoding)
+    kept = write(tmp_path / "kept.tsv", ["earlier"])
+    languages = "--source-lang=en", "--target-lang=de"
+    assert message in refusal("clean", "--data", tmp_path / "c.tsv", *languages, "--output", kept)
+    assert (tmp_path / "kept.tsv").read_text() == "earlier\n"
+
+
+def test_chunks_of_long_pairs_are_short():
+    chunks = list(formats.in_small_chunks([("a" * 10**6, "b")] * 9))
+    assert list(map(len, chunks)) == [4, 4, 1]
+
+
+def die(_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_killed_worker_is_named():
+    with pytest.raises(UserError, match="A worker was killed"):
+        list(mapped(die, iter(range(3)), 2))

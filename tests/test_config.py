@@ -110,3 +110,19 @@ def test_json_is_known_by_its_ending_in_any_case(tmp_path):
     path.write_text('{"format_version": 1, "train": null}')
     with pytest.raises(UserError, match="train must be a section"):
         load_config(str(path), {"train.steps": "1"})
+
+
+def test_json_may_be_written_by_hand(tmp_path):
+    (path := tmp_path / "mine.json").write_text('{"variant": "C-layers-2", "train": {"steps": 7}}')
+    config = load_config(str(path))
+    assert (config.train.steps, config.model.num_encoder_layers) == (7, 2)
+    path.write_text('{"train": {"steps": 7,}}')
+    with pytest.raises(UserError, match=r"not valid JSON .* Mend it"):
+        load_config(str(path))
+
+
+def test_deep_nesting_is_refused(tmp_path):
+    (path := tmp_path / "mine.json").write_text("[" * 100_000)
+    for arguments in ([str(path)], ["tiny", {"data.train": "[" * 100_000}]):
+        with pytest.raises(UserError, match=r"nested too deeply|not valid JSON"):
+            load_config(*arguments)

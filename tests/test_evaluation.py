@@ -179,12 +179,31 @@ def test_the_output_never_replaces_an_input(random_model, tmp_path):
     assert (tmp_path / "t.de").read_text() == "eins\n"
 
 
-def test_chinese_is_recognised_by_its_other_codes_or_warned_of(tmp_path, capsys):
+def test_chinese_is_recognised_by_its_other_codes_or_by_its_script(tmp_path, capsys):
     text = write(tmp_path / "text", ["我们今天去学校。"])
     arguments = ["--hypothesis", text, "--reference", text]
     assert "tok:zh" in evaluate(capsys, *arguments, "--target-lang", "cmn")["bleu_signature"]
-    main(["evaluate", *arguments])
-    assert "look Chinese" in capsys.readouterr().err
+    assert "tok:zh" in evaluate(capsys, *arguments)["bleu_signature"]
+
+
+@pytest.mark.parametrize("option", ["--hypothesis", "--baseline", "--data"])
+def test_a_second_file_does_not_replace_the_first(option, capsys):
+    with pytest.raises(SystemExit):
+        main(["evaluate", f"{option}=a", f"{option}=b"])
+    assert f"{option} is given twice" in capsys.readouterr().err
+
+
+def lengths(sources, translations, references):
+    return len("".join(translations))
+
+
+def test_an_own_metric_is_given_for_the_system_and_for_the_baseline(tmp_path, capsys):
+    system, baseline = write(tmp_path / "h", ["one two"]), write(tmp_path / "b", ["one"])
+    files = f"--hypothesis={system}", f"--reference={system}", f"--baseline={baseline}"
+    main(["evaluate", *files, f"--metric={__name__}:lengths"])
+    text = capsys.readouterr().out
+    assert text.index("\nlengths: 7.0") < text.index("baseline")
+    assert "The baseline's lengths: 3.0" in text
 
 
 def test_watch_finds_a_bad_test_set_before_any_checkpoint(copied):

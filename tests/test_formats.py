@@ -12,9 +12,13 @@ import sys
 
 import pytest
 from fsspec.compression import compr
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from t2t_jax import UserError
+from t2t_jax.data import markup
 from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data.tables import tsv_lines
 from t2t_jax.data.text import read_sentences
 
 PAIRS = [
@@ -150,29 +154,34 @@ def test_ids_and_tags_are_not_taken_for_sentences(read, caplog):
     for name, content in (("c.csv", "id,en,de\n0,a,b\n"), ("c.jsonl", '{"id": "0", "en": "a"}')):
         with pytest.raises(UserError, match="'id' holds ids"):
             read(name, content, ("en", "id"))
-    read("c.tsv", tsv(*((str(i), pair[0]) for i, pair in enumerate(PAIRS))))
-    assert "seems to count the lines" in caplog.text
+    with pytest.raises(UserError, match="seems to count the lines"):
+        read("c.tsv", tsv(*((str(i), pair[0]) for i, pair in enumerate(PAIRS))))
 
 
-def test_a_direction_that_is_stated_and_not_followed_is_warned_of(read, tmp_path, caplog):
+def test_a_direction_that_is_stated_and_not_followed_is_named(read, tmp_path, caplog):
     assert read("c.csv", "source_lang,target_lang,source,target\nde,en,Ja,Yes\n") == [("Ja", "Yes")]
     assert "'source_lang' is not read" in caplog.text
     for language in ("de", "en"):
         (tmp_path / f"k.{language}").touch()
-    open_corpus(f"{tmp_path}/k.de,{tmp_path}/k.en", ("en", "de"))
-    assert "against its endings" in caplog.text
+    with pytest.raises(UserError, match="against its endings"):
+        open_corpus(f"{tmp_path}/k.de,{tmp_path}/k.en", ("en", "de"))
 
 
-def test_a_placeholder_in_a_translation_memory_does_not_join_words(read):
+def test_a_placeholder_neither_joins_nor_splits_words_and_is_counted(read, caplog):
+    text = tmx({"en": "You have <ph>{0}</ph> mails", "de": "Wasch<ph>&amp;shy;</ph>maschine"})
+    assert read("c.tmx", text) == [("You have mails", "Waschmaschine")]
+    assert "placeholders of 1 of 1 pairs" in caplog.text
     text = tmx({"en": "One<ph>&lt;br/></ph>two", "de": "<ph/>Eins <ph/>zwei<ph/>."})
     assert read("c.tmx", text) == [("One two", "Eins zwei.")]
 
 
-def test_more_text_than_two_columns_is_warned_of(read, caplog):
+def test_more_text_than_two_columns_is_named(read, caplog):
     assert read("c.txt", tsv(*((*pair, "Own sentence #1") for pair in PAIRS))) == PAIRS
     assert "first two of its 3 columns" in caplog.text
-    read("c.tsv", tsv(*PAIRS, ("A tab", "in it", "Ein Tab")))
-    assert "line 4: over 2 columns" in caplog.text
+    ragged = tsv(*PAIRS, ("A tab", "in it", "Ein Tab"))
+    with pytest.raises(UserError, match="line 4: over 2 columns"):
+        read("c.tsv", ragged)
+    assert read("c.tsv#1,2", ragged) == [*PAIRS, ("A tab", "in it")]
 
 
 def test_a_spreadsheets_marks_without_a_header(read, caplog):
@@ -272,3 +281,108 @@ Scorer([targets], "de", ScoreConfig())(targets)
 assert not {{"langcodes", "pyarrow"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("block", [7, 2**16])
+def test_control_characters_cost_no_unit(read, monkeypatch, encoding, block):
+    monkeypatch.setattr(markup, "_BLOCK", block)
+    text = tmx({"en": "Keep&#xB;it\x0c&amp; go&#11;on &#110;ow", "de": "„E&#x1E;Mail&#31;s“"})
+    assert read("c.tmx", text.encode(encoding)) == [("Keep it & go on now", "„E-Mails“")]
+
+
+XLIFF_1 = """<xliff version="1.2" xmlns="urn:oasis:names:tc:xliff:document:1.2">
+<file source-language="en-US" target-language="de-DE"><body><group>
+<trans-unit><source>Press <g id="1">Start</g><x id="2"/>now.</source>
+  <target>Jetzt <bpt>&lt;b></bpt>Start<ept>&lt;/b></ept> drücken.</target>
+  <alt-trans><source>Press Stop.</source><target>Stopp drücken.</target></alt-trans></trans-unit>
+<trans-unit><source>Not yet.</source><target state="new">Not yet.</target></trans-unit>
+<trans-unit><source>Nor this.</source></trans-unit>
+</group></body></file></xliff>"""
+XLIFF_2 = """<xliff version="2.0" xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="en"
+trgLang="de"><file><unit><originalData><data id="d">&lt;br/></data></originalData>
+<segment><source>Press <pc id="1">Start</pc><ph dataRef="d"/>now.</source>
+  <target>Jetzt <sc id="1"/>Start<ec startRef="1"/> drücken.</target></segment>
+<ignorable><source> </source></ignorable>
+<segment><source>Not yet.</source><target/></segment></unit>
+<unit translate="no"><segment><source>ACME</source><target>ACME</target></segment></unit>
+</file></xliff>"""
+
+
+@pytest.mark.parametrize(
+    "text", [XLIFF_1, XLIFF_2, XLIFF_1.replace(' target-language="de-DE"', "")]
+)
+def test_xliff_gives_its_translated_units_in_either_direction(read, caplog, text):
+    pair = "Press Start now.", "Jetzt Start drücken."
+    assert read("c.xlf", text) == [pair]
+    assert "left out 2 of 3" in caplog.text
+    assert read("c.xliff", text, ("de", "en")) == [pair[::-1]]
+
+
+def test_an_unclosed_quote_costs_only_its_own_row(tmp_path):
+    rows = [(f"Row {n}.", f"Zeile {n}.") for n in range(300)]
+    text = (
+        spreadsheet(("en", "de"), *rows[:9])
+        + '"Open,Offen\n'
+        + spreadsheet(*rows[9:], ("A\nb", "c"))
+    )
+    (tmp_path / "c.csv").write_text(text)
+    errors = []
+    corpus = open_corpus(str(tmp_path / "c.csv"), ("en", "de"), on_malformed=errors.append)
+    assert list(corpus.read()) == [*rows, ("A b", "c")]
+    assert [str(error).count("line 11:") for error in errors] == [1]
+
+
+CELLS = st.sampled_from(
+    [
+        "German",
+        "Englisch",
+        "English",
+        "Deutsch",
+        "source",
+        "0",
+        "1",
+        "2",
+        '"So."',
+        '"a "" b"',
+        '"',
+        "Yes.",
+    ]
+)
+
+
+@given(st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4))
+@example([("German", "Englisch"), *PAIRS])
+@example([*PAIRS[:2], ("English", "Deutsch")])
+@example([('"Yes."', '"Ja."'), ('"No."', '"Nein."')])
+def test_written_pairs_read_back_as_they_were(read, pairs):
+    assert read("c.tsv", "\n".join(tsv_lines(pairs, ("en", "de")))) == pairs
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.tsv", "en\tde\nA.\tB.\n\n\t\nC.\tD.\n"),
+        ("c.csv", 'en,de\n"A.\n",B.\n\n,\nC.,D.\n'),
+        ("c.jsonl", '{"en": "A.", "de": "B."}\n\n\n{"en": "C.", "de": "D."}\n'),
+    ],
+)
+def test_blank_rows_can_keep_their_places(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    pairs = open_corpus(str(tmp_path / name), ("en", "de"), blank_rows=True).read()
+    assert list(pairs) == [("A.", "B."), ("", ""), ("", ""), ("C.", "D.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("c.tsv", tsv(*PAIRS), "evaluate --data"),
+        ("c.xlf", XLIFF_1, "evaluate --data"),
+        ("c.sgm", "<seg>One</seg>\n" + "<seg>Two\n" * 100_000, "without its </seg>"),
+    ],
+    ids=range(3),
+)
+def test_what_is_not_one_sentence_on_each_line_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=message):
+        list(read_sentences(str(tmp_path / name)))

@@ -14,9 +14,12 @@ from etils import epath
 
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
+from t2t_jax.data.language_codes import matches
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
+from t2t_jax.inference.directions import Directions
+from t2t_jax.interop.loading import open_model
 from tests.models import number_tokenizer, one_device, save_random_model, whole_model
-from tests.runs import Run, refusal
+from tests.runs import Run, refusal, write
 
 
 @pytest.fixture
@@ -92,7 +95,7 @@ def test_a_pickle_is_not_downloaded_without_pytorch(marian, monkeypatch):
     assert "pip install 't2t-jax[torch]'" in refusal("translate", "--model", "owner/model")
 
 
-def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_path, caplog):
+def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_path):
     plain = number_tokenizer()
     pieces = [*plain.pieces[:-2], ">>de<<", ">>nl<<"]
     pieces[3:-2] = pieces[3:-2][::-1]
@@ -115,10 +118,102 @@ def test_language_tags_and_other_ids_survive_saving_and_long_lines(marian, tmp_p
         translator.score([f">>nl<< {parts[0]}"], ["a"], prefix=x) for x in ("", ">>de<< ")
     )
     assert own == given != translator.score(parts[:1], ["a"], prefix=">>de<< ")
-    assert "no language tag" not in caplog.text
-    for part in parts[:2]:
-        translator.translate([part], **options)
-    assert caplog.text.count("no language tag") == 1
+
+
+def with_tags(marian, codes, **languages):
+    pieces = [*number_tokenizer().pieces[: -len(codes)], *(f">>{code}<<" for code in codes)]
+    (marian / "vocab.json").write_text(json.dumps({piece: i for i, piece in enumerate(pieces)}))
+    edit(marian / "tokenizer_config.json", **languages)
+    return Directions(open_model(marian)[0])
+
+
+@pytest.mark.parametrize(
+    ("own", "codes", "asked", "tag"),
+    [
+        ("pt", "pob por", None, "por"),
+        ("pt", "pob por", "pt", "por"),
+        ("pt", "pob por", "pt-BR", "pob"),
+        ("zho", "cmn cmn_Hans cmn_Hant yue_Hans", "zho", "cmn_Hans"),
+        ("zho", "cmn cmn_Hans cmn_Hant yue_Hans", "zh-CN", "cmn_Hans"),
+        ("zho", "cmn cmn_Hans cmn_Hant yue_Hans", "zh-TW", "cmn_Hant"),
+        ("ROMANCE", "es es_MX fr fr_CA pt pt_BR", "fra", "fr"),
+        ("ROMANCE", "es es_MX fr fr_CA pt pt_BR", "es-MX", "es_MX"),
+    ],
+)
+def test_a_language_becomes_the_tag_of_an_opus_mt_model(marian, own, codes, asked, tag):
+    directions = with_tags(marian, codes.split(), target_lang=own)
+    assert directions.choose(None, asked, None).prefix == f">>{tag}<< "
+
+
+def test_a_group_is_any_source_and_no_target(marian, tmp_path, capsys):
+    with_tags(marian, ["de", "nl"], source_lang="ROMANCE", target_lang="gem")
+    data = write(tmp_path / "c.tsv", ["one\teins"])
+    assert "--target-lang (target_lang): de, nl" in refusal(
+        "translate", "--model", marian, "--input", write(tmp_path / "in", ["one"])
+    )
+    main(["score", f"--model={marian}", f"--data={data}", "--source-lang=fr", "--target-lang=nl"])
+    (expected,) = Translator.load(marian).score([">>nl<< one"], ["eins"], source_lang="fr")
+    assert float(capsys.readouterr().out) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("code", "labels", "expected"),
+    [
+        ("fa", "pbt_Arab pes_Arab prs_Arab", "pes_Arab"),
+        ("fa-AF", "pbt_Arab pes_Arab prs_Arab", "prs_Arab"),
+        ("ar", "acm_Arab arb_Arab ary_Arab", "arb_Arab"),
+        ("no", "nno_Latn nob_Latn", "nob_Latn"),
+        ("ms", "ind_Latn min_Latn zsm_Latn", "zsm_Latn"),
+        ("ak", "aka_Latn twi_Latn", "aka_Latn"),
+        ("rus", "RU Cyrl ru_Latn ru", "ru"),
+        ("zh-TW", "zh zh_Hant zh_Latn", "zh_Hant"),
+    ],
+)
+def test_codes_are_found_among_those_of_nllb_and_madlad(code, labels, expected):
+    assert matches(code, labels.split()) == [expected]
+
+
+@pytest.mark.parametrize(("settings", "scale"), [({}, 3), ({"use_rslora": True}, 6 / 2**0.5)])
+def test_a_peft_adapter_is_applied_beside_its_model_or_alone(marian, tmp_path, settings, scale):
+    layer, generator = "model.encoder.layers.0.fc1", np.random.default_rng(0)
+    a, b = (generator.normal(size=shape).astype("f") for shape in ((2, 16), (24, 2)))
+    (adapter := tmp_path / "adapter").mkdir()
+    factors = {f"base_model.model.{layer}.lora_{k}.weight": x for k, x in (("A", a), ("B", b))}
+    safetensors.numpy.save_file(factors, adapter / "adapter_model.safetensors")
+    settings |= {"peft_type": "LORA", "lora_alpha": 6, "base_model_name_or_path": str(marian)}
+    (adapter / "adapter_config.json").write_text(json.dumps(settings))
+    both = shutil.copytree(adapter, shutil.copytree(marian, tmp_path / "both"), dirs_exist_ok=True)
+    found = [whole_model(folder)[1] for folder in (adapter, both)]
+
+    tensors = safetensors.numpy.load_file(marian / "model.safetensors")
+    tensors[f"{layer}.weight"] += scale * b @ a
+    safetensors.numpy.save_file(tensors, marian / "model.safetensors")
+    for name, expected in whole_model(marian)[1].items():
+        np.testing.assert_allclose([x[name] for x in found], [expected] * 2, atol=1e-5)
+    edit(both / "adapter_config.json", use_dora=True)
+    assert "not plain LoRA" in refusal("translate", "--model", both)
+
+
+def test_an_export_is_whole_or_can_be_run_again(random_model, tmp_path, monkeypatch):
+    def failing(folder, spec):
+        assert "Another command is writing" in refusal(*arguments)
+        raise OSError("The disk has gone.")
+
+    arguments = "export", f"--model={random_model}", "--format=marian", f"--output={tmp_path}"
+    with monkeypatch.context() as patch:
+        patch.setattr("t2t_jax.interop.marian._write_tokenizer", failing)
+        assert "has gone" in refusal(*arguments)
+    assert not list(tmp_path.iterdir())
+    (tmp_path / ".partial").mkdir()  # as after a kill
+    main(arguments)
+    assert whole_model(tmp_path)[0].settings.family == "marian"
+    assert not (tmp_path / ".partial").exists()
+
+
+def test_an_unfinished_run_does_not_pass_for_its_earlier_model(copied, tmp_path):
+    (copied.workdir / "results.json").unlink()
+    options = "--format=marian", f"--output={tmp_path / 'out'}"
+    assert "`--last 1` takes its newest" in refusal("export", "--model", copied.workdir, *options)
 
 
 def test_a_joint_vocabulary_leaves_nothing_of_the_source_one_that_it_replaces(tmp_path):

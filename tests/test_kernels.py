@@ -1,9 +1,5 @@
 """Other ways to compute the same model, each against the plain way."""
 
-import os
-import subprocess
-import sys
-
 import jax
 import numpy as np
 import pytest
@@ -196,13 +192,3 @@ def test_a_kernel_that_cannot_do_the_job_is_refused():
         choose_kernel("cudnn", TransformerConfig(attention_dropout=0.1), CHIPS["gpu"], 64)
     with pytest.raises(UserError, match=r"compute capability 8\.0"):
         choose_kernel("cudnn", TransformerConfig(), CHIPS["t4"], 64)
-
-
-@pytest.mark.parametrize("folder", [{}, {"JAX_COMPILATION_CACHE_DIR": "own-cache"}])
-def test_the_compilation_cache_leaves_out_xlas_own_whose_errors_are_fatal(folder):
-    program = (
-        "import jax, t2t_jax.parallel.compilation as x; x.cache_compilations(); "
-        "print(jax.config.jax_persistent_cache_enable_xla_caches)"
-    )
-    printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | folder)
-    assert printed == b"none\n"

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from t2t_jax import Translator
+from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
 from t2t_jax.data import numbers
 from t2t_jax.inference import streaming
@@ -50,10 +50,26 @@ def test_it_translates_only_the_rest_and_writes_the_same_file(job, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"in.txt", "whole.txt", "out.txt.gz"}
 
 
-@pytest.mark.parametrize("change", ["input", "settings"])
+@pytest.mark.parametrize("change", ["input", "--prefix=say ", "--weight-dtype=bfloat16"])
 def test_another_job_takes_nothing_over(job, tmp_path, capsys, change):
     job("out.txt", "--n-best=2", stop_after=2)
     if change == "input":
         write(tmp_path / "in.txt", map(numbers.english, range(1, 11)))
-    assert job("out.txt", "--n-best=2", *["--prefix=say "] * (change == "settings")) == 10
+    assert job("out.txt", "--n-best=2", *[change] * (change != "input")) == 10
     assert "starts at line 1" in capsys.readouterr().err
+
+
+def test_a_damaged_chunk_is_translated_again_and_all_are_private(job, tmp_path):
+    job("out.txt", stop_after=2)
+    assert (tmp_path / "out.txt.parts").stat().st_mode & 0o077 == 0
+    next(tmp_path.glob("out.txt.parts/*-4-8-*")).write_bytes(b"")
+    assert job("out.txt") == 6
+    assert len((tmp_path / "out.txt").read_text().splitlines()) == 10
+
+
+@pytest.mark.parametrize("lines", [["one", "too"], ["one"], [], ["one", "two", "three"]])
+def test_an_input_that_changes_under_the_job_is_refused(tmp_path, lines):
+    unread, *_ = streaming._input(write(tmp_path / "in.txt", ["one", "two"]), "utf-8")
+    write(tmp_path / "in.txt", lines)
+    with pytest.raises(UserError, match="has changed"):
+        next(unread)

@@ -18,12 +18,15 @@ from t2t_jax.training.metrics_log import MetricsLog, read_metrics
 from t2t_jax.training.step import Tally, TrainState
 
 START = TrainState(jnp.array(0), {}, (), 0, Tally.empty())
+NO_BEST = Best()
 
 
 class Recorded:
     """Step N has N tokens, each with a loss of N."""
 
-    def __init__(self, bleus=(), state=START, best=Best(), skips=0, stop_at=None, **config):  # noqa: B008
+    def __init__(
+        self, bleus=(), state=START, best=NO_BEST, skips=0, stop_at=None, nll=None, **config
+    ):
         self.lines, self.saves, self.reads = {}, {}, []
         record = self.reads.append
 
@@ -39,7 +42,8 @@ class Recorded:
 
         def step(state, _):
             n = state.step + 1
-            sums = LossSums(*(a + b for a, b in zip(state.tally.sums, (n * n, n, n), strict=True)))
+            added = n * n, n * (nll(int(n)) if nll else 1), n
+            sums = LossSums(*(a + b for a, b in zip(state.tally.sums, added, strict=True)))
             tally = Tally(sums, Watched(n), skips, skips)
             return state._replace(step=n, weights={"step": n}, tally=tally)
 
@@ -55,6 +59,7 @@ class Recorded:
             report=self.lines.__setitem__,
             validate=validate if bleus else None,
             should_stop=lambda step: step == stop_at,
+            guessing_nll=10,
         )
         self.step, self.best = loop.train(trainer, state, best, itertools.repeat(None), hooks)
 
@@ -98,6 +103,14 @@ def test_skips_are_logged_and_several_in_a_row_stop_the_run(caplog):
     assert "skipped 1 non-finite" in caplog.text
     with pytest.raises(UserError, match="step 5: the gradient was not finite 5 times in a row"):
         Recorded(steps=20, skips=5)
+
+
+def test_a_loss_that_climbs_stops_the_run_and_one_that_begins_high_does_not():
+    with pytest.raises(UserError, match=r"step 30: .* 95\.0, .* checkpoint is that of step 20"):
+        Recorded(steps=99, nll=lambda step: 12 if step <= 25 else 95)
+    with pytest.raises(UserError, match=r"step 20: .* no good checkpoint"):
+        Recorded(steps=20, nll=lambda step: 95 - step)
+    assert Recorded(steps=20, nll=lambda step: 45 - 2 * step).step == 20
 
 
 def test_the_log_drops_a_torn_line_and_those_after_the_checkpoint(tmp_path):

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import types
 
 import numpy as np
 import pytest
@@ -13,7 +14,10 @@ from hypothesis import strategies as st
 
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
+from t2t_jax.data.config import DataConfig
+from t2t_jax.data.coverage import UnknownCounter
 from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
+from t2t_jax.experiment.vocabulary_growth import grown_vocabulary
 from t2t_jax.inference import streaming
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.sentences import split_sentences
@@ -75,6 +79,12 @@ def copier(random_model, latin, seen):
         ("de-AT", ["Am 3. Oktober kam z. B. Prof. Müller.", "„Er ging.“", "Gut."]),
         ("en", ["‘We won.", "It’s done.’", "'Good.", "The dogs' bowls are full,' she said."]),
         ("deu_Latn", ["Im 19. Jahrhundert kam die 2. Auflage.", "Das war 1850.", "Gut."]),
+        ("en", ["The govt. plans to cut it.", "Read para. 4 now.", "Add 2 tbsp. of salt."]),
+        ("en", ["all in small letters.", "so is this."]),
+        ("fr", ["M. Dupont et MM. Roy sont là.", "Bien."]),
+        ("km", ["ថ្ងៃនេះមានភ្លៀង។", "យើងនៅផ្ទះ ។ល។ ហើយ។"]),
+        ("am", ["ዛሬ ዝናብ አለ።", "ቤት ነን።"]),
+        ("bo", ["དེ་རིང་ཆར་པ་འབབ། །", "ང་ཚོ་ནང་ལ་ཡོད།"]),
         ("ja", ["「はい。」", "そうです。", "「行く。", "帰る。」"]),
         ("zh", ["他说：“我走了。”", "然后他走了！", "“好。”"]),
     ],
@@ -124,12 +134,40 @@ def test_a_task_or_a_tag_in_the_line_goes_with_each_sentence(copier, latin, seen
 
 
 def test_sentences_that_seem_lost_are_warned_of(copier, latin, monkeypatch, caplog):
-    monkeypatch.setattr(Engine, "search", lambda _, ids, *rest: [[(x[:9], -1.0)] for x in ids])
+    monkeypatch.setattr(
+        Engine, "search", lambda _, ids, *rest: [[([*x[:9], 2], -1.0)] for x in ids]
+    )
     lines = ["A long one without end", "A. B.", "One two. Three four. Yes."]
     copier().translate(lines, split_sentences=False)
     assert not caplog.text
     copier().translate(lines)
     assert "Sentences seem to be lost in line 3." in caplog.text
+
+
+def test_a_translation_without_an_end_is_reported_with_its_line(copier, monkeypatch, caplog):
+    monkeypatch.setattr(Engine, "search", lambda _, ids, *rest: [[(x[:9], -1.0)] for x in ids])
+    copier().translate(["one", "", "far too many letters"])
+    assert "cut off at the length limit in line 3." in caplog.text
+
+
+def test_an_unknown_token_that_would_leave_a_gap_is_not_chosen(random_model, latin):
+    (settings, _), weights = whole_model(random_model)
+    bias = 99.0 * (np.arange(settings.model.vocab_size) == latin.unk_id)
+    model = dataclasses.replace(settings.model, output_bias=True)
+    spec = ModelSpec(dataclasses.replace(settings, model=model), Vocabulary(latin, latin))
+    translator = Translator(spec, weights | {"output_bias": bias}, one_device())
+    assert all(translator.translate(["one", "two"], beam_size=1))
+
+
+def test_a_grown_vocabulary_keeps_joiners_and_rewritten_characters_are_counted(latin):
+    word = "mi\u200cravam"
+    assert latin.decode(*latin.encode([word])) == "mi ravam"
+    counter = UnknownCounter(latin)
+    counter.add([word], latin.encode([word]))
+    assert (counter.result().rewritten, counter.result().commonest_rewritten) == (1 / 8, "\u200c")
+    data = types.SimpleNamespace(samples=[[("i go", word)]], config=DataConfig())
+    grown = grown_vocabulary(Vocabulary(latin, latin), data).target
+    assert grown.decode(*grown.encode([word])) == word
 
 
 def test_exponents_that_are_read_as_digits_are_warned_of(copier, caplog):

@@ -181,3 +181,22 @@ def test_calls_that_would_leave_part_of_a_model_out_are_refused():
         with_weights(copying, random_weights(copying)).features(source, target)
     with pytest.raises(UserError, match="pass target_segments"):
         jax.eval_shape(with_weights(at_once, random_weights(at_once)), source, target)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"layers": 2}, r"layers\.1\..* should be absent"),
+        ({"vocab_size": 30}, r"table is \(30, 16\)"),
+    ],
+)
+def test_the_weights_of_another_model_are_refused(other, message):
+    with pytest.raises(UserError, match=message):
+        with_weights(small_config(), random_weights(small_config(**other)))
+
+
+def test_a_source_with_its_own_vocabulary_has_its_own_padding():
+    config = small_config(source_vocab_size=9, source_pad_id=8)
+    model, target = with_weights(config, random_weights(config)), np.array([[4, 2]])
+    expected = model(np.array([[5, 0, 2]]), target, np.ones((1, 3), int))
+    np.testing.assert_allclose(model(np.array([[5, 0, 2, 8]]), target), expected, atol=1e-5)

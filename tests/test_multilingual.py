@@ -98,8 +98,8 @@ def test_other_languages_than_those_named_are_noticed(tmp_path, run, caplog):
     table = write(tmp_path / "c.tsv", ["Where is the nearest station?\tWo ist der Bahnhof?"] * 5)
     prepare_data(tmp_path, train=[table, {"corpus": table, "target_lang": "fr"}])
     assert "c.tsv (en-fr) seem to be in de" in caplog.text
-    prepare_data(tmp_path, train=table, source_lang="de", target_lang="en")
-    assert "c.tsv (de-en) are in en" in caplog.text
+    with pytest.raises(UserError, match=r"\(de-en\) are in en"):
+        prepare_data(tmp_path, train=table, source_lang="de", target_lang="en")
     swapped = "--data", table, "--source-lang=de", "--target-lang=en"
     for command in ("evaluate", "score"):
         assert "(de-en) are in en" in refusal(command, "--model", run.workdir, *swapped)

@@ -1,5 +1,6 @@
 """How the accelerator report deals with failure. `make test-report` runs its real stages."""
 
+import dataclasses
 import json
 import math
 import subprocess
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 
 from benchmarks import accelerator
+from benchmarks.stages import recipes
 from benchmarks.stages.correctness import check_step
 from benchmarks.stages.figures import Figures
+from t2t_jax.experiment.config import load_config
 
 
 def report(*arguments):
@@ -31,6 +34,12 @@ def test_missing_corpora_are_named_before_any_work(tmp_path):
     assert result.returncode == 2
     assert "tatoeba/en-de.tsv" in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_the_stage_has_the_recipe_of_the_fast_preset():
+    fast, base = load_config("wmt14_ende_fast"), load_config("wmt14_ende_base")
+    assert fast.model == dataclasses.replace(base.model, **recipes.FAST_MODEL, d_ff=1536)
+    assert recipes.FAST_TRAIN.items() <= dataclasses.asdict(fast.train).items()
 
 
 def test_a_part_that_fails_is_noted_and_the_figures_before_it_are_on_disk(tmp_path):

@@ -89,6 +89,13 @@ def test_a_named_test_set_and_its_xml_have_all_references(cache, tmp_path, capsy
     assert ours["bleu_signature"] == theirs["signature"]
 
 
+def test_a_set_that_is_named_for_its_reference_has_only_that(cache, monkeypatch):
+    dataset = sacrebleu.DATASETS["wmt22"]
+    monkeypatch.setitem(sacrebleu.DATASETS, "wmt22/B", dataset)  # as wmt21/B is defined
+    monkeypatch.setattr(dataset, "kwargs", {"refs": ["B"]})
+    assert open_corpus("sacrebleu:wmt22/B", ("en", "de")).test_set() == [SOURCES, SECOND]
+
+
 def test_a_test_set_that_is_not_there_is_refused(cache):
     def message(name, *languages):
         return refusal("evaluate", "--hypothesis=h", "--data", name, *languages)
@@ -134,12 +141,10 @@ def test_subword_marks_and_blank_references_are_warned_of(score):
     assert score(["A dog ."] * 600, ["A dog."] * 600)[1].count("look tokenised") == 1
 
 
-def test_thai_is_pointed_to_characters(score):
+def test_thai_is_scored_by_characters(score):
     system, reference = ["เรือออกจากท่าตอนสิบโมงเช้า"], ["เรือออกจากท่าตอนเก้าโมงเช้า"]
     ours, log = score(system, reference, options=["--target-lang=th"])
-    assert "--tokenize char" in log
     assert "compound_split_bleu" not in ours
-    ours, log = score(system, reference, options=["--tokenize=char"])
     assert ours["bleu"] == sacrebleu.corpus_bleu(system, [reference], tokenize="char").score
     assert "Warning" not in log
 

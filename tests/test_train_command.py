@@ -1,6 +1,7 @@
 """`train`, `prepare` and `average`, from the outside."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -121,6 +122,7 @@ def test_a_full_disk_during_a_save_loses_nothing(copied):
         ({"data.prefix": "say "}, "data.prefix was '', is now 'say '"),
         ({"data.test": "missing.tsv"}, "missing.tsv does not exist"),
         ({"train.steps": 12}, "is at step 20"),
+        ({"train.steps": 30, "train.decay_steps": 25}, "learning rate is 0 from step 25"),
         ({"mesh.data": 3}, "needs 3 devices, but there are"),
         ({"mesh.tensor": 4}, "mesh.tensor is 4, which does not divide model.num_heads (2)"),
         ({"train.attention": "splash"}, "does not run on"),
@@ -165,6 +167,11 @@ def test_a_fine_tuned_model_splits_sentences_if_its_start_does(copied):
     config = load_config("finetune", {"train.init_from": str(copied.workdir)})
     prepared = read_prepared(set_up_run(config), Workdir(copied.workdir))
     assert prepared.spec.settings.decode.split_sentences is True
+
+
+def test_a_pipe_is_no_training_corpus(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.tsv")
+    assert "is a pipe" in refusal(*Run(tmp_path).arguments({"data.train": pipe}))
 
 
 def test_a_missing_library_is_named(tmp_path, monkeypatch):

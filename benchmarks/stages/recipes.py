@@ -17,8 +17,18 @@ from t2t_jax.files import read_json
 SECONDS, POINTS = 300, 5
 
 # What `wmt14_ende_fast` changes, whose file would need ml_collections. A test keeps them alike.
-FAST_MODEL = {}
-FAST_TRAIN = {}
+FAST_MODEL = {
+    "pre_norm": True,
+    "activation": "swish",
+    "gated_activation": True,
+    "positions": "rotary",
+}
+FAST_TRAIN = {
+    "optimizer": "muon",
+    "learning_rate": 0.006,
+    "weight_decay": 0.1,
+    "schedule": "linear",
+}
 
 
 def run(work: Workload, figures: Figures) -> None:

@@ -11,6 +11,6 @@ def get_config() -> ConfigDict:
     config.model.num_decoder_layers = 2
     config.model.dropout = 0.1
 
-    config.train.steps = config.train.decay_steps = config.train.eval_every = 1000
+    config.train.steps = config.train.eval_every = 1000
     config.train.warmup_steps = 300
     return config

@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.model.num_decoder_layers = 2
     config.model.dropout = 0.1
 
-    config.train.steps = config.train.decay_steps = 5000
+    config.train.steps = 5000
     config.train.schedule = "linear"
     config.train.warmup_steps = 300
     config.train.eval_every = 1250

@@ -5,8 +5,7 @@ import dataclasses
 import itertools
 import logging
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 from tqdm import tqdm
@@ -17,14 +16,13 @@ from t2t_jax.cleaning.verdicts import verdicts
 from t2t_jax.cores import available_cores
 from t2t_jax.data.compression import suffix
 from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
-from t2t_jax.data.identification import labels_of
+from t2t_jax.data.formats import Pair
 from t2t_jax.data.malformed import Skipped, refuse
 from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
+from t2t_jax.data.tables import one_cell, tsv_lines
 from t2t_jax.errors import UserError, require
 
 log = logging.getLogger(__name__)
-
-_SEPARATORS = re.compile("[\t\r\n]")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +48,14 @@ class Cleaning:
             skipped(error)
             _write(rejected, str(error), "", "malformed")
 
+        def good(judged: Iterator[tuple[Pair, str]]) -> Iterator[Pair]:
+            for pair, reason in judged:
+                counts[reason] += 1
+                if reason:
+                    _write(rejected, *pair, reason)
+                else:
+                    yield pair
+
         corpus = open_corpus(
             self.data,
             self.rules.languages,
@@ -69,17 +75,12 @@ class Cleaning:
             )
             pairs = tqdm(corpus.read(), "Cleaning", unit=" pairs", disable=None, leave=False)
             workers = self.workers or available_cores()
-            for pair, reason in verdicts(pairs, self.rules, sentences, workers):
-                counts[reason] += 1
-                if reason:
-                    _write(rejected, *pair, reason)
-                else:
-                    _write(kept, *pair)
+            judged = verdicts(pairs, self.rules, sentences, workers, self.data)
+            for line in tsv_lines(good(judged), self.rules.languages):
+                kept.write(f"{line}\n".encode())
             read = sum(counts.values())
             skipped.require_few(read)
             require(read, f"{self.data} holds no sentence pairs. Check the file.")
-        if counts.get("language", 0) > read / 2:
-            log.warning("Most pairs are in other languages. Are the source and target swapped?")
         if skipped.count:
             counts["malformed"] = skipped.count
             log.warning("The first malformed line: %s", skipped.first)
@@ -97,9 +98,6 @@ class Cleaning:
             not self.held_out or "overlap" not in rules.disabled,
             "--held-out needs the rule overlap. Leave out one of the two.",
         )
-        unknown = [code for code in rules.languages if not labels_of(code)]
-        if unknown and "language" not in rules.disabled:
-            log.warning("The language of %s text cannot be checked.", " and ".join(unknown))
 
     def _check_outputs(self, corpora: list[Corpus]) -> None:
         inputs = list(itertools.chain.from_iterable(corpus.files for corpus in corpora))
@@ -118,7 +116,7 @@ class Cleaning:
 
 
 def _write(file: IO[bytes], *cells: str) -> None:
-    file.write("\t".join([_SEPARATORS.sub(" ", cell) for cell in cells]).encode() + b"\n")
+    file.write("\t".join(map(one_cell, cells)).encode() + b"\n")
 
 
 def counts_text(counts: dict[str, int]) -> str:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import regex
 
-from t2t_jax.data.formats import Languages
-from t2t_jax.data.identification import labels_of, other_language
+from t2t_jax.cleaning.language import Side, is_in_other_script, learn_sides
+from t2t_jax.cleaning.numerals import disagree
+from t2t_jax.data.formats import Languages, Pair
 
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}]+")
 _ADDRESS = regex.compile(r"\w+://\S+|www\.\S+|\S+@\S+\.\w+")
@@ -59,8 +60,8 @@ class Sentence:
     def has_markup(self) -> bool:
         return any(sign in self.text for sign in "<&[{") and bool(_MARKUP.search(self.text))
 
-    def is_foreign(self) -> bool:
-        return bool(other_language(self.text, labels_of(self.language)))
+    def is_in_other_script(self) -> bool:
+        return is_in_other_script(self.letters, self.language)
 
 
 Rule = Callable[[Sentence, Sentence], object]
@@ -74,6 +75,16 @@ class Rules:
     max_length: int  # in characters
     max_ratio: float
     disabled: frozenset[str] = frozenset()
+    sides: tuple[Side, Side] = Side(), Side()
+
+    def fitted_to(self, pairs: Iterable[Pair], name: str) -> "Rules":
+        """Returns the rules for a corpus that begins with these pairs."""
+        if "language" in self.disabled:
+            return self
+        others = [x for key, x in self.by_name().items() if key not in ("script", "language")]
+        sentences = ((pair, *map(Sentence, pair, self.languages)) for pair in pairs)
+        sound = [pair for pair, *sides in sentences if not any(rule(*sides) for rule in others)]
+        return dataclasses.replace(self, sides=learn_sides(sound, self.languages, name))
 
     def by_name(self) -> dict[str, Rule]:
         """Returns the rules that are on, in their order. Each is true of a pair that it rejects."""
@@ -84,7 +95,11 @@ class Rules:
             "junk": _either(Sentence.is_junk),
             "copy": lambda source, target: source.letters and source.letters == target.letters,
             "ratio": functools.partial(_is_lopsided, self.max_ratio),
-            "language": _either(Sentence.is_foreign),
+            "script": _either(Sentence.is_in_other_script),
+            "language": lambda source, target: (
+                self.sides[0].is_foreign(source.text) or self.sides[1].is_foreign(target.text)
+            ),
+            "numbers": lambda source, target: disagree(source.text, target.text),
         }
         return {name: rule for name, rule in rules.items() if name not in self.disabled}
 

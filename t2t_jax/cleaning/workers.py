@@ -7,8 +7,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from typing import TypeVar
+
+from t2t_jax.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,10 +24,21 @@ def mapped(
     if workers == 1 or len(first) < 2:
         yield from ((item, function(item)) for item in itertools.chain(first, items))
         return
+    try:
+        yield from _in_pool(function, itertools.chain(first, items), workers)
+    except BrokenExecutor as error:
+        raise UserError(
+            "A worker was killed, perhaps for want of memory. Run again with fewer --workers."
+        ) from error
+
+
+def _in_pool(
+    function: Callable[[Item], Result], items: Iterator[Item], workers: int
+) -> Iterator[tuple[Item, Result]]:
     pending = collections.deque[tuple[Item, Future[Result]]]()
     # A fork could inherit a lock that another thread holds.
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
-        for item in itertools.chain(first, items):
+        for item in items:
             pending.append((item, pool.submit(function, item)))
             if len(pending) > 2 * workers:
                 item, result = pending.popleft()

@@ -122,7 +122,7 @@ def translate(options: Namespace) -> None:
         options.output,
         options.encoding,
         options.n_best,
-        lambda: " ".join(model_identity(*model) for model in models),
+        lambda: " ".join([options.weight_dtype, *(model_identity(*model) for model in models)]),
         **_languages(options) | _decoding(options),
     )
 
@@ -133,7 +133,7 @@ def score(options: Namespace) -> None:
     leader, translator = _join(options), _translator(options)
     job = _evaluation(options)
     languages, asked = job.for_model(translator)
-    corpus = job.checked_corpus(languages, bool(asked))
+    corpus = job.checked_corpus(languages, bool(asked), blank_rows=True)
     for log_probability in score_corpus(translator, corpus, prefix=options.prefix, **asked):
         if leader:
             print(f"{log_probability:.4f}")

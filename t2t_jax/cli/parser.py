@@ -11,13 +11,22 @@ _OVERRIDE = "--config."
 _MODEL = "a model folder, a work folder, or a Hugging Face model by folder or name"
 _CORPUS = (
     "dir/train (for dir/train.en and dir/train.de), a.txt,b.txt, sacrebleu:wmt22, tfds:..., or a "
-    ".tsv, .csv, .jsonl, .parquet, .tmx or .xml; pairs.csv#2,4 or pairs.csv#eng,deu names columns"
+    ".tsv, .csv, .jsonl, .parquet, .tmx, .xlf or .xml; pairs.csv#2,4 or #eng,deu names columns"
 )
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"Error: {message}. See `{self.prog} --help`.\n")
+
+
+class _Once(argparse.Action):
+    """Stores a file's name. By default, a second would silently take the place of the first."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option_string} is given twice, and takes only one")
+        setattr(namespace, self.dest, values)
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
@@ -104,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     clean = command("clean", "Remove duplicates, junk and wrong languages from a corpus.")
     _add_cleaning(clean)
 
-    plan = command("plan", "Show a config's size, sharding and memory. It needs no corpus.")
+    plan = command("plan", "Show a config's cost, size and memory. It needs no corpus.")
     _add_config(plan)
     hardware = plan.add_mutually_exclusive_group()
     hardware.add_argument("--devices", type=int, metavar="N", help="default: this machine's")
@@ -117,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
 
     translate = command("translate", "Translate text, one sentence to a line.")
     _add_model(translate)
-    translate.add_argument("--input", metavar="FILE", help="default: standard input")
+    translate.add_argument("--input", action=_Once, metavar="FILE", help="default: standard input")
     translate.add_argument("--output", metavar="FILE", help="default: standard output")
     translate.add_argument("--n-best", type=int, metavar="N", help="print line, score and text")
     _add_decoding(translate)
@@ -136,7 +145,7 @@ def _parser() -> argparse.ArgumentParser:
     average.add_argument("--output", required=True, metavar="DIR", help="a new folder")
 
     export = command("export", "Write a model for CTranslate2 or for Hugging Face transformers.")
-    export.add_argument("--model", required=True, help=_MODEL)
+    export.add_argument("--model", action=_Once, required=True, help=_MODEL)
     export.add_argument(
         "--format", required=True, choices=("transformers", "marian", "ctranslate2")
     )
@@ -217,7 +226,7 @@ def _add_jobset(parser: argparse.ArgumentParser) -> None:
 
 def _add_cleaning(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", required=True, metavar="CORPUS", help=_CORPUS)
+    add("--data", action=_Once, required=True, metavar="CORPUS", help=_CORPUS)
     add("--source-lang", required=True, metavar="CODE")
     add("--target-lang", required=True, metavar="CODE")
     add("--output", required=True, metavar="FILE", help="a .tsv for the kept pairs")
@@ -268,7 +277,7 @@ def _add_snapshot(parser: argparse.ArgumentParser) -> None:
 
 def _add_attention(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", required=True, help=_MODEL)
+    add("--model", action=_Once, required=True, help=_MODEL)
     add("--text", required=True, help="the source sentence")
     add("--output", required=True, metavar="FILE", help="a .png, .svg or .pdf")
     add("--target", metavar="TEXT", help="default: the model's translation")
@@ -285,7 +294,7 @@ def _add_attention(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
-    parser.add_argument("--data", required=required, metavar="CORPUS", help=_CORPUS)
+    parser.add_argument("--data", action=_Once, required=required, metavar="CORPUS", help=_CORPUS)
     parser.add_argument("--tfds-dir", default="", metavar="DIR", help="TFDS's data folder")
     parser.add_argument("--source-lang", metavar="CODE", help="of --data; default: the model's")
     parser.add_argument(
@@ -298,18 +307,26 @@ def _add_data(parser: argparse.ArgumentParser, required: bool) -> None:
 def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     system = parser.add_mutually_exclusive_group(required=True)
     system.add_argument(
-        "--hypothesis", metavar="FILE", help="existing translations; - is standard input"
+        "--hypothesis",
+        action=_Once,
+        metavar="FILE",
+        help="existing translations; - is standard input",
     )
     _add_model(parser, system)
     _add_data(parser, required=False)
     add = parser.add_argument
-    add("--source", metavar="FILE", help="with --reference, instead of --data")
+    add("--source", action=_Once, metavar="FILE", help="with --reference, instead of --data")
     add("--reference", dest="references", default=[], metavar="FILE", nargs="+", action="extend")
     add("--output", metavar="FILE", help="keep the model's translations")
     add("--tokenize", metavar="NAME", help="one of sacreBLEU's; none for tokenised text")
     add("--lowercase", action="store_true", default=None, help="ignore case")
     add("--confidence", action="store_true", help="add 95%% intervals")
-    add("--baseline", metavar="FILE", help="test against these translations, by paired bootstrap")
+    add(
+        "--baseline",
+        action=_Once,
+        metavar="FILE",
+        help="test against these translations, by paired bootstrap",
+    )
     add(
         "--metric",
         dest="metrics",

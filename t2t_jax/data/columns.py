@@ -33,17 +33,25 @@ class CorpusFile:
     encoding: str = "utf-8"
     columns: tuple[str, ...] = ()  # labels, or numbers from 1
     on_malformed: OnMalformed = refuse
+    blank_rows: bool = (
+        False  # whether they are empty pairs, so that pairs can be told by their rows
+    )
+    quiet: bool = False
     _warned: set[str] = dataclasses.field(default_factory=set, compare=False)
 
     def warn(self, message: str) -> None:
         """Logs a warning only once, although a corpus is read many times."""
-        if message not in self._warned:
+        if not self.quiet and message not in self._warned:
             self._warned.add(message)
             log.warning("%s%s", self.path, message)
 
     def malformed(self, message: str) -> None:
         """Refuses the file for one of its lines, or returns if such lines are to be skipped."""
         self.on_malformed(UserError(f"{self.path}, {message}"))
+
+    def blanks(self, rows: int) -> list[tuple[str, str]]:
+        """Returns what stands for rows that hold no pair."""
+        return [("", "")] * (rows * self.blank_rows)
 
     def unclear(self, cause: str) -> UserError:
         """Returns the error for a file whose source and target columns cannot be found."""
@@ -195,7 +203,7 @@ def by_content(file: CorpusFile, rows: Sequence[Sequence[str]]) -> Columns:
     }
     if len(filled) <= 2:
         if keyed and len(rows) > 2:
-            file.warn(": its first column is read as the source, but seems to count the lines.")
+            raise file.unclear("its first column seems to count the lines, and there is one other")
         first, second = filled if len(filled) == 2 else (0, 1)
         return first, second
     texts = [i for i, cells in filled.items() if _holds_text(cells[1:] or cells)]

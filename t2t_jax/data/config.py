@@ -1,6 +1,7 @@
 """The `data` section of a config."""
 
 import dataclasses
+import functools
 from typing import Any
 
 from t2t_jax.data.entries import Entry, parse_entries
@@ -68,10 +69,16 @@ class DataConfig:
 
     def entries(self, split: str) -> list[Entry]:
         """Returns the corpora of "train", "valid" or "test", each with its languages."""
+        return self._entries[split]
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, list[Entry]]:
         languages = self.source_lang, self.target_lang
-        if split != "train" and len(trained := {x.languages for x in self.entries("train")}) == 1:
+        train = parse_entries("train", self.train, languages)
+        if len(trained := {entry.languages for entry in train}) == 1:
             (languages,) = trained
-        return parse_entries(split, getattr(self, split), languages)
+        held_out = {x: parse_entries(x, getattr(self, x), languages) for x in ("valid", "test")}
+        return {"train": train, **held_out}
 
     def all_entries(self) -> list[Entry]:
         return [entry for split in ("train", "valid", "test") for entry in self.entries(split)]

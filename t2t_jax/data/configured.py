@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.data.config import DataConfig
@@ -11,6 +12,8 @@ from t2t_jax.data.entries import Entry
 from t2t_jax.data.formats import Pair
 from t2t_jax.data.language_check import check_languages, first_pairs
 from t2t_jax.data.malformed import Skipped, refuse
+from t2t_jax.errors import require
+from t2t_jax.files import is_stream
 
 
 class Configured(NamedTuple):
@@ -48,6 +51,12 @@ def open_configured(config: DataConfig, split: str) -> list[Configured]:
         corpus = open_corpus(
             entry.corpus, languages, config.encoding, config.tfds_dir, on_malformed
         )
+        for file in corpus.files * (split == "train"):
+            require(
+                not is_stream(epath.Path(file)),
+                f"{file} is a pipe, and a training corpus is read several times. Save it as a "
+                "file, which may be compressed.",
+            )
         if opposite and first_pairs(opposite) == first_pairs(corpus):
             corpus = corpus.swapped()
         first.setdefault((entry.corpus, *entry.languages), corpus)

@@ -3,21 +3,28 @@
 import dataclasses
 import functools
 import hashlib
-import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 
 from etils import epath
 
-from t2t_jax.data import formats, markup, multi30k, numbers, records, sacrebleu_sets, tables, tmx
+from t2t_jax.data import (
+    formats,
+    markup,
+    memories,
+    multi30k,
+    numbers,
+    records,
+    sacrebleu_sets,
+    tables,
+)
 from t2t_jax.data.columns import CorpusFile
 from t2t_jax.data.compression import COMPRESSIONS, suffix
 from t2t_jax.data.formats import Languages, Pair
 from t2t_jax.data.malformed import OnMalformed, refuse
-from t2t_jax.data.text import clean
+from t2t_jax.data.text import XLIFF, clean
 from t2t_jax.errors import UserError, require
-
-log = logging.getLogger(__name__)
+from t2t_jax.files import is_stream
 
 Entries = Iterator[Sequence[str]]  # each is a source and its references, not normalised
 
@@ -29,7 +36,8 @@ PAIRED: dict[str, Callable[[CorpusFile], Entries]] = {
     ".ndjson": records.read_json_lines,
     ".json": records.read_json_lines,
     ".parquet": records.read_parquet,
-    ".tmx": tmx.read_tmx,
+    ".tmx": memories.read_tmx,
+    **dict.fromkeys(XLIFF, memories.read_xliff),
 }
 _READERS = PAIRED | {".txt": tables.read_tsv, ".xml": markup.read_test_set}
 
@@ -81,6 +89,7 @@ def open_corpus(
     encoding: str = "utf-8",
     tfds_dir: str = "",
     on_malformed: OnMalformed = refuse,
+    blank_rows: bool = False,
 ) -> Corpus:
     """Finds a corpus by name, and downloads it if it is public. Reads no pairs yet."""
     scheme, _, split = name.partition(":")
@@ -98,7 +107,7 @@ def open_corpus(
         )
     if scheme in multi30k.EDITIONS:
         return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
-    return _open_files(name, languages, encoding, on_malformed)
+    return _open_files(name, languages, encoding, on_malformed, blank_rows)
 
 
 def read_corpus(
@@ -113,7 +122,7 @@ def read_corpus(
 
 
 def _open_files(
-    name: str, languages: Languages, encoding: str, on_malformed: OnMalformed
+    name: str, languages: Languages, encoding: str, on_malformed: OnMalformed, blank_rows: bool
 ) -> Corpus:
     path = os.path.expanduser(name)  # a shell leaves the ~ in --config.data.train=~/train.tsv
     sides = [_with_any_suffix(f"{path}.{language}") for language in languages]
@@ -132,12 +141,20 @@ def _open_files(
                 f"{name} is no file, and not SOURCE,TARGET with one sentence on each line.\n"
                 """Several corpora are a list: --config.data.train='["a.tsv", "b.tsv"]'""",
             )
-            if tuple(suffix(file)[1:] for file in files[::-1]) == languages != languages[::-1]:
-                log.warning("%s is read from %s to %s, against its endings.", name, *languages)
+            endings = tuple(suffix(file)[1:] for file in files)
+            require(
+                not endings[::-1] == languages != endings,
+                f"{name} would be read from {languages[0]} to {languages[1]}, against its endings. "
+                "Name the source's file first, or check the source and target languages.",
+            )
             return _aligned(name, files, encoding, on_malformed)
     if read := _READERS.get(suffix(path)):
-        table = CorpusFile(path, languages, encoding, columns, on_malformed)
+        table = CorpusFile(path, languages, encoding, columns, on_malformed, blank_rows)
         return _corpus(name, functools.partial(read, table), _existing([path]), columns)
+    require(
+        not is_stream(epath.Path(path)) or epath.Path(path).is_dir(),
+        f"{name} is a pipe, whose name does not say its format. Save it as a file.",
+    )
     raise UserError(
         f"{name} is not a corpus: there is no {sides[0]}. Name the prefix of two files that end "
         f"in .{languages[0]} and .{languages[1]}, two files as SOURCE,TARGET, or one file that "

@@ -12,12 +12,25 @@ Item = TypeVar("Item")
 Pair = tuple[str, str]
 Languages = tuple[str, str]  # source, target
 
-_CHUNK = 10_000
+_CHUNK, _CHUNK_CHARACTERS = 10_000, 4_000_000
 
 
 def in_chunks(items: Iterable[Item]) -> Iterator[list[Item]]:
     rest = iter(items)
     return iter(lambda: list(itertools.islice(rest, _CHUNK)), [])
+
+
+def in_small_chunks(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+    """Yields chunks that end early if their pairs are long."""
+    chunk, characters = [], 0
+    for pair in pairs:
+        chunk.append(pair)
+        characters += len(pair[0]) + len(pair[1])
+        if len(chunk) == _CHUNK or characters > _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
 
 
 def read_aligned(

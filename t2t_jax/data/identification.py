@@ -2,7 +2,7 @@
 
 import functools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from t2t_jax.languages import base_language, find_language
 
@@ -25,10 +25,19 @@ _ALIKE = [
 _OTHER_CODES = {"nb": "no", "fil": "tl"}
 # A text is foreign if its own language is less likely than this. Random letters are below it too.
 _OWN_BELOW = 0.2
-# A text of fewer characters says too little, unless another language is likelier than this.
-_SHORT, _OTHER_ABOVE = 30, 0.8
+# A text of fewer characters says too little, unless the model is sure of another language.
+_SHORT, SURE = 30, 0.8
 _KANA = re.compile("[\u3040-\u30ff]")
 _CHARACTERS = 120  # more take longer, and hardly help
+
+
+class Guess(NamedTuple):
+    """What the model makes of a text that should be in a certain language."""
+
+    is_own: bool  # whether it may be in that language
+    own: float = 0.0  # that language's probability
+    label: str = ""  # the likeliest language
+    score: float = 0.0  # its probability
 
 
 @functools.cache
@@ -55,16 +64,20 @@ def other_language(text: str, labels: frozenset[str]) -> str:
     >>> [other_language(x, labels_of("de")) for x in ("Wo ist der Hund?", "Where is the dog?", "3")]
     ['', 'en', '']
     """
-    if not labels or not any(map(str.isalpha, text)):
+    if not labels or (found := guess(text, labels)).is_own:
         return ""
+    return "und" if found.label in labels else found.label
+
+
+def guess(text: str, labels: frozenset[str]) -> Guess:
+    if not any(map(str.isalpha, text)):
+        return Guess(is_own=True)
     guesses = _detector().detect(_readable(text), model="lite", k=4)
     best, score = guesses[0]["lang"], guesses[0]["score"]
     if best == "ja" and "zh" in labels and not _KANA.search(text):  # the model's commonest mistake
-        return ""
-    own = sum(guess["score"] for guess in guesses if guess["lang"] in labels)
-    if own >= _OWN_BELOW or (len(text) < _SHORT and score < _OTHER_ABOVE):
-        return ""
-    return "und" if best in labels else best
+        return Guess(True, score, "zh", score)
+    own = sum(x["score"] for x in guesses if x["lang"] in labels)
+    return Guess(own >= _OWN_BELOW or (len(text) < _SHORT and score < SURE), own, best, score)
 
 
 def _readable(text: str) -> str:

@@ -24,7 +24,7 @@ def first_pairs(corpus: Corpus) -> list[Pair]:
 
 
 def check_languages(corpus: Corpus, languages: Languages, multilingual: bool) -> None:
-    """Warns of swapped sides. For a `multilingual` model, it refuses them, and warns of others."""
+    """Refuses swapped sides. For a `multilingual` model, it also warns of other languages."""
     if not corpus.files or any(is_stream(epath.Path(file)) for file in corpus.files):
         return
     # Several sentences together tell their language far better than a short one does.
@@ -35,14 +35,12 @@ def check_languages(corpus: Corpus, languages: Languages, multilingual: bool) ->
         labels = [labels_of(code) for code in languages]
         found = list(map(other_language, sides, labels))
         name = f"{corpus.name} ({'-'.join(languages)})"
-        if found[0] in labels[1] and found[1] in labels[0]:
-            message = (
-                f"The sources of {name} are in {languages[1]}. Give a table a header that names "
-                "its languages, or name its columns source first, as in pairs.tsv#2,1."
-            )
-            require(not multilingual, message)
-            _warn_once(message)
-        elif multilingual:
+        require(
+            not (found[0] in labels[1] and found[1] in labels[0]),
+            f"The sources of {name} are in {languages[1]}. Check the source and target languages, "
+            "give a table a header that names them, or name its columns, as in pairs.tsv#2,1.",
+        )
+        if multilingual:
             for side, other in zip(("sources", "targets"), found, strict=True):
                 if other not in ("", "und"):
                     _warn_once(f"The {side} of {name} seem to be in {other}. Check its languages.")

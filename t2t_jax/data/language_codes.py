@@ -3,7 +3,7 @@
 import difflib
 
 from t2t_jax.errors import UserError, require
-from t2t_jax.languages import likeliest, naming, varieties
+from t2t_jax.languages import likeliest
 
 _LISTED = 30  # of more languages, a message gives only the nearest
 
@@ -16,8 +16,8 @@ def matches(code: str, languages: list[str]) -> list[str]:
     """
     if code in languages:
         return [code]
-    found = [languages[index] for index in naming(code, languages)]
-    return likeliest(code, found or varieties(code, languages))
+    # Beside ru, MADLAD-400 has a tag RU, which is a country.
+    return likeliest(code, [x for x in languages if not x[:1].isupper()] or languages)
 
 
 def known(side: str, code: str, languages: list[str], mend: str = "") -> str:

@@ -1,8 +1,10 @@
 """Reads XML test sets: IWSLT's and NIST's have one side per file, and WMT's have all sides."""
 
+import codecs
+import itertools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 from t2t_jax.data.columns import CorpusFile, by_labels
 from t2t_jax.data.compression import reading
@@ -12,22 +14,52 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _SIDES = ("src", "ref", "hyp", "srcset", "refset", "tstset")
 _LINE_BREAK = re.compile(r"\s*\n\s*")
 
+_BLOCK = 2**16
+_UTF_16 = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"<\0": "utf-16-le", b"\0<": "utf-16-be"}
+_CONTROL = re.compile(rb"[\x01-\x08\x0b\x0c\x0e-\x1f]|&#(?:x0*(1?[0-9a-fA-F])|0*([12]?\d|3[01]));")
+_MENDED = {9: b"&#9;", 10: b"&#10;", 13: b"&#13;", 30: b"-", 31: b""}  # the last are Word's hyphens
 
-def elements(path: str, tag: str) -> Iterator[Any]:
-    """Yields each element with this tag, and frees it when the next one is requested."""
+
+def elements(path: str, *tags: str) -> Iterator[Any]:
+    """Yields each element with one of these tags, and frees it when the next one is requested."""
     from lxml import etree
 
     try:
         with reading(path) as stream:
+            wide = _UTF_16.get(head := stream.read(2))
             options = {"resolve_entities": "internal", "remove_comments": True}
-            for _, element in etree.iterparse(stream, tag=f"{{*}}{tag}", **options):
-                yield element
-                element.clear(keep_tail=True)
-                while element.getprevious() is not None:
-                    del element.getparent()[0]
-    except etree.XMLSyntaxError as error:
-        sgml = " A test set with bare ampersands needs a name that ends in .sgm." * (tag == "seg")
-        raise UserError(f"{path} is not well-formed XML ({error.msg}). Mend it.{sgml}") from error
+            parser = etree.XMLPullParser(
+                tag=[f"{{*}}{tag}" for tag in tags], encoding=wide and "utf-8", **options
+            )
+            for block in _without_controls(head, stream, wide):
+                parser.feed(block)
+                for _, element in parser.read_events():
+                    yield element
+                    element.clear(keep_tail=True)
+                    while element.getprevious() is not None:
+                        del element.getparent()[0]
+            parser.close()
+    except (etree.XMLSyntaxError, UnicodeError) as error:
+        sgml = " A test set with bare ampersands needs a name that ends in .sgm." * ("seg" in tags)
+        raise UserError(f"{path} is not well-formed XML ({error}). Mend it.{sgml}") from error
+
+
+def _without_controls(head: bytes, stream: IO[bytes], wide: str | None) -> Iterator[bytes]:
+    """Puts spaces for control characters, which XML forbids and translators' tools write anyway."""
+
+    def mended(found: re.Match[bytes]) -> bytes:
+        code = int(found[1], 16) if found[1] else int(found[2] or found[0][0])
+        return _MENDED.get(code, b" ")
+
+    blocks: Iterator[bytes] = itertools.chain([head], iter(lambda: stream.read(_BLOCK), b""))
+    if wide:
+        blocks = map(str.encode, codecs.iterdecode(blocks, wide))
+    rest = b""
+    for block in blocks:
+        text = rest + block
+        rest = re.search(rb"(&[#\w]*)?\Z", text[-16:])[0]  # type: ignore[index]
+        yield _CONTROL.sub(mended, text.removesuffix(rest))  # a reference may go on in the next
+    yield rest
 
 
 def text_of(element: Any) -> str:

@@ -48,7 +48,10 @@ def read_parquet(file: CorpusFile) -> Iterator[Pair]:
 def _pairs(file: CorpusFile, unit: str, records: Iterator[tuple[int, Any]]) -> Iterator[Pair]:
     """Yields each record's pair, from the fields found in the first record. Null reads as ""."""
     keys: list[str] = []
+    last = 0
     for number, record in records:
+        yield from file.blanks(number - last - 1)
+        last = number
         try:
             nested = record.get("translation")  # the layout of Hugging Face's datasets
             fields = nested if isinstance(nested, dict) else record

@@ -43,7 +43,8 @@ def files(name: str, chosen: Sequence[str], languages: Languages) -> tuple[str, 
         references.keys() >= set(chosen),
         f"{name} has the references {', '.join(references)} for {pair}. Choose among them.",
     )
-    chosen = chosen or list(references)
+    own = dataset.get_reference_files(pair) if "/" in name else ()  # as wmt21/B names its own
+    chosen = chosen or [key for key, path in references.items() if path in own] or list(references)
     if len(references) > 1:
         log.info("%s %s: references %s of %s", name, pair, *map(", ".join, (chosen, references)))
     return paths["src"], *(references[key] for key in chosen)

@@ -6,7 +6,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from t2t_jax.data.columns import (
@@ -17,19 +17,21 @@ from t2t_jax.data.columns import (
     names_both,
     require_sentences,
 )
-from t2t_jax.data.formats import Pair, join_lines
+from t2t_jax.data.formats import Languages, Pair, join_lines
 from t2t_jax.data.malformed import refuse
 from t2t_jax.data.text import read_lines
 from t2t_jax.errors import UserError, require
 
 _MAX_TITLE_ROWS = 10
 _SAMPLE_ROWS = 100
+_SEPARATORS = re.compile("[\t\r\n]")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+    lines: int = 1  # how many it takes
 
     @property
     def filled(self) -> int:
@@ -38,22 +40,47 @@ class _Row(NamedTuple):
 
 def read_tsv(file: CorpusFile) -> Iterator[Pair]:
     """Yields the pairs of a TSV file. A row is always one line: real corpora have stray quotes."""
-    lines = enumerate(read_lines(file.path, file.encoding, file.on_malformed), 1)
-    rows = (_Row(number, line.split("\t")) for number, line in lines if line.strip())
+    return _tsv_pairs(file, read_lines(file.path, file.encoding, file.on_malformed))
+
+
+def tsv_lines(pairs: Iterable[Pair], languages: Languages) -> Iterator[str]:
+    """Yields lines that `read_tsv` reads as these pairs, with a header only if they need one."""
+    rest = ((one_cell(source), one_cell(target)) for source, target in pairs)
+    top = list(itertools.islice(rest, _SAMPLE_ROWS))
+    try:
+        is_clear = list(_tsv_pairs(CorpusFile("", languages, quiet=True), map(_line, top))) == top
+    except UserError:
+        is_clear = False
+    return map(_line, itertools.chain([] if is_clear else [languages], top, rest))
+
+
+def one_cell(text: str) -> str:
+    return _SEPARATORS.sub(" ", text)
+
+
+def _line(pair: Pair) -> str:
+    """Quotes only the cells that would otherwise lose quotes of their own."""
+    escaped = (x if _unquoted(x, False) == x else '"' + x.replace('"', '""') + '"' for x in pair)
+    return "\t".join(escaped)
+
+
+def _tsv_pairs(file: CorpusFile, lines: Iterable[str]) -> Iterator[Pair]:
+    rows = (_Row(number, line.split("\t")) for number, line in enumerate(lines, 1) if line.strip())
     top = list(itertools.islice(rows, _SAMPLE_ROWS))
-    labels = [_Row(line, [_unquoted(cell, True) for cell in cells]) for line, cells in top]
+    labels = [_Row(line, [_unquoted(cell, True) for cell in cells]) for line, cells, _ in top]
     start, (source, target) = _layout(file, labels)
     header = top[start - 1].cells if start else None
     width = len(header) if header else _usual_width(top)[0]
-    sample = [header] if header else [cells for _, cells in top]
+    sample = [header] if header else [row.cells for row in top]
     all_quoted = bool(header or len(top) > 1) and all(
         _QUOTED.fullmatch(cell.strip())
         for cells in sample
         for column, cell in enumerate(cells)
         if column in (source, target)
     )
-    warned = False
-    for line, cells in itertools.chain(top[start:], rows):
+    may_be_ragged = file.columns and not header
+    for skipped, line, cells in _body(itertools.chain(top, rows), start):
+        yield from file.blanks(skipped + (cells == header))
         broken = len(cells) < width and cells[-1].startswith('"') and cells[-1].count('"') == 1
         if broken or len(cells) <= max(source, target):
             file.malformed(
@@ -62,15 +89,24 @@ def read_tsv(file: CorpusFile) -> Iterator[Pair]:
                 "Commas, semicolons and cells with line breaks need a .csv."
             )
             continue
-        if len(cells) > width and not warned and "".join(cells[width:]).strip():
-            too_wide = f"line {line}: over {width} columns. A tab in a sentence misplaces text."
-            if file.on_malformed is not refuse:
-                file.malformed(too_wide)
-                continue
-            warned = True
-            file.warn(f", {too_wide}")
-        if cells != header:  # concatenated files repeat the header
+        if "".join(cells[width:]).strip() and not may_be_ragged:
+            file.malformed(
+                f"line {line}: over {width} columns, so a sentence may hold a tab. Remove it, or "
+                "skip such lines with data.skip_malformed or `clean`."
+                + f" If they only have more columns, name two: {file.path}#1,2"
+                * (not header)
+            )
+        elif cells != header:  # concatenated files repeat the header
             yield _unquoted(cells[source], all_quoted), _unquoted(cells[target], all_quoted)
+
+
+def _body(rows: Iterable[_Row], start: int) -> Iterator[tuple[int, int, list[str]]]:
+    """Yields the rows from `start` on, each after the number of blank rows above it."""
+    expected = 1
+    for index, row in enumerate(rows):
+        if index >= start:
+            yield row.line - expected, row.line, row.cells
+        expected = row.line + row.lines
 
 
 def _unquoted(cell: str, all_quoted: bool) -> str:
@@ -91,7 +127,8 @@ def read_csv(file: CorpusFile) -> Iterator[Pair]:
     start, (source, target) = _layout(file, top)
     header = top[start - 1].cells if start else None
     width = max(len(header) if header else _usual_width(top)[0], source + 1, target + 1)
-    for line, cells in itertools.chain(top[start:], rows):
+    for skipped, line, cells in _body(itertools.chain(top, rows), start):
+        yield from file.blanks(skipped + (cells == header))
         if len(cells) <= max(source, target) or "".join(cells[width:]).strip():
             file.malformed(
                 f"line {line}: found {len(cells)} columns where {width} are expected. "
@@ -103,22 +140,34 @@ def read_csv(file: CorpusFile) -> Iterator[Pair]:
 
 def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:
     lines = (f"{x.rstrip(' ')}\n" for x in read_lines(file.path, file.encoding, file.on_malformed))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    ahead = collections.deque[str]()  # the lines that were read, from the current row's first on
+
+    def from_this_row() -> Iterator[str]:
+        yield from ahead
+        for text in lines:
+            ahead.append(text)
+            yield text
+
+    line = 1
     while True:
-        line = reader.line_num + 1
+        reader = csv.reader(
+            from_this_row(), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
         try:
-            cells = next(reader)
+            cells, taken = next(reader), reader.line_num
         except StopIteration:
             return
         except csv.Error as error:
-            for lost in range(line, reader.line_num + 1):  # an open quote takes later lines too
-                file.malformed(
-                    f"line {lost}: not CSV ({error}). "
-                    "Put quotes around a cell that holds one, and double those inside it."
-                )
-            continue
+            file.malformed(
+                f"line {line}: not CSV ({error}). "
+                "Put quotes around a cell that holds one, and double those inside it."
+            )
+            cells, taken = [], 1  # the lines that an open quote has swallowed are read again
         if "".join(cells).strip() and (line, cells[0]) != (1, "sep="):  # Excel's delimiter hint
-            yield _Row(line, cells)
+            yield _Row(line, cells, taken)
+        line += taken
+        for _ in range(taken):
+            ahead.popleft()
 
 
 def _delimiter(file: CorpusFile) -> str:

@@ -14,12 +14,15 @@ from t2t_jax.data.markup import read_segments
 from t2t_jax.errors import UserError, require
 
 MAX_LINE_LENGTH = 10_000_000
+_ENOUGH_UNDECODED = 1000  # lines, to know that a file has another encoding
 
 # Invalid bytes decode to a lone surrogate, so that the error can give their line number.
 _BAD_BYTES = "\udcff"
 codecs.register_error("t2t_jax", lambda error: (_BAD_BYTES, error.end))
 
-_SEGMENT = re.compile(r"<seg\b[^>]*>(.*?)</seg>", re.IGNORECASE | re.DOTALL)
+XLIFF = ".xlf", ".xliff", ".sdlxliff"
+_NEVER_PLAIN = ".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tmx", *XLIFF
+_SEGMENT_TAG = re.compile(r"<(/?)seg\b[^<>]*>", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*<(\?xml\s|(mteval|srcset|refset|tstset)\b)", re.IGNORECASE)
 
 
@@ -37,17 +40,37 @@ def read_raw(
     path: str, encoding: str = "utf-8", on_malformed: OnMalformed = refuse
 ) -> Iterator[str]:
     """Yields a file's sentences without Unicode normalisation, as sacreBLEU scores them."""
-    require(
-        suffix(path) not in (".tmx", ".parquet"),
-        f"{path} is a whole corpus, and not one sentence on each line. Name it alone, as --data.",
-    )
+    require(suffix(path) not in _NEVER_PLAIN, _not_plain(path))
     if suffix(path) == ".xml":
         return read_segments(path)
-    if suffix(path) not in (".sgm", ".sgml"):
-        return plain_sentences(read_lines(path, encoding, on_malformed), path)
-    # An XML parser would reject SGML's bare ampersands.
-    segments = _SEGMENT.findall("\n".join(read_lines(path, encoding)))
-    return (text.replace("\n", " ").strip() for text in segments)
+    if suffix(path) in (".sgm", ".sgml"):
+        return _sgml_segments(path, encoding)
+    lines = plain_sentences(read_lines(path, encoding, on_malformed), path)
+    return _one_column(lines, path) if suffix(path) == ".tsv" else lines
+
+
+def _not_plain(path: str) -> str:
+    return (
+        f"{path} is a table or a whole corpus, and not one sentence on each line. Save its "
+        "sentences as plain text. To translate its pairs, use `evaluate --data FILE --output OUT`."
+    )
+
+
+def _one_column(lines: Iterator[str], path: str) -> Iterator[str]:
+    for line in lines:
+        require("\t" not in line, _not_plain(path))
+        yield line
+
+
+def _sgml_segments(path: str, encoding: str) -> Iterator[str]:
+    """Finds the segments by their tags, since an XML parser would reject bare ampersands."""
+    parts = _SEGMENT_TAG.split("\n".join(read_lines(path, encoding)))
+    slashes = parts[1::2]
+    require(
+        slashes == ["", "/"] * (len(slashes) // 2),
+        f"{path} has a <seg> without its </seg>, or the reverse. Mend it, or fetch it again.",
+    )
+    return (text.replace("\n", " ").strip() for text in parts[2::4])
 
 
 def plain_sentences(lines: Iterator[str], name: str) -> Iterator[str]:
@@ -55,7 +78,8 @@ def plain_sentences(lines: Iterator[str], name: str) -> Iterator[str]:
     for first in itertools.islice(lines, 1):
         require(
             not _MARKUP.match(first),
-            f"{name} is XML or SGML, and not plain text. Give it a name that ends in .xml or .sgm.",
+            f"{name} is XML or SGML, and not plain text. Give it its format's ending, such as "
+            ".xml or .sgm.",
         )
         yield first.strip()
     yield from map(str.strip, lines)
@@ -74,6 +98,7 @@ def decode_lines(
 ) -> Iterator[str]:
     """Yields each line of an open stream as soon as it is complete, and "" for a skipped one."""
     advice = "Save it as UTF-8, or name its encoding (--encoding, or data.encoding in a config)."
+    undecoded = beyond_ascii = 0  # counts of lines
     try:
         text = io.TextIOWrapper(stream, encoding, errors="t2t_jax", newline="\n")
         lines = iter(lambda: text.readline(MAX_LINE_LENGTH + 1), "")
@@ -88,7 +113,10 @@ def decode_lines(
                 )
             if _BAD_BYTES in line:
                 on_malformed(UserError(f"{name}, line {number}: not {encoding} text. {advice}"))
-                line = ""
+                line, undecoded = "", undecoded + 1
+                if undecoded > beyond_ascii + _ENOUGH_UNDECODED:
+                    break
+            beyond_ascii += not line.isascii()
             # Files joined with `cat` have a byte-order mark at the start of each part.
             yield line.lstrip("\ufeff").rstrip("\r\n")
     except LookupError:
@@ -97,6 +125,11 @@ def decode_lines(
         ) from None
     except UnicodeError as error:
         raise UserError(f"{name}: not {encoding} text ({error}). {advice}") from error
+    # Skipping is for damaged lines. These would be all that have an accent.
+    require(
+        undecoded <= max(beyond_ascii, 1),
+        f"{name}: most lines with letters beyond ASCII are not {encoding} text. {advice}",
+    )
 
 
 def _refuse_cr_line_ends(lines: Iterator[str], name: str) -> Iterator[str]:

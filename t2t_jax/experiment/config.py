@@ -16,7 +16,7 @@ from t2t_jax.data.config import DataConfig
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require, require_choice
 from t2t_jax.experiment.variants import VARIANTS
-from t2t_jax.files import read_json
+from t2t_jax.files import parse_json, read_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.mesh import MeshConfig
@@ -75,9 +75,18 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
     """Reads a config, and checks each key. Overrides are dotted keys, whose values may be text."""
     if isinstance(source, Config):  # it has been through here already
         return source
+    try:
+        return _loaded(source, overrides or {})
+    except RecursionError:
+        raise UserError(
+            "The config is nested too deeply. Its sections hold plain values."
+        ) from None
+
+
+def _loaded(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
     values, applied = _read(source)
     types = key_types(Config)
-    for key, value in (overrides or {}).items():
+    for key, value in overrides.items():
         require_known(key, types)
         section, _, field = key.rpartition(".")
         within = values.setdefault(section, {}) if section else values
@@ -102,8 +111,9 @@ def _read(source: Any) -> tuple[dict[str, Any], str | None]:
         return {k: dict(x) if isinstance(x, Mapping) else x for k, x in values.items()}, None
     name = str(source)
     if name.lower().endswith(".json") and epath.Path(name).exists():
-        values = read_json(epath.Path(name))
-        return values, values.get("variant")
+        values = read_json(epath.Path(name), by_hand=True)
+        is_a_runs = "format_version" in parse_json(epath.Path(name))
+        return values, values.get("variant") if is_a_runs else None
     return _run_config_file(presets().get(name, Path(name))), None
 
 

@@ -6,7 +6,7 @@ from etils import epath
 
 from t2t_jax.errors import require
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.files import require_empty_folder
+from t2t_jax.files import filling
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.storage.averaging import average_weights
 from t2t_jax.storage.checkpoints import saved_steps
@@ -44,6 +44,7 @@ def snapshot(
 def average(
     workdir: Workdir, count: int, output: epath.Path, allow_import: AllowImport = None
 ) -> None:
-    require_empty_folder(output)
-    save_model(output, *snapshot(workdir, None, count, allow_import))
+    model = snapshot(workdir, None, count, allow_import)
+    with filling(output) as folder:
+        save_model(folder, *model)
     log.info("Wrote %s", output)

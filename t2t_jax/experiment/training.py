@@ -66,6 +66,12 @@ def run_training(
         f"train.steps is {config.train.steps}, but {workdir.path} is at step {steps_done}. "
         f"Set it to {steps_done} to end the run there, or to more.",
     )
+    steps, end = config.train.steps, config.train.decay_end
+    require(
+        config.train.schedule == "inverse_sqrt" or steps <= max(end, steps_done),
+        f"train.steps is {steps}, but the learning rate is 0 from step {end}. "
+        "Raise train.decay_steps, or set it to none, which ends the decay with the run.",
+    )
     require(
         not profiled or steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {steps_done + 1} to {config.train.steps}.",
@@ -79,6 +85,7 @@ def run_training(
         writer = stack.enter_context(CheckpointWriter(workdir.checkpoints, spec, frozen))
         hooks = loop.Hooks(functools.partial(resuming.save, writer, config.train), should_stop)
         hooks.statistics = trainer.statistics
+        hooks.guessing_nll = math.log(trainer.model.vocab_size)
         if valid:
             hooks.validate = lambda weights: valid.validate(Translator(spec, weights, mesh))
             hooks.ranked_by = valid.ranked_by
@@ -147,10 +154,6 @@ def _announce(trainer: Trainer, steps_done: int) -> None:
         log.info("Training %s, and keeping the others frozen.", f"{trained:,} parameters")
     if steps_done == config.steps:
         log.info("There is nothing left to train. A larger train.steps continues the run.")
-    elif config.schedule != "inverse_sqrt" and config.steps > config.decay_end:
-        log.warning(
-            "The learning rate is 0 after step %d. Raise train.decay_steps.", config.decay_steps
-        )
 
 
 def _peak_tokens_per_second(trainer: Trainer, layout: RowLayout) -> float | None:

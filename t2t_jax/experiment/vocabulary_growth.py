@@ -26,6 +26,8 @@ TABLES = {
     "output_embedding.table": "target",
     "output_bias": "target",
 }
+# Persian, Sinhala and Mongolian are spelled with these, which most vocabularies turn into spaces.
+_JOINERS = "\u200c\u200d\u180e"
 
 
 def grown_vocabulary(vocabulary: Vocabulary, data: TrainingData) -> Vocabulary:
@@ -36,6 +38,7 @@ def grown_vocabulary(vocabulary: Vocabulary, data: TrainingData) -> Vocabulary:
     lacking = _unknown(source, [*prefixes, *(x for x, _ in pairs)])
     lacking += _unknown(target, [y for _, y in pairs])
     characters = [character for character, _ in lacking.most_common()]
+    joiners = [x for x in _JOINERS if any(x in text for pair in pairs for text in pair)]
     languages = _new_languages(target, config)
     symbols = [*config.named_symbols, *languages.values()]
     if not target.languages:
@@ -49,7 +52,9 @@ def grown_vocabulary(vocabulary: Vocabulary, data: TrainingData) -> Vocabulary:
         naming = {**tokenizer.languages, **languages}, tokenizer.needs_tag
         # A character that one side lacks may be known to the other, or to the ids alone.
         new = [x for x in characters if x not in tokenizer.ids or x in _unknown(tokenizer, [x])]
-        return tokenizer.with_languages(*naming).grown(symbols, new).with_languages(*naming)
+        tokenizer = tokenizer.with_languages(*naming).grown(symbols, new).with_languages(*naming)
+        erased = tokenizer.rewrites(joiners)
+        return tokenizer.keeping(erased).with_languages(*naming) if erased else tokenizer
 
     return Vocabulary(*[grown(target)] * 2 if vocabulary.joint else map(grown, (source, target)))
 

@@ -2,16 +2,14 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import os
-from collections.abc import Iterator
 
 from etils import epath
 
-from t2t_jax.errors import UserError, require
+from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.task import task_changes
-from t2t_jax.files import is_remote, read_json, write_json
+from t2t_jax.files import is_remote, locked, read_json, write_json
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.checkpoints import saved_steps
@@ -102,22 +100,5 @@ class Workdir:
             f"Name a new work folder, or undo the change.{mend}",
         )
 
-    @contextlib.contextmanager
-    def locked(self, shared: bool = False) -> Iterator[None]:
-        """Keeps other commands out, but for others that are `shared`, where there are locks."""
-        with contextlib.ExitStack() as stack:
-            if not is_remote(self.path):
-                self.path.mkdir(parents=True, exist_ok=True)
-                folder = os.open(self.path, os.O_RDONLY)
-                stack.callback(os.close, folder)
-                try:
-                    fcntl.flock(
-                        folder, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
-                    )
-                except BlockingIOError:
-                    raise UserError(
-                        f"Another command is running in {self.path}. Wait for it."
-                    ) from None
-                except OSError:
-                    pass
-            yield
+    def locked(self, shared: bool = False) -> contextlib.AbstractContextManager[None]:
+        return locked(self.path, f"Another command is running in {self.path}. Wait for it.", shared)

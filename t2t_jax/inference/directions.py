@@ -9,6 +9,7 @@ from t2t_jax.data.tokenizers.sentence_pieces import language_of
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.inference.arguments import checked_text
+from t2t_jax.languages import is_group
 from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Directions:
         return language_of(tag) if tag and is_known else direction.target_lang
 
     def require_target(self, direction: Direction, lines: Iterable[str]) -> None:
-        """Refuses lines for which the model would guess a language, or warns if it is not ours."""
+        """Refuses lines for which the model would have to guess a language."""
         tokenizer = self._tokenizer
         tags = {tokenizer.language_tag(tokenizer.prefixed(direction.prefix, x)) for x in lines if x}
         if tokenizer.languages:
@@ -62,11 +63,8 @@ class Directions:
                 known("target", language_of(tag), self._targets)
             if "" in tags and not direction.target_lang:
                 raise unnamed("target", self._targets)
-        elif "" in tags and len(tokenizer.tags) > 1 and not tokenizer.needs_tag:
-            self._warn_once(
-                "A line has no language tag, so the model will guess its target language. "
-                f"Give one as the prefix: {' '.join(tokenizer.tags):.200}"
-            )
+        elif "" in tags and tokenizer.tags and direction.target_lang == SEVERAL:
+            raise unnamed("target", list(map(language_of, tokenizer.tags)))
 
     def _one_of_several(self, source: str, target: str, prefix: str | None) -> Direction:
         source = source and known("source", source, self._sources)
@@ -124,14 +122,13 @@ class Directions:
     def _the_only_one(self, source: str, target: str, prefix: str | None) -> Direction:
         (own,) = self._trained
         tokenizer, chosen = self._tokenizer, own.prefix if prefix is None else prefix
-        is_pretrained_multilingual = tokenizer.tags and not tokenizer.needs_tag
-        is_own = target in ("", own.target_lang) and not tokenizer.tag_for(target)
-        if is_pretrained_multilingual and not is_own:
-            target = known("target", target, [language_of(tag) for tag in tokenizer.tags])
+        codes = [] if tokenizer.needs_tag else list(map(language_of, tokenizer.tags))
+        if codes and target and (target != own.target_lang or matches(target, codes)):
+            target = known("target", target, codes)
             chosen = tagged(self._untagged(chosen), target, tokenizer)
         elif tokenizer.needs_tag or (prefix is None and not tokenizer.tags):
             # For other models, a prefix may ask for what the folder does not say, as T5's does.
-            if source and own.source_lang not in ("", SEVERAL):
+            if source and own.source_lang and not is_group(own.source_lang):
                 known("source", source, [own.source_lang])
             if target and own.target_lang:
                 known("target", target, [own.target_lang])

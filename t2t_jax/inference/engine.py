@@ -77,22 +77,27 @@ class Engine:
         count: int,
         batch_size: int | None,
         shortlist: bool = False,
+        banning: int | None = None,
     ) -> list[Found]:
         """Returns for each source up to `count` translations, with their scores.
 
         With `shortlist`, a fast search may use a part of the vocabulary, which raises the scores.
+        `banning` is a token that none may have.
         """
-        first = self._models[0]
+        first, rules = self._models[0], self._rules
+        if banning is not None:
+            rules = rules._replace(banned=rules.banned | (np.arange(len(rules.banned)) == banning))
         if decode.method != "beam":
             require_support(first, Capability.STEPWISE, f"The method {decode.method}")
         if any(prefixes):
             require_support(first, Capability.STEPWISE, "A target prefix")
         if self._paged and decode.method == "beam":
+            paged = self._paged._replace(rules=rules)
             if shortlist and decode.fast and decode.beam_size > 1 and count == 1:
-                return search_with_shortlist(self._paged, sources, prefixes, decode)
-            return self._paged(sources, prefixes, decode, count)
+                return search_with_shortlist(paged, sources, prefixes, decode)
+            return paged(sources, prefixes, decode, count)
         with self._precision():
-            return self._in_batches(sources, prefixes, decode, count, batch_size)
+            return self._in_batches(sources, prefixes, decode, count, batch_size, rules)
 
     def _in_batches(
         self,
@@ -101,6 +106,7 @@ class Engine:
         decode: DecodeConfig,
         count: int,
         batch_size: int | None,
+        rules: TokenRules,
     ) -> list[Found]:
         def most_rows(width: int) -> int:
             paths, extra = num_paths(decode, count), decode.extra_length
@@ -123,7 +129,7 @@ class Engine:
             inputs = programs.Inputs(
                 *(group.pad(x, self._mesh) for x in (sources, prefixes, seeds))
             )
-            tokens, sizes, scores = jax.device_get(self._search_batch(inputs, decode, count))
+            tokens, sizes, scores = jax.device_get(self._search_batch(inputs, decode, count, rules))
             for row, index in enumerate(group.indices):
                 hypotheses = zip(
                     tokens[row].tolist(), sizes[row], scores[row].tolist(), strict=True
@@ -134,9 +140,9 @@ class Engine:
         return found
 
     def _search_batch(
-        self, inputs: programs.Inputs, decode: DecodeConfig, count: int
+        self, inputs: programs.Inputs, decode: DecodeConfig, count: int, rules: TokenRules
     ) -> Hypotheses:
-        models, mesh, weights, rules = self._models, self._mesh, self._weights, self._rules
+        models, mesh, weights = self._models, self._mesh, self._weights
         if own_search := decoder_kind(models[0]).search:
             build = programs.ModelBuilder(models[0], mesh)
             return own_search(build, decode, count, mesh, weights[0], rules, inputs.source)

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from t2t_jax.data.compression import suffix, suffixes
-from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
+from t2t_jax.data.compression import suffixes
+from t2t_jax.data.corpus import Corpus, open_corpus
 from t2t_jax.data.directions import SEVERAL
 from t2t_jax.data.formats import Languages, read_parallel, unequal_lengths
 from t2t_jax.data.language_check import check_languages
@@ -77,8 +77,9 @@ class Evaluation:
             raise unequal_lengths(shown, len(hypotheses), name, len(references[0]))
         scorer = self._scorer(references, _language_of(name), ScoreConfig())
         _show_first("translation", hypotheses, references)
-        figures = self._figures(scorer, hypotheses, self._read_baseline(scorer))
-        return figures | {x.name: x(sources, hypotheses, references[0]) for x in own}
+        baseline = self._read_baseline(scorer)
+        figures = self._figures(scorer, hypotheses, baseline)
+        return figures | _own_figures(own, sources, hypotheses, baseline, references[0])
 
     def read(
         self, source_lang: str, target_lang: str, opened: Corpus | None = None
@@ -91,15 +92,19 @@ class Evaluation:
         corpus = opened or self.corpus(source_lang, target_lang)
         return corpus.test_set(), corpus.files
 
-    def corpus(self, source_lang: str, target_lang: str) -> Corpus:
+    def corpus(self, source_lang: str, target_lang: str, blank_rows: bool = False) -> Corpus:
         """Opens `data`, in the model's languages unless others are named."""
         languages = self.source_lang or source_lang, self.target_lang or target_lang
-        corpus = open_corpus(str(self.data), languages, self.encoding, self.tfds_dir)
+        corpus = open_corpus(
+            str(self.data), languages, self.encoding, self.tfds_dir, blank_rows=blank_rows
+        )
         return corpus.swapped() if self.swapped else corpus
 
-    def checked_corpus(self, languages: Languages, multilingual: bool) -> Corpus:
+    def checked_corpus(
+        self, languages: Languages, multilingual: bool, blank_rows: bool = False
+    ) -> Corpus:
         """Opens `data` as `corpus` does, and makes sure that its sides are not swapped."""
-        corpus = self.corpus(*languages)
+        corpus = self.corpus(*languages, blank_rows)
         named = self.source_lang or languages[0], self.target_lang or languages[1]
         check_languages(corpus, named, multilingual)
         return corpus
@@ -107,7 +112,7 @@ class Evaluation:
     def for_model(self, translator: "Translator") -> tuple[Languages, dict[str, Any]]:
         """Returns the languages that the data has by default, and those to ask of the model.
 
-        For a model with one direction, the languages that were named are those of the data alone.
+        For a model without a choice, the languages that were named are those of the data alone.
         """
         settings = translator.settings
         if translator.vocabulary.source.languages:
@@ -120,7 +125,10 @@ class Evaluation:
             )
             return (source, target), {"source_lang": source, "target_lang": target}
         if not settings.directions:
-            return (settings.source_lang, settings.target_lang), {}
+            tokenizer = translator.vocabulary.source
+            chooses = self.target_lang and tokenizer.tags and not tokenizer.needs_tag  # OPUS-MT
+            asked = {"target_lang": self.target_lang} if chooses else {}
+            return (settings.source_lang, settings.target_lang), asked
         source, target = self.languages_among([x.languages for x in settings.directions])
         return (source, target), {"source_lang": source, "target_lang": target}
 
@@ -154,7 +162,7 @@ class Evaluation:
         asked["prefix"] = self.decoding.get("prefix")
         perplexity = {"perplexity": translator.perplexity(sources, references[0], **asked)}
         figures = self._figures(scorer, translations, baseline) | perplexity
-        return figures | {x.name: x(sources, translations, references[0]) for x in own}
+        return figures | _own_figures(own, sources, translations, baseline, references[0])
 
     def _own_metrics(self) -> list[OwnMetric]:
         own = [OwnMetric("--metric", name) for name in dict.fromkeys(self.metrics)]
@@ -163,11 +171,7 @@ class Evaluation:
         return own
 
     def _read_files(self, paths: Sequence[str]) -> list[list[str]]:
-        texts = read_parallel(paths, self.encoding)
-        for path in paths:
-            if suffix(path) in PAIRED:
-                log.warning("Each whole line of %s is one sentence here. A table is --data.", path)
-        return texts
+        return read_parallel(paths, self.encoding)
 
     def _read_hypotheses(self, path: str) -> list[str]:
         if path != "-":
@@ -204,6 +208,21 @@ class Evaluation:
         return figures
 
 
+def _own_figures(
+    metrics: list[OwnMetric],
+    sources: list[str] | None,
+    hypotheses: list[str],
+    baseline: list[str] | None,
+    references: list[str],
+) -> Figures:
+    systems = {"": hypotheses} | ({"baseline_": baseline} if baseline else {})
+    return {
+        whose + metric.name: metric(sources, lines, references)
+        for whose, lines in systems.items()
+        for metric in metrics
+    }
+
+
 def _language_of(path: str) -> str:
     """Returns the language of a name such as "test.zh" or "test.zh.xml", or else nothing."""
     endings = [x[1:] for x in suffixes(path) if x not in (".xml", ".sgm", ".sgml")]
@@ -220,8 +239,9 @@ def figures_text(figures: Figures, own_metrics: Sequence[str] = ()) -> str:
     lines = [f"Step {figures['step']}"] if "step" in figures else []
     lines += [printable(f"Corpus: {figures['corpus']}")] if "corpus" in figures else []
     lines.append(str(Scores(*(figures[field.name] for field in dataclasses.fields(Scores)))))
-    for key, form in _LINES.items():
-        if key in figures:
-            lines.append(form.format_map(figures))
     names = dict.fromkeys(name.partition(":")[2] for name in own_metrics)
-    return "\n".join(lines + [f"{name}: {figures[name]:.4f}" for name in names])
+    lines += [f"{name}: {figures[name]:.4f}" for name in names]
+    lines += [form.format_map(figures) for key, form in _LINES.items() if key in figures]
+    if "baseline_bleu" in figures:
+        lines += [f"The baseline's {name}: {figures[f'baseline_{name}']:.4f}" for name in names]
+    return "\n".join(lines)

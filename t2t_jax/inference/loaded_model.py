@@ -51,8 +51,11 @@ def load_model(model: Model, *, allow_import: AllowImport = None) -> LoadedModel
     """
     (settings, vocabulary), weights = open_model(model, allow_import)
     arrays = {name: jnp.asarray(np.asarray(weight)) for name, weight in weights.items()}
+    config = settings.model
+    if vocabulary.source.pad_id != vocabulary.target.pad_id:
+        config = dataclasses.replace(config, source_pad_id=vocabulary.source.pad_id)
     return LoadedModel(
-        transformer=with_weights(settings.model, arrays),
+        transformer=with_weights(config, arrays),
         source_tokenizer=vocabulary.source,
         target_tokenizer=vocabulary.target,
         source_lang=settings.source_lang,

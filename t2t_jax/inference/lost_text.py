@@ -22,6 +22,14 @@ def warn_of_long_lines(numbers: Sequence[int], limit: int) -> None:
         )  # fmt: skip
 
 
+def warn_of_cut_off(numbers: Sequence[int]) -> None:
+    if numbers:
+        log.warning(
+            "The translation is cut off at the length limit in %s. Mostly the model is repeating "
+            "itself; if not, raise decode.extra_length.", _lines(numbers),
+        )  # fmt: skip
+
+
 def warn_of_characters(missing: Mapping[int, Sequence[str]]) -> None:
     """Warns of unknown characters that translations lack, given those texts by line number."""
     if numbers := [number for number, texts in missing.items() if texts]:

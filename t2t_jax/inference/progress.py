@@ -2,20 +2,22 @@
 
 import hashlib
 import logging
+import os
 import re
+import zlib
 from collections.abc import Iterator
 
 from etils import epath
 
-from t2t_jax.files import is_stream, write_whole
+from t2t_jax.files import is_remote, is_stream, write_whole
 
 log = logging.getLogger(__name__)
 
-_CHUNK = re.compile(r"(?P<job>\w+)-(?P<start>\d+)-(?P<end>\d+)\.txt")
+_CHUNK = re.compile(r"(?P<job>\w+)-(?P<start>\d+)-(?P<end>\d+)-(?P<crc>\d+)\.txt")
 
 
 class Progress:
-    """The folder OUTPUT.parts, which has a file for each chunk, named by its job and its lines."""
+    """The folder OUTPUT.parts, with a file for each chunk, named by job, lines and checksum."""
 
     def __init__(self, output: str, job: str) -> None:
         self.folder, self._job = epath.Path(f"{output}.parts").expanduser(), job
@@ -24,11 +26,14 @@ class Progress:
         chunks = self._chunks()
         by_start = {int(name["start"]): name for name in chunks if name["job"] == job}
         while name := by_start.pop(self.lines, None):
+            if zlib.crc32((self.folder / name[0]).read_bytes()) != int(name["crc"]):
+                (self.folder / name[0]).unlink()
+                break
             self._saved.append(self.folder / name[0])
             self.lines = int(name["end"])
         if self.lines:
             log.info("Going on after line %s, from %s.", f"{self.lines:,}", self.folder)
-        elif chunks:
+        elif any(name["job"] != job for name in chunks):
             log.warning(
                 "%s is of another input, model or settings, so this starts at line 1.", self.folder
             )
@@ -46,7 +51,10 @@ class Progress:
 
     def add(self, lines: int, output: bytes) -> None:
         start, self.lines = self.lines, self.lines + lines
-        write_whole(self.folder / f"{self._job}-{start}-{self.lines}.txt", output)
+        if not is_remote(self.folder):
+            os.makedirs(self.folder, 0o700, exist_ok=True)  # since the output may be private
+        name = f"{self._job}-{start}-{self.lines}-{zlib.crc32(output)}.txt"
+        write_whole(self.folder / name, output)
 
     def remove(self) -> None:
         """Removes the chunks, and the folder unless somebody keeps other files in it."""

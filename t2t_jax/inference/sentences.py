@@ -16,7 +16,16 @@ _QUOTES = re.compile(
 # These languages write "19th" as "19.".
 _DOTTED_ORDINALS = re.compile("bs|cs|da|de|et|fi|hr|hu|is|lv|n[bno]|pl|s[klr]|tr")
 _ORDINAL = re.compile(r"(?<![\w.,:])\d{1,3}\.$")
-_NEEDS_NO_SPACE = re.compile("[\u3002\uff01\uff1f\u300d\u300f]|[\u3040-\u9fff][!?]")
+# The full stops of Khmer (but for its "etc."), Burmese and Amharic, and then that of Tibetan.
+_OTHER_STOPS = "\u17d4\u17d5\u104b\u1362\u1367"
+_OTHER_END = re.compile(
+    f"(?<!\u17d4\u179b)[{_OTHER_STOPS}]++(?!\u179b\u17d4)\\s*|\u0f0d[\u0f0d\\s]*+"
+)
+_NEEDS_NO_SPACE = re.compile(
+    f"[\u3002\uff01\uff1f\u300d\u300f\u0f0d{_OTHER_STOPS}]|[\u3040-\u9fff][!?]"
+)
+_LAST_WORD = re.compile(r"(\w+)\.$")
+_LETTER = re.compile(r"[^\W\d_]")
 
 
 def split_sentences(line: str, language: str) -> list[str]:
@@ -35,12 +44,27 @@ def split_sentences(line: str, language: str) -> list[str]:
     # The splitter never splits inside a quotation, so the quotation marks are hidden from it.
     unquoted = _QUOTES.sub(" ", line)
     ends = itertools.accumulate(map(len, sentencex.segment(code, unquoted)))
-    cuts = [0]
-    for end in ends:
-        cut = _cut_near(line, cuts[-1], end)
-        if cut and not (_DOTTED_ORDINALS.fullmatch(code) and _ORDINAL.search(line, cut - 4, cut)):
+    cuts, letter = [0], _LETTER.search(line)
+    for end in sorted({*ends, *(stop.end() for stop in _OTHER_END.finditer(unquoted))}):
+        # A list's "1." is not a sentence.
+        cut = letter and letter.start() < end and _cut_near(line, letter.start(), end)
+        if cut and letter and not _is_abbreviation(line, cut, line[end], letter[0], code):
             cuts.append(cut)
+            letter = _LETTER.search(line, cut)
     return [line[a:b].strip() for a, b in itertools.pairwise([*cuts, len(line)])]
+
+
+def _is_abbreviation(line: str, cut: int, following: str, initial: str, code: str) -> bool:
+    """Tells whether the dot before a cut ends no sentence. In doubt, cutting does more harm."""
+    if _DOTTED_ORDINALS.fullmatch(code) and _ORDINAL.search(line, max(cut - 4, 0), cut):
+        return True
+    if not (last := _LAST_WORD.search(line, max(cut - 12, 0), cut)):
+        return False
+    word = last[1]
+    if following.islower():  # unless the text has no capitals at all
+        return initial.isupper()
+    is_initial = word == "MM" or (len(word) == 1 and word.isupper() and word != "I")
+    return is_initial or (following.isdigit() and word.isalpha() and len(word) <= 4)
 
 
 @functools.cache
@@ -54,10 +78,7 @@ def _cut_near(line: str, start: int, end: int) -> int | None:
     while first > start and (line[first - 1].isspace() or _QUOTES.match(line[first - 1])):
         first -= 1
     between, following = line[first:end], line[end : end + 1]
-    # A list's "1." is not a sentence, and a quoted "Why?" may continue with "he asked".
-    if not (following and any(map(str.isalpha, line[start:first]))) or (
-        between.strip() and following.islower()
-    ):
+    if not following or (between.strip() and following.islower()):  # as in "Why?" he asked
         return None
     if space := re.search(r"\s", between):
         return first + space.start()

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -13,8 +12,7 @@ from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.cores import available_cores
-from t2t_jax.data.compression import suffix
-from t2t_jax.data.corpus import PAIRED, Corpus
+from t2t_jax.data.corpus import Corpus
 from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
 from t2t_jax.data.text import decode_lines, read_sentences
 from t2t_jax.errors import require
@@ -22,8 +20,6 @@ from t2t_jax.files import is_remote
 from t2t_jax.inference.progress import Progress
 from t2t_jax.inference.translator import Translator
 from t2t_jax.parallel.processes import from_leader, is_leader
-
-log = logging.getLogger(__name__)
 
 # Enough to sort into full batches of like length.
 _CHUNK_BATCHES = 64
@@ -99,12 +95,22 @@ def _input(name: str | None, encoding: str) -> tuple[Iterator[str], int | None, 
     """Returns the lines and, unless they can be read only once, their number and their hash."""
     if name is None:
         return decode_lines(sys.stdin.buffer, "Standard input", encoding), None, ""
-    if suffix(name) in PAIRED:
-        log.warning("Each whole line of %s is translated, with all its columns.", name)
     if not (os.path.isfile(name) or is_remote(epath.Path(name))):
         return read_sentences(name, encoding), None, ""
-    count, digest = 0, hashlib.sha256()
-    for line in read_sentences(name, encoding):  # which finds a bad one before the work starts
-        count += 1
-        digest.update(f"{line}\n".encode())
-    return read_sentences(name, encoding), count, digest.hexdigest()
+    # A first pass finds a bad line before the work starts.
+    digests = [(len(lines), digest) for lines, digest in _blocks(name, encoding)]
+
+    def unchanged() -> Iterator[str]:
+        for now, before in itertools.zip_longest(_blocks(name, encoding), digests):
+            same = now and before and now[1] == before[1]
+            require(same, f"{name} has changed while it was translated. Run the command again.")
+            yield from now[0]
+
+    return unchanged(), sum(count for count, _ in digests), repr(digests)
+
+
+def _blocks(name: str, encoding: str) -> Iterator[tuple[list[str], str]]:
+    """Yields a file's lines by the thousand, with their hash."""
+    lines = read_sentences(name, encoding)
+    while block := list(itertools.islice(lines, 1000)):
+        yield block, hashlib.sha256("\n".join(block).encode()).hexdigest()

@@ -1,5 +1,6 @@
 """Text in, text out."""
 
+import itertools
 import logging
 import math
 import numbers
@@ -23,11 +24,13 @@ from t2t_jax.files import bucket_settings
 from t2t_jax.inference import lost_text
 from t2t_jax.inference.arguments import clean_sentences
 from t2t_jax.inference.batch_size import stored_batch_size
+from t2t_jax.inference.batching import Found
 from t2t_jax.inference.directions import Directions
 from t2t_jax.inference.encoding import encode_pairs, encode_target_prefixes
 from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.line_splitting import LineSplitter
+from t2t_jax.inference.line_splitting import LineSplitter, Source
 from t2t_jax.inference.translations import Translation, detokenised, joined
+from t2t_jax.inference.unknown import leaves_a_gap
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.model.factory import AllowImport
 from t2t_jax.model.support import supports
@@ -205,7 +208,7 @@ class Translator:
         long = [number for number, (_, too_long) in enumerate(cut, first_number) if too_long]
         lost_text.warn_of_long_lines(long, splitter.limit)
 
-        ids = [source.ids for sources in numbered.values() for source in sources]
+        flat = [source for sources in numbered.values() for source in sources]
         forced = [
             given if i else start or given
             for sources, start in zip(numbered.values(), starts, strict=True)
@@ -215,13 +218,16 @@ class Translator:
         batch_size = decode.get("batch_size") or self._batch_size
         languages = [self._directions.target_of(line, direction) for line in lines]
         shortlist = not as_list and len(set(languages)) == 1
-        found = iter(self._engine.search(ids, forced, config, count, batch_size, shortlist))
+        found = iter(self._search(flat, forced, config, count, batch_size, shortlist))
 
-        results, missing = [], {}
+        results, missing, cut_off = [], {}, []
         for (number, sources), language in zip(numbered.items(), languages, strict=True):
-            pieces = [detokenised(vocabulary, source, next(found), config) for source in sources]
+            own = list(itertools.islice(found, len(sources)))
+            pieces = [detokenised(vocabulary, *x, config) for x in zip(sources, own, strict=True)]
+            cut_off += [number] * any(self._rules.eos_id not in x[0][0] for x in own)
             results.append(joined([translations[:n] for translations, _ in pieces], language))
             missing[number] = [text for _, texts in pieces for text in texts]
+        lost_text.warn_of_cut_off(cut_off)
         lost_text.warn_of_characters(missing)
         lost_text.warn_of_numbers(self.vocabulary.source, dict(enumerate(lines, first_number)))
         if decode.get("split_sentences") is None:
@@ -229,6 +235,22 @@ class Translator:
             whole = ((k, x, best.text) for k, x, (best, *_) in pairs if len(numbered[k]) == 1)
             lost_text.warn_of_sentences(self.vocabulary, direction, whole)
         return results
+
+    def _search(
+        self, sources: list[Source], forced: list[list[int]], *settings: Any
+    ) -> list[Found]:
+        """Searches again without the unknown token wherever that would leave a gap in the text."""
+        found = self._engine.search([source.ids for source in sources], forced, *settings)
+        unknown = self.vocabulary.target.unk_id
+        if again := [
+            i
+            for i, source in enumerate(sources)
+            if unknown not in forced[i] and leaves_a_gap(self.vocabulary, *source, found[i])
+        ]:
+            asked = [sources[i].ids for i in again], [forced[i] for i in again]
+            for i, new in zip(again, self._engine.search(*asked, *settings, unknown), strict=True):
+                found[i] = new
+        return found
 
     def score(
         self,

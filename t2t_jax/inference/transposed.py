@@ -13,7 +13,8 @@ from jaxtyping import Array, Float
 
 from t2t_jax.layers import Execution
 from t2t_jax.layers.linear import set_product
-from t2t_jax.model import Transformer, TransformerConfig, Weights, with_weights
+from t2t_jax.model import Transformer, TransformerConfig, Weights
+from t2t_jax.model.weights import holding
 from t2t_jax.storage.lazy_weights import LazyWeight, StoredWeights, changed
 
 _FEW_ROWS = 256  # for more, it costs less to repack the weights than the activations
@@ -42,8 +43,8 @@ def with_either_layout(
 ) -> Transformer:
     """Does what `with_weights` does, whether or not the kernels are transposed."""
     if not isinstance(config, TransposedConfig):
-        return with_weights(config, weights, execution)
-    model = with_weights(TransformerConfig(**dataclasses.asdict(config)), weights, execution)
+        return holding(config, weights, execution)
+    model = holding(TransformerConfig(**dataclasses.asdict(config)), weights, execution)
     set_product(model, _product)
     return model
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.inference.batching import Found
 
 
 class Unknown(NamedTuple):
@@ -38,6 +39,13 @@ def restore_unknowns(
         if sorted(replacements) == texts:
             return target.decode(ids, replacements), []
     return target.decode(ids), texts
+
+
+def leaves_a_gap(vocabulary: Vocabulary, text: str, ids: Sequence[int], found: Found) -> bool:
+    """Tells whether a translation of a source has an unknown token for which there is no text."""
+    with_gaps = [tokens for tokens, _ in found if vocabulary.target.unk_id in tokens]
+    unknowns = unknowns_in(vocabulary, text, ids) if with_gaps else []
+    return any(not unknowns or restore_unknowns(vocabulary, unknowns, x)[1] for x in with_gaps)
 
 
 def _best_match(slot: Unknown, unknowns: list[Unknown]) -> str:

@@ -7,7 +7,7 @@ from etils import epath
 
 from t2t_jax.compatibility import Capability
 from t2t_jax.errors import require
-from t2t_jax.files import require_empty_folder, write_json
+from t2t_jax.files import filling, write_json
 from t2t_jax.interop import ct2
 from t2t_jax.interop.families import FAMILIES
 from t2t_jax.interop.hub import DIRECTIONS_FILE
@@ -22,7 +22,6 @@ def export(
     spec: ModelSpec, weights: StoredWeights, format_name: str, output: epath.Path, int8: bool
 ) -> None:
     settings, is_ct2 = spec.settings, format_name == "ctranslate2"
-    require_empty_folder(output)
     require(is_ct2 or not int8, f"The {format_name} format has no int8. Use ctranslate2.")
     parts = ", ".join(obstacles(settings.model, Capability.EXPORT))
     require(not parts, f"A model with {parts} cannot be written in another toolkit's format.")
@@ -35,15 +34,17 @@ def export(
         mend = "Use --format transformers."
     require(not keys, f"The {family} format cannot express {named}. {mend}")
 
-    if is_ct2:
-        ct2.write(output, spec, weights, int8)
-    else:
-        named_family = dataclasses.replace(settings, family=family)
-        FAMILIES[family].write(output, spec._replace(settings=named_family), weights)
+    with filling(output) as folder:
+        if is_ct2:
+            ct2.write(folder, spec, weights, int8)
+        else:
+            named_family = dataclasses.replace(settings, family=family)
+            FAMILIES[family].write(folder, spec._replace(settings=named_family), weights)
+        if directions := list(map(vars, settings.directions)):
+            write_json(folder / DIRECTIONS_FILE, {"directions": directions})
     log.info("Wrote %s", output)
     if settings.directions:
         prefixes = ", ".join(f"{x.prefix!r} for {x}" for x in settings.directions if x.prefix)
-        write_json(output / DIRECTIONS_FILE, {"directions": list(map(vars, settings.directions))})
         if prefixes:
             log.warning("Callers must put a prefix before each source: %.1000s", prefixes)
     elif settings.prefix:

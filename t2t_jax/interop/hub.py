@@ -12,7 +12,7 @@ from typing import Any
 from etils import epath
 
 from t2t_jax.errors import UserError, require
-from t2t_jax.files import is_remote, write_whole
+from t2t_jax.files import is_remote, parse_json, write_whole
 from t2t_jax.storage.lazy_weights import LazyWeight
 from t2t_jax.storage.tensor_file import TensorFile
 
@@ -58,12 +58,7 @@ def read_settings(path: epath.Path, *, optional: bool = False) -> Settings:
     if optional and not path.exists():
         return {}
     require(path.exists(), f"{path} does not exist. Save the model together with its tokenizer.")
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Restore it from a copy.") from error
-    require(isinstance(content, dict), f"{path} holds no JSON object. Restore it from a copy.")
-    return dict(content)
+    return parse_json(path)
 
 
 def write_settings(folder: epath.Path, **files: Settings) -> None:
@@ -71,10 +66,16 @@ def write_settings(folder: epath.Path, **files: Settings) -> None:
         write_whole(folder / f"{name}.json", json.dumps(content, indent=2).encode())
 
 
-def read_tensors(folder: epath.Path) -> dict[str, LazyWeight]:
+def has_weights(folder: epath.Path) -> bool:
+    return bool(_weight_files(folder, SAFETENSORS) or _weight_files(folder, _PICKLE))
+
+
+def read_tensors(
+    folder: epath.Path, safe: str = SAFETENSORS, pickled: str = _PICKLE
+) -> dict[str, LazyWeight]:
     """Returns all weights in a model's folder, of which none is read yet."""
-    paths = _weight_files(folder, SAFETENSORS) or _weight_files(folder, _PICKLE)
-    require(paths, f"{folder} has neither {SAFETENSORS} nor {_PICKLE}. Save the weights there.")
+    paths = _weight_files(folder, safe) or _weight_files(folder, pickled)
+    require(paths, f"{folder} has neither {safe} nor {pickled}. Save the weights there.")
     tensors: dict[str, LazyWeight] = {}
     for path in paths:
         require(path.exists(), f"{path} does not exist. {_FETCH_AGAIN}")

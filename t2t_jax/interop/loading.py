@@ -11,9 +11,11 @@ import numpy as np
 from etils import epath
 
 from t2t_jax.data.directions import SEVERAL
+from t2t_jax.data.language_codes import matches
+from t2t_jax.data.tokenizers.sentence_pieces import language_of, tag_of
 from t2t_jax.data.vocabulary import Vocabulary
 from t2t_jax.errors import UserError, require
-from t2t_jax.interop import hub
+from t2t_jax.interop import hub, peft
 from t2t_jax.interop.families import FAMILIES
 from t2t_jax.interop.generation import read_generation
 from t2t_jax.model import TransformerConfig
@@ -37,8 +39,10 @@ _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/[\w.-]+|t5-\w+")
 
 def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpec, StoredWeights]:
     """Returns a model's description, and its weights, which are read only when they are used."""
+    model, adapter = _base_and_adapter(model)
     folder, theirs = _located(model)
     if not theirs:
+        require(not adapter, f"The adapter in {adapter} needs a model in Hugging Face's format.")
         return read_model(folder, allow_import)
     family = FAMILIES[theirs["model_type"]]
     with _naming(model):
@@ -47,6 +51,7 @@ def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpe
         vocabulary = family.read_vocabulary(folder, theirs)
     tensors = hub.read_tensors(hub.download_weights(str(model)) if is_hub_name(model) else folder)
     with _naming(model):
+        tensors = peft.adapted(tensors, adapter) if adapter else tensors
         config, weights = family.read_weights(theirs, tensors)
         require(
             vocabulary.target.size <= config.vocab_size
@@ -60,6 +65,7 @@ def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpe
 
 def read_architecture(model: Model, allow_import: AllowImport = None) -> TransformerConfig:
     """Returns a model's config, for which a Hugging Face model needs only its config.json."""
+    model, _ = _base_and_adapter(model)
     folder, theirs = _located(model)
     if not theirs:
         return ModelSpec.load(model_folder_in(folder), allow_import).settings.model
@@ -71,6 +77,17 @@ def is_hub_name(model: Model) -> bool:
     """Tells a name on the Hub from a path. Where runs/ exists, runs/typo is a wrong path."""
     match = isinstance(model, str) and _HUB_NAME.fullmatch(model)
     return bool(match and not os.path.exists(match["owner"] or model))
+
+
+def _base_and_adapter(model: Model) -> tuple[Model, epath.Path | None]:
+    """Returns the model that has the full weights, and the folder of a PEFT adapter, if any."""
+    folder = epath.Path(model).expanduser()
+    if on_hub := is_hub_name(model):
+        folder = hub.download(str(model), CONFIG_FILE, peft.CONFIG_FILE, "adapter_model.*")
+    if not (folder / peft.CONFIG_FILE).exists():
+        return model, None
+    is_whole = (folder / CONFIG_FILE).exists() and (on_hub or hub.has_weights(folder))
+    return model if is_whole else peft.base_model(folder), folder
 
 
 def _located(model: Model) -> tuple[epath.Path, hub.Settings]:
@@ -118,5 +135,12 @@ def _settings(
         # A source language alone is only what its tokenizer happened to be saved with.
         target = settings.get("target_lang") or own.get("tgt_lang")
         languages = (target and own.get("src_lang")) or SEVERAL, target or SEVERAL
+    elif len(tags := vocabulary.source.tags) > 1 and not listed:
+        # Without a tag it would guess. "pt" has one that fits, and "ROMANCE" has none.
+        usual = matches(own.get("target_lang") or SEVERAL, list(map(language_of, tags)))
+        if len(usual) == 1:
+            settings["prefix"] = f"{tag_of(usual[0])} "
+        else:
+            languages = languages[0], SEVERAL
     named = {"source_lang": languages[0], "target_lang": languages[1]}
     return from_dict(ModelSettings, settings | named)

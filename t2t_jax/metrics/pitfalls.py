@@ -5,25 +5,22 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 _HAN_OR_KANA = re.compile("[\u3040-\u30ff\u4e00-\u9fff]")
+_KANA = re.compile("[\u3041-\u30fa]")
 # Thai, Lao, Tibetan, Burmese and Khmer.
 _OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff]")
 _SUBWORD_MARK = re.compile(r"\S@@( |$)|(^| )▁\w")
 
 
-def unspaced_script(references: Sequence[str]) -> str | None:
-    """Returns a warning if the references are in a script without spaces, or else None."""
+def unspaced_tokenizer(references: Sequence[str]) -> str | None:
+    """Returns the tokeniser for references in a script without spaces, or None for others.
+
+    >>> [unspaced_tokenizer([x]) for x in ("这是书。", "これは本です。", "นี่คือหนังสือ", "A book.")]
+    ['zh', 'ja-mecab', 'char', None]
+    """
     sample = "".join(references[:100])
-    if len(_HAN_OR_KANA.findall(sample)) > len(sample) / 2:
-        return (
-            "The references look Chinese or Japanese, and BLEU will not split their words. "
-            "Name the language: --target-lang, or data.target_lang in a config."
-        )
-    if len(_OTHER_UNSPACED.findall(sample)) > len(sample) / 2:
-        return (
-            "The references are in a script without spaces, and BLEU will not split their words. "
-            "Go by chrF, or score characters: --tokenize char, or score.tokenize in a config."
-        )
-    return None
+    if len(_HAN_OR_KANA.findall(sample)) > len(sample) / 3:
+        return "ja-mecab" if len(_KANA.findall(sample)) > len(sample) / 10 else "zh"
+    return "char" if len(_OTHER_UNSPACED.findall(sample)) > len(sample) / 3 else None
 
 
 def in_references(references: Sequence[Sequence[str]]) -> Iterator[str]:

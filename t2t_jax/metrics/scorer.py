@@ -29,7 +29,7 @@ class ScoreConfig:
 
     Args:
         tokenize: The sacreBLEU tokeniser for BLEU. "auto" is sacreBLEU's choice for the target
-            language, and "none" is for text that is already tokenised.
+            language, or one that splits a script without spaces. "none" is for tokenised text.
         lowercase: Whether to ignore case.
 
     >>> Scorer([["Ein Hund."]], "de", ScoreConfig(lowercase=True))(["ein hund."]).exact
@@ -124,11 +124,12 @@ class Scorer:
         self._by_sentence = list(zip(*(map(self._cased, x) for x in references), strict=True))
         require(self.size, "There are no sentences to score. Check the files.")
         self._language = language = base_language(target_lang)
+        self._unspaced = pitfalls.unspaced_tokenizer(references[0])
+        if self._unspaced and config.tokenize == "auto" and language not in CJK:
+            language = {"zh": "zh", "ja-mecab": "ja"}.get(self._unspaced, "")
+            config = dataclasses.replace(config, tokenize=self._unspaced)
         self._bleu, self._chrf = make_bleu(language, config), make_chrf(lowercase=config.lowercase)
         self._warned: set[str] = set()
-        self._unspaced = pitfalls.unspaced_script(references[0])
-        if self._unspaced and config.tokenize == "auto" and language not in CJK:
-            self._warn([self._unspaced])
         self._warn(pitfalls.in_references(references))
 
     def __call__(self, hypotheses: Sequence[str]) -> Scores:

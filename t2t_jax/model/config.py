@@ -81,6 +81,7 @@ class TransformerConfig(Architecture):
     vocab_size: int = 37_000
     source_vocab_size: int | None = None  # where the source has a vocabulary of its own
     pad_id: int = 0
+    source_pad_id: int | None = None  # where that vocabulary pads with another id
     start_id: int = 2  # the decoder's first input
 
     def __post_init__(self) -> None:

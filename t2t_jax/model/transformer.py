@@ -263,7 +263,8 @@ class Transformer(nnx.Module):
     ) -> Int[Array, "batch length"]:
         check_array(name, tokens, jnp.integer, batch=batch, length=None)
         if given is None:
-            return jnp.asarray(tokens != self.config.pad_id, jnp.int32)
+            own = self.config.source_pad_id if name == "source" else None
+            return jnp.asarray(tokens != (self.config.pad_id if own is None else own), jnp.int32)
         check_array(
             f"{name}_segments", given, jnp.integer, batch=len(tokens), length=tokens.shape[1]
         )

@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from t2t_jax.errors import require
 from t2t_jax.layers import Execution
 from t2t_jax.model.config import TransformerConfig
 from t2t_jax.model.factory import build_model
@@ -33,7 +35,26 @@ def get_weights(model: Transformer) -> Weights:
 def with_weights(
     config: TransformerConfig, weights: Weights, execution: Execution = Execution()
 ) -> Transformer:
-    """Returns the config's model, holding these weights. This is free under `jax.jit`."""
+    """Returns the config's model, holding exactly these weights. This is free under `jax.jit`."""
+    wrong = misfit(config, weights)
+    require(not wrong, f"The weights do not fit the config: {wrong}.")
+    return holding(config, weights, execution)
+
+
+def misfit(config: TransformerConfig, weights: Mapping[str, Any]) -> str:
+    """Describes the first weight that is missing, left over or of another shape, if any is."""
+    expected = weight_shapes(config)
+    for name in sorted({*expected, *weights}):
+        found = tuple(weights[name].shape) if name in weights else "absent"
+        if found != expected.get(name):
+            return f"{name} is {found}, and should be {expected.get(name, 'absent')}"
+    return ""
+
+
+def holding(
+    config: TransformerConfig, weights: Weights, execution: Execution = Execution()
+) -> Transformer:
+    """Does the same unchecked, for weights that are transposed or have adapters among them."""
     empty = abstract_model(config, execution)
     structure, state = nnx.split(empty)
     filled = nnx.map_state(lambda path, x: x.replace(weights[_name(empty, path)]), state)

@@ -1,7 +1,6 @@
 """The model folder: settings, vocabulary and weights, with nothing to unpickle."""
 
 import dataclasses
-import logging
 from typing import NamedTuple
 
 from etils import epath
@@ -14,12 +13,10 @@ from t2t_jax.files import read_json, write_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.factory import AllowImport, Factory
-from t2t_jax.model.weights import weight_shapes
+from t2t_jax.model.weights import misfit
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.weights_file import checksum, open_weights_file, write_weights_file
-
-log = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.json"
 RESULTS_FILE = "results.json"  # in a work folder, only while its run is finished
@@ -91,17 +88,11 @@ class ModelSpec(NamedTuple):
             f"{where} was trained with another vocabulary than the one beside it. "
             "Restore the vocabulary files of the same run.",
         )
-        expected = weight_shapes(self.settings.model)
         mend = "Restore both from the same run."
         if factory := self.settings.model.factory:
             mend = f"Has {factory} changed since? Use the code that it was trained with."
-        for name in sorted({*expected, *weights}):
-            found = weights[name].shape if name in weights else "absent"
-            require(
-                found == expected.get(name),
-                f"{where} does not fit its {CONFIG_FILE}: {name} is {found}, and should be "
-                f"{expected.get(name, 'absent')}. {mend}",
-            )
+        wrong = misfit(self.settings.model, weights)
+        require(not wrong, f"{where} does not fit its {CONFIG_FILE}: {wrong}. {mend}")
 
 
 def save_model(folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None:
@@ -125,8 +116,11 @@ def model_folder_in(folder: epath.Path) -> epath.Path:
     """Returns the folder itself or, for a work folder, the model folder inside it."""
     require(folder.is_dir(), f"{folder} is not a folder. Name a model folder or a work folder.")
     if not (folder / WEIGHTS_FILE).exists() and (folder / "model").is_dir():
-        if (folder / "checkpoints").exists() and not (folder / RESULTS_FILE).exists():
-            log.warning("The run in %s is not finished. Its model is from an earlier end.", folder)
+        require(
+            (folder / RESULTS_FILE).exists() or not (folder / "checkpoints").exists(),
+            f"The run in {folder} has gone on since it wrote its model, and has not finished. "
+            f"`--last 1` takes its newest checkpoint, and {folder / 'model'} is the earlier model.",
+        )
         folder = folder / "model"
     path = folder / WEIGHTS_FILE
     require(

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import jax
 
 from t2t_jax.data.rows import Batch
-from t2t_jax.errors import require
+from t2t_jax.errors import UserError, require
 from t2t_jax.model import Weights
 from t2t_jax.training.best import Best
 from t2t_jax.training.step import Tally, Trainer, TrainState
@@ -18,6 +18,7 @@ from t2t_jax.training.step import Tally, Trainer, TrainState
 log = logging.getLogger(__name__)
 
 MOST_SKIPS_IN_A_ROW = 5
+_DIVERGED = 3  # times the loss of guessing
 
 Metrics = dict[str, float]
 
@@ -31,6 +32,7 @@ class Hooks:
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
     validate: Callable[[Weights], Metrics] | None = None  # gives valid_perplexity, and `ranked_by`
     ranked_by: str = "valid_bleu"
+    guessing_nll: float = math.inf  # what a token costs a model that knows nothing
     statistics: Callable[[TrainState, Batch], Metrics] = lambda state, batch: {}
     after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
@@ -42,7 +44,7 @@ def train(
     config = trainer.config
     step = int(state.step)
     meter = _Meter(float(state.tally.sums.tokens))
-    stopping = False
+    stopping, lowest, last_good = False, math.inf, step
     while step < config.steps and not stopping and not best.out_of_patience(step, config):
         asked, batch = time.monotonic(), next(batches)
         # Devices that have finished have had nothing to do until this batch came.
@@ -63,6 +65,10 @@ def train(
 
         tally = jax.device_get(state.tally)
         _require_few_skips(tally, step)
+        nll = float(tally.sums.nll / max(tally.sums.tokens, 1))
+        is_sound, lowest = nll <= _DIVERGED * hooks.guessing_nll, min(lowest, nll)
+        if not is_sound and (last or nll > lowest):  # a pretrained model may begin that high
+            raise _diverged(step, nll, last_good)
         if line_due or last:
             metrics = meter.read(tally) | {"learning_rate": float(trainer.schedule(step - 1))}
             metrics |= hooks.statistics(state, batch)
@@ -80,7 +86,17 @@ def train(
         if checkpoint_due or best.step == step or best.out_of_patience(step, config):
             with meter.outside_steps():
                 hooks.save(step, state, best)
+            last_good = step if is_sound else last_good
     return step, best
+
+
+def _diverged(step: int, nll: float, last_good: int) -> UserError:
+    good = f"The last good checkpoint is that of step {last_good}." if last_good else ""
+    return UserError(
+        f"Stopped at step {step}: the loss has climbed to {nll:.1f}, far above that of guessing. "
+        f"{good or 'There is no good checkpoint.'}\nLower train.learning_rate, raise "
+        "train.warmup_steps or set train.clip_norm, and run again."
+    )
 
 
 def _require_few_skips(tally: Tally, step: int) -> None:

@@ -8,13 +8,16 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t_jax.model import Weights
+from t2t_jax.parallel.mesh import AXES
+from t2t_jax.parallel.sharding import on_each_device
 
 Stack = Float[Array, "matrices d_in d_out"]
 
@@ -49,13 +52,17 @@ def scale_by_muon(mesh: Mesh, dtype: DTypeLike) -> optax.GradientTransformation:
 def _shared_out(stack: Stack, mesh: Mesh) -> Stack:
     """Orthogonalises whole matrices, of which each device takes a few."""
     sharers = math.gcd(mesh.size, _MOST_SHARERS)
-    nodes = Mesh(mesh.devices.reshape(-1, sharers), ("node", "sharer"))
+    if sharers == 1:
+        return _newton_schulz(stack)
+    nodes = np.arange(mesh.size).reshape(-1, sharers).tolist()
+
+    def share(padded: Stack) -> Stack:
+        shares = padded.reshape(sharers, -1, *padded.shape[1:])
+        done = _newton_schulz(shares[jax.lax.axis_index(AXES) % sharers])
+        return jax.lax.all_gather(done, AXES, axis_index_groups=nodes, tiled=True)
+
     padded = jnp.pad(stack, [(0, -len(stack) % sharers), (0, 0), (0, 0)])
-    padded = jax.lax.with_sharding_constraint(padded, NamedSharding(nodes, P("sharer")))
-    done = jax.lax.with_sharding_constraint(
-        _newton_schulz(padded), NamedSharding(nodes, P("sharer"))
-    )
-    return jax.lax.with_sharding_constraint(done, NamedSharding(nodes, P()))[: len(stack)]
+    return on_each_device(share, mesh, P(), P())(padded)[: len(stack)]
 
 
 def _newton_schulz(stack: Stack) -> Stack:

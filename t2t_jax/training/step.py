@@ -19,6 +19,7 @@ from t2t_jax.model.config import dtype_on, needs
 from t2t_jax.model.factory import build_model, in_stages
 from t2t_jax.model.low_rank import merged, new_adapters, with_adapters
 from t2t_jax.model.support import supports
+from t2t_jax.model.weights import holding
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import by_rows, gather, put_weights, replicated, state_shardings
 from t2t_jax.storage.lazy_weights import StoredWeights
@@ -203,7 +204,7 @@ class Trainer:
 
         def loss(weights: Weights, rows: tuple[Batch, Array, Array]) -> tuple[Array, LossSums]:
             batch, dropout_keys, sampling_keys = rows
-            model = with_adapters(with_weights(self.model, weights, self.execution), weights)
+            model = with_adapters(holding(self.model, weights, self.execution), weights)
             self.tuning.set_products(model, self.chip)
             sums = self.objective(
                 in_stages(model), batch, StepContext(step, dropout_keys, sampling_keys)

@@ -65,6 +65,20 @@ class PipelineTokenizer(LookupTokenizer):
         _append(pipeline["model"], [*symbols, *characters])
         return PipelineTokenizer(json.dumps(pipeline, ensure_ascii=False).encode())
 
+    def keeping(self, characters: Sequence[str]) -> Tokenizer:
+        def replacing(old: str, new: str) -> Pipeline:
+            return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+        # An added token would be followed by a space, so they pass the normaliser in disguise.
+        pipeline = json.loads(
+            self.grown((), [x for x in characters if x not in self.ids]).serialized
+        )
+        disguises = [(x, chr(0xF0000 + ord(x))) for x in characters]
+        steps = [replacing(*x) for x in disguises] + [pipeline["normalizer"]]
+        steps += [replacing(*x[::-1]) for x in disguises]
+        pipeline["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        return PipelineTokenizer(json.dumps(pipeline, ensure_ascii=False).encode())
+
     def _encode(self, sentences: Sequence[str], **sampling: Any) -> list[list[int]]:
         return [[*x.ids, self.eos_id] for x in self._pipeline.encode_batch_fast(list(sentences))]
 

@@ -144,6 +144,15 @@ class Tokenizer:
         grown = Tokenizer(self._serialized_with(symbols, characters, self.pieces))
         return grown if self.languages else grown.reserving([*self.tags, *symbols])
 
+    def keeping(self, characters: Sequence[str]) -> "Tokenizer":
+        """Returns a tokenizer that no longer normalises these away, and has a piece for each."""
+        return self.grown(characters, ())  # SentencePiece leaves its symbols as they are
+
+    def rewrites(self, characters: Sequence[str]) -> list[str]:
+        """Returns those of some characters that normalisation turns into others."""
+        encoded = zip(characters, self.encode([f"1{x}1" for x in characters]), strict=True)
+        return [x for x, ids in encoded if self.unk_id not in ids and x not in self.decode(ids)]
+
     def _serialized_with(
         self, symbols: Sequence[str], characters: Sequence[str], numbered: Sequence[str] = ()
     ) -> bytes:
