@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Newer Pythons get a newer JAX. `make test CONSTRAINTS=` takes the newest of everything.
 CONSTRAINTS ?= $(if $(findstring 3.11.,$(shell $(PYTHON) --version)),constraints.txt,constraints-3.12.txt)
+NEWEST_PYTHON ?= $(PYTHON)
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 	$(if $(CONSTRAINTS),--constraint $(CONSTRAINTS))
@@ -9,7 +10,7 @@ PIN := $(BIN)/uv pip compile pyproject.toml --quiet --upgrade --no-header --no-a
 	--extra dev --extra gpu-compiler --extra export --extra peers
 PYTEST := $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
-.PHONY: demo install test test-parity test-pods test-gpu-compiler test-tpu-compiler test-report lint constraints
+.PHONY: demo install test test-parity test-pods test-gpu-compiler test-tpu-compiler test-report test-newest lint constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/t2t-jax train --config demo --workdir runs/demo
@@ -18,7 +19,7 @@ install: $(VENV)/.installed
 
 # Work is stolen, or one core would be left with the last long file.
 test: $(VENV)/.dev
-	$(PYTEST) --dist worksteal -m "not parity and not pods and not gpu_compiler and not tpu_compiler"
+	$(PYTEST) --dist worksteal -m "not parity and not pods and not gpu_compiler and not tpu_compiler and not newest"
 
 # Against PyTorch, transformers, CTranslate2 and published scores. It downloads two small T5s and BART.
 test-parity: $(VENV)/.peers
@@ -35,6 +36,15 @@ test-gpu-compiler: $(VENV)/.dev $(VENV)/cuda-plugin
 # The accelerator report at toy size, with only the libraries that a rented GPU host has.
 test-report: $(VENV)/.bare
 	$(VENV)/bare/bin/python benchmarks/accelerator.py --smoke --out $(VENV)/report
+
+# What a user gets from pip today: the wheel, outside the checkout and without our pins.
+test-newest: $(VENV)/.peers
+	rm -rf $(VENV)/newest
+	$(BIN)/uv venv --quiet --python $(NEWEST_PYTHON) $(VENV)/newest
+	$(BIN)/uv build --quiet --wheel --python $(BIN)/python --out-dir $(VENV)/newest
+	$(BIN)/uv pip install --quiet --python $(VENV)/newest/bin/python \
+		"$$(echo $(VENV)/newest/*.whl)[gpu-compiler]"
+	T2T_JAX_NEWEST=$(abspath $(VENV)/newest/bin/t2t-jax) $(PYTEST) --dist load -m newest
 
 # It needs libtpu, and no TPU.
 test-tpu-compiler: $(VENV)/.dev $(VENV)/libtpu

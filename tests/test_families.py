@@ -3,6 +3,7 @@
 import functools
 import json
 import shutil
+import types
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ import t2t_jax
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
 from t2t_jax.data import numbers
+from t2t_jax.data.config import DataConfig
+from t2t_jax.experiment.vocabulary_growth import grown_vocabulary
 from tests.models import cpu_mesh, one_device, whole_model
 from tests.runs import evaluate, refusal, write, write_numbers
 
@@ -183,6 +186,15 @@ def test_new_characters_and_languages_are_added_and_exported(built, name, code, 
     assert greedy(back, sources, source_lang="en", **asked) == greedy(ours, sources)
 
 
+@pytest.mark.parametrize("name", ["t5", "nllb", "m2m", "mbart"])
+def test_an_extended_vocabulary_writes_joiners(built, name):
+    word, vocabulary = "one\u200ctwo", whole_model(built(name))[0].vocabulary
+    data = types.SimpleNamespace(samples=[[("one", word)]], config=DataConfig(train="c.tsv"))
+    grown = grown_vocabulary(vocabulary, data).target
+    assert grown.decode(*grown.encode([word])) == word
+    assert grown.encode(["one two ½"]) == vocabulary.target.encode(["one two ½"])
+
+
 @pytest.mark.parametrize(
     ("name", "plain", "own"),
     [
@@ -190,6 +202,8 @@ def test_new_characters_and_languages_are_added_and_exported(built, name, code, 
         ("nllb", "zh", "zho_Hans"),
         ("nllb", "zh-TW", "zho_Hant"),
         ("nllb", "ar", "arb_Arab"),
+        ("nllb", "fa", "pes_Arab"),
+        ("nllb", "zh-CN", "zho_Hans"),
         ("nllb", "no", "nob_Latn"),
         ("nllb", "ps", "pbt_Arab"),
         ("mbart", "fr", "fr_XX"),

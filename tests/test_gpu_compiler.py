@@ -40,8 +40,18 @@ def test_the_base_step_keeps_to_its_budget_on_an_h200(tmp_path):
     assert 2e9 < figures["scratch_per_device"] <= 12e9
     cost = estimate((tmp_path / "step.txt").read_text())
     assert cost.flops == pytest.approx(figures["flops_per_step"], rel=0.05)  # but for attention's
+    assert figures["hours"] == pytest.approx(1.26 * cost.seconds * 100_000 / 3600, rel=0.02)
     assert cost.bytes <= 58e9
     assert cost.kernels <= 1100
+
+
+def test_muon_is_shared_out_and_adds_little_to_a_step_of_the_fast_preset():
+    adam, muon = (
+        plan("h200-8", ONE_LAYER | {"train.optimizer": name}, "--config", "wmt14_ende_fast")
+        for name in ("adam", "muon")
+    )
+    assert adam["step_seconds"] < muon["step_seconds"] < 1.15 * adam["step_seconds"]
+    assert set(muon["collectives"]) == {"all-reduce", "all-gather"}
 
 
 @pytest.mark.parametrize(("target", "parts"), [("h100-8", 4), ("a100-16", 1)])

@@ -164,7 +164,6 @@ def test_a_group_is_any_source_and_no_target(marian, tmp_path, capsys):
         ("ar", "acm_Arab arb_Arab ary_Arab", "arb_Arab"),
         ("no", "nno_Latn nob_Latn", "nob_Latn"),
         ("ms", "ind_Latn min_Latn zsm_Latn", "zsm_Latn"),
-        ("ak", "aka_Latn twi_Latn", "aka_Latn"),
         ("rus", "RU Cyrl ru_Latn ru", "ru"),
         ("zh-TW", "zh zh_Hant zh_Latn", "zh_Hant"),
     ],

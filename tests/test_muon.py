@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,6 +34,16 @@ def test_each_matrix_is_orthogonalised_by_itself_whatever_its_scale(seed, scale)
     gradients["a"] *= scale
     for name, update in ORTHOGONALISE(gradients).items():
         np.testing.assert_allclose(update, orthogonalised(gradients[name]), atol=1e-3)
+
+
+def test_it_is_optaxs_muon_but_for_the_size_of_its_steps():
+    ours, theirs = (
+        scale_by_muon(one_device(), "float32"),
+        optax.contrib.scale_by_muon(beta=MOMENTUM),
+    )
+    gradient = {"w": np.random.default_rng(0).normal(size=(16, 4)).astype("float32")}
+    found, expected = (x.update(gradient, x.init(gradient))[0]["w"] for x in (ours, theirs))
+    np.testing.assert_allclose(found, 0.1 * 16**0.5 * expected, atol=1e-4)
 
 
 def test_three_steps_are_muon_for_the_kernels_and_adam_for_the_rest():

@@ -22,6 +22,7 @@ from t2t_jax.parallel.sharding import on_each_device
 Stack = Float[Array, "matrices d_in d_out"]
 
 MOMENTUM = 0.9
+_COEFFICIENTS = 3.4445, -4.7750, 2.0315
 # Half of a typical update of Adam's. The tables and biases, which Adam trains at the same learning
 # rate, do best if they move faster than the kernels.
 _UPDATE_RMS = 0.1
@@ -66,7 +67,15 @@ def _shared_out(stack: Stack, mesh: Mesh) -> Stack:
 
 
 def _newton_schulz(stack: Stack) -> Stack:
-    """Runs Optax's Muon without its momentum, which checkpoints keep by the weights' names."""
-    axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-    muon = optax.contrib.scale_by_muon(beta=0.0, nesterov=False, weight_dimension_numbers=axes)
-    return muon.update(stack, muon.init(stack))[0]
+    """Takes each singular value s near to 1, by applying a s + b s^3 + c s^5 five times.
+
+    This is `optax.contrib.scale_by_muon`'s iteration, whose loop costs a GPU a copy in each turn.
+    """
+    if stack.shape[1] > stack.shape[2]:
+        return _newton_schulz(stack.mT).mT
+    norms = jnp.linalg.norm(stack.astype(jnp.float32), axis=(1, 2), keepdims=True)
+    x, (a, b, c) = (stack / (norms + 1e-8)).astype(stack.dtype), _COEFFICIENTS
+    for _ in range(5):
+        gram = x @ x.mT
+        x = (a * jnp.eye(gram.shape[-1], dtype=x.dtype) + b * gram + c * (gram @ gram)) @ x
+    return x
