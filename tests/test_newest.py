@@ -41,11 +41,11 @@ def test_the_demo_learns(newest):
 @pytest.mark.parametrize("name", [*NAMES, "marian"])
 def test_each_family_translates_as_with_the_pins(
     newest,
-    built,
+    built,  # noqa: F811
     random_model,
     name,
     tmp_path,
-    capfd,  # noqa: F811
+    capfd,
 ):
     model = tmp_path / name if name == "marian" else built(name)
     if name == "marian":
