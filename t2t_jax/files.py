@@ -172,10 +172,9 @@ def parse_json(path: epath.Path, mend: str = "Restore it from a copy.") -> dict[
     return content
 
 
-def read_json(path: epath.Path, by_hand: bool = False) -> dict[str, Any]:
-    """Reads what `write_json` wrote or, without a version, what a user may have written."""
-    content = parse_json(path, "Mend it.") if by_hand else parse_json(path)
-    require_format({"format_version": FORMAT_VERSION} | content if by_hand else content, path)
+def read_json(path: epath.Path) -> dict[str, Any]:
+    """Reads what `write_json` wrote."""
+    require_format(content := parse_json(path), path)
     return {key: value for key, value in content.items() if key != "format_version"}
 
 

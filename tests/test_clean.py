@@ -3,7 +3,10 @@
 import gzip
 import json
 import os
+import random
+import re
 import signal
+import string
 import unicodedata
 
 import pytest
@@ -159,6 +162,15 @@ def test_a_few_sentences_of_a_language_that_is_hardly_known_stay(ntrex):
     assert reasons(ntrex["som"][:10], "som") == reasons(ntrex["yor"][:10], "yo") == [""] * 10
 
 
+def test_much_gibberish_does_not_make_a_language_unknown(ntrex):
+    generator = random.Random(0)
+    noise = [
+        (x, re.sub(r"\w", lambda _: generator.choice(string.ascii_lowercase), y))
+        for x, y in ntrex["deu"][:40]
+    ]
+    assert reasons(ntrex["deu"] + noise)[200:].count("") <= 4
+
+
 def test_a_named_script_is_checked():
     pairs = [
         ("We have to buy more paper.", x)
@@ -174,6 +186,12 @@ def test_a_named_script_is_checked():
         ("It opened in 1998.", "Es öffnete 2011.", False),
         ("It has 3 doors and 4 seats.", "Es hat 3 Türen und 5 Sitze.", False),
         ("It costs 100 euros.", "Es kostet 1000 Euro.", False),
+        ("It rose by 2.5 percent.", "Es stieg um 2,9 Prozent.", False),
+        ("It weighs 1.5 kilograms.", "Es wiegt 15 Kilogramm.", False),
+        ("There were 1,200 people.", "Es waren 1.900 Leute.", False),
+        ("It has 5 rooms.", "Es hat 17 Zimmer.", False),
+        ("It began in the 1990s.", "Es begann in den 90er Jahren.", True),
+        ("About 25,000 people came.", "大约来了2万5000人。", True),
         ("It has 3 doors and 4 seats.", "Es hat drei Türen und 4 Sitze.", True),
         ("It costs 1,250.50 euros in all.", "Es kostet insgesamt 1.250,5 Euro.", True),
         ("Some 2.5 million came.", "Ungefähr 2 500 000 kamen dorthin.", True),
@@ -189,6 +207,8 @@ def test_numbers_must_agree_in_whatever_notation(source, target, agree):
 @pytest.mark.parametrize("disabled", [[], ["numbers"]])
 def test_a_right_pair_is_no_near_duplicate_of_a_wrong_one(disabled):
     sources = [f"The hotel has {count} rooms." for count in ("120", "", "45")]
+    twisted = [("It rose by 1.5 percent.", f"Es stieg um {x} Prozent.") for x in ("5,1", "1,5")]
+    assert reasons(twisted, disabled=disabled)[-1] == ""
     assert reasons([(x, "Das Hotel hat 45 Zimmer.") for x in sources], disabled=disabled)[-1] == ""
 
 

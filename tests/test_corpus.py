@@ -58,8 +58,8 @@ def test_every_form_as_users_save_it(tmp_path, how):
 @given(st.lists(st.text("a \t\r\v\f\x1c\x85\u2028\u2029", max_size=6), max_size=6))
 def test_a_line_ends_at_lf_alone(tmp_path, insides):
     lines = [f"<{inside}>" for inside in insides] + ["last", "line"]
-    (tmp_path / "a.txt").write_bytes("".join(f"{line}\n" for line in lines).encode())
-    assert list(read_sentences(str(tmp_path / "a.txt"))) == lines
+    (tmp_path / "a.en").write_bytes("".join(f"{line}\n" for line in lines).encode())
+    assert list(read_sentences(str(tmp_path / "a.en"))) == lines
 
 
 @pytest.mark.parametrize(

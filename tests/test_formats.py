@@ -171,6 +171,8 @@ def test_a_placeholder_neither_joins_nor_splits_words_and_is_counted(read, caplo
     text = tmx({"en": "You have <ph>{0}</ph> mails", "de": "Wasch<ph>&amp;shy;</ph>maschine"})
     assert read("c.tmx", text) == [("You have mails", "Waschmaschine")]
     assert "placeholders of 1 of 1 pairs" in caplog.text
+    text = tmx({"en": r"Pay <ph/>$5 for <ut>{\b </ut>w<ut>}</ut>ater", "de": "点击<ph/>确定"})
+    assert read("c.tmx", text) == [("Pay $5 for water", "点击确定")]
     text = tmx({"en": "One<ph>&lt;br/></ph>two", "de": "<ph/>Eins <ph/>zwei<ph/>."})
     assert read("c.tmx", text) == [("One two", "Eins zwei.")]
 
@@ -224,6 +226,7 @@ def test_columns_are_named_by_number_or_by_label(read, tmp_path):
         ("c.tsv#1", tsv(*PAIRS), "must name two columns"),
         ("c.csv", "en,de\nYes, please.,Ja\n", "line 2: found 3 columns where 2"),
         ("c.csv", 'en,de\na,b\n"Yes,Ja\nNo,Nein\n', "line 3: not CSV"),
+        ("c.csv", 'en,de\n"Yes,Ja\nNo,Nein\nIt is 5",Zoll\n', "line 2: not CSV"),
         ("c.csv", "Yes, please.;Ja, bitte.\n", "either ',' or ';'"),
         ("c.json", '[\n{"en": "a", "de": "b"}\n]', "one record on each line"),
         ("c.jsonl", '{"en": "a", "de": "b"}\n{"en": "a"}', "line 2: expected"),
@@ -319,6 +322,15 @@ def test_xliff_gives_its_translated_units_in_either_direction(read, caplog, text
     assert read("c.xliff", text, ("de", "en")) == [pair[::-1]]
 
 
+def test_segments_are_paired_by_their_marks_without_what_was_deleted(read):
+    text = """<xliff><file source-language="en" target-language="de"><trans-unit>
+    <source>It is red. Go.</source><seg-source><g><mrk mtype="seg" mid="1">It is red.</mrk></g>
+    <mrk mtype="seg" mid="2">Go.</mrk></seg-source><target><g><mrk mtype="seg" mid="1">Es ist
+    <mrk mtype="x-sdl-deleted">blau</mrk><mrk mtype="x-sdl-added">rot</mrk>.</mrk></g>
+    <mrk mtype="seg" mid="2"/></target></trans-unit></file></xliff>"""
+    assert read("c.sdlxliff", text) == [("It is red.", "Es ist rot.")]
+
+
 def test_an_unclosed_quote_costs_only_its_own_row(tmp_path):
     rows = [(f"Row {n}.", f"Zeile {n}.") for n in range(300)]
     text = (
@@ -377,10 +389,11 @@ def test_blank_rows_can_keep_their_places(tmp_path, name, text):
     ("name", "text", "message"),
     [
         ("c.tsv", tsv(*PAIRS), "evaluate --data"),
+        ("c.txt", tsv(*PAIRS), "evaluate --data"),
         ("c.xlf", XLIFF_1, "evaluate --data"),
         ("c.sgm", "<seg>One</seg>\n" + "<seg>Two\n" * 100_000, "without its </seg>"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_what_is_not_one_sentence_on_each_line_is_refused(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)

@@ -106,8 +106,8 @@ def test_skips_are_logged_and_several_in_a_row_stop_the_run(caplog):
 
 
 def test_a_loss_that_climbs_stops_the_run_and_one_that_begins_high_does_not():
-    with pytest.raises(UserError, match=r"step 30: .* 95\.0, .* checkpoint is that of step 20"):
-        Recorded(steps=99, nll=lambda step: 12 if step <= 25 else 95)
+    with pytest.raises(UserError, match=r"step 30: .* 25\.0, .* checkpoint is that of step 20"):
+        Recorded(steps=99, nll=lambda step: 4 if step <= 25 else 25)
     with pytest.raises(UserError, match=r"step 20: .* no good checkpoint"):
         Recorded(steps=20, nll=lambda step: 95 - step)
     assert Recorded(steps=20, nll=lambda step: 45 - 2 * step).step == 20

@@ -80,6 +80,7 @@ def copier(random_model, latin, seen):
         ("en", ["‘We won.", "It’s done.’", "'Good.", "The dogs' bowls are full,' she said."]),
         ("deu_Latn", ["Im 19. Jahrhundert kam die 2. Auflage.", "Das war 1850.", "Gut."]),
         ("en", ["The govt. plans to cut it.", "Read para. 4 now.", "Add 2 tbsp. of salt."]),
+        ("en", ["We won the game.", "20 people came.", "Take vitamin C.", "It helps."]),
         ("en", ["all in small letters.", "so is this."]),
         ("fr", ["M. Dupont et MM. Roy sont là.", "Bien."]),
         ("km", ["ថ្ងៃនេះមានភ្លៀង។", "យើងនៅផ្ទះ ។ល។ ហើយ។"]),

@@ -81,6 +81,12 @@ class Cleaning:
             read = sum(counts.values())
             skipped.require_few(read)
             require(read, f"{self.data} holds no sentence pairs. Check the file.")
+            commonest = max(counts, key=counts.__getitem__)
+            require(
+                counts[""],
+                f"No pair of {self.data} is left, and most fell to the rule {commonest}. "
+                "Check the corpus, or --disable that rule.",
+            )
         if skipped.count:
             counts["malformed"] = skipped.count
             log.warning("The first malformed line: %s", skipped.first)

@@ -6,6 +6,8 @@ verdict counts is therefore learnt from a sample of the corpus.
 
 import collections
 import functools
+import logging
+import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,9 +18,12 @@ from t2t_jax.data.identification import SURE, Guess, guess, labels_of
 from t2t_jax.errors import require
 from t2t_jax.languages import find_language
 
+log = logging.getLogger(__name__)
+
 _MOST_DOUBTS = 0.02  # the share of a side's sentences, if the identifier knows their language well
 _NEARLY_SURE, _CERTAIN = 0.6, 0.9
-_FEWEST_SENTENCES = 3  # from which a whole side's language is told
+_FEW = 0.15
+_PASSAGE = 120  # characters
 
 _SCRIPTS = {"Hans": "Han", "Hant": "Han", "Jpan": "Han Hira Kana", "Kore": "Hang Han"}
 _OWN_AND_OTHER_CODEC = {"Hans": ("gb2312", "big5"), "Hant": ("big5", "gb2312")}
@@ -43,33 +48,46 @@ class Side(NamedTuple):
 
 
 def learn_sides(sample: Sequence[Pair], languages: Languages, name: str) -> tuple[Side, Side]:
-    """Refuses a corpus with a side that is wholly in another language."""
+    """Refuses a corpus whose sides are swapped, or of which one is wholly in another language."""
     labels = [labels_of(code) for code in languages]
-    guesses = [[guess(pair[i], labels[i]) for pair in sample] for i in (0, 1)]
+    texts = [[pair[i] for pair in sample] for i in (0, 1)]
+    found = [_prevailing(texts[i], labels[i]) for i in (0, 1)]
     for i, side in enumerate(("sources", "targets")):
-        other = _prevailing(guesses[i])
-        is_swapped = other in labels[1 - i]
+        other, own = found[i]
+        is_swapped = other in labels[1 - i] and found[1 - i][1] < 0.5
         require(
-            not (other and (labels[i] or is_swapped)),
+            not (is_swapped or (other and labels[i] and own < 0.05)),
             f"The {side} of {name} are in {other}, and not in {languages[i]}. "
             + "Are the sides swapped? " * is_swapped
             + "Check --source-lang and --target-lang or, if they are right, --disable language.",
         )
-    return _side(guesses[0], labels[0], labels[1]), _side(guesses[1], labels[1], labels[0])
+    source, target = (
+        _side([guess(text, labels[i]) for text in texts[i]], labels[i]) for i in (0, 1)
+    )
+    for code, found_side in zip(languages, (source, target), strict=True):
+        if not found_side.known_well:
+            log.info(
+                "The identifier is unsure of %s here, so only its surest verdicts count.", code
+            )
+    return source, target
 
 
-def _prevailing(guesses: list[Guess]) -> str:
-    """Returns the other language of which most sentences surely are, if hardly any is right."""
-    telling = [x for x in guesses if not x.is_own or x.own >= _NEARLY_SURE]
-    sure = collections.Counter(x.label for x in telling if not x.is_own and x.score >= SURE)
+def _prevailing(texts: list[str], labels: frozenset[str]) -> tuple[str, float]:
+    """Returns the other language that most of a side is in, if any, and the share of its own."""
+    passages = textwrap.wrap(" ".join(texts)[:20_000], _PASSAGE)  # since a single term says little
+    guesses = [guess(passage, labels) for passage in passages if len(passage) > _PASSAGE / 2]
+    sure = collections.Counter(x.label for x in guesses if not x.is_own and x.score >= _NEARLY_SURE)
     label, count = max(sure.items(), key=lambda item: item[1], default=("", 0))
-    hardly_any = sum(x.is_own for x in telling) < 0.05 * len(telling)
-    return label if hardly_any and count >= max(len(telling) / 2, _FEWEST_SENTENCES) else ""
+    own = sum(x.is_own for x in guesses) / max(len(guesses), 1)
+    return label if count > max(len(guesses) / 2, 1) else "", own
 
 
-def _side(guesses: list[Guess], labels: frozenset[str], opposite: frozenset[str]) -> Side:
+def _side(guesses: list[Guess], labels: frozenset[str]) -> Side:
     foreign = [x for x in guesses if not x.is_own]
-    if labels and sum(x.score < SURE for x in foreign) <= _MOST_DOUBTS * len(guesses):
+    right = [x.own for x in guesses if x.is_own and x.label in labels]
+    # Noise makes doubts too, but leaves the model as sure of the right sentences as ever.
+    is_sure = 2 * len(right) > len(guesses) and sum(x < SURE for x in right) < _FEW * len(right)
+    if labels and (is_sure or sum(x.score < SURE for x in foreign) <= _MOST_DOUBTS * len(guesses)):
         return Side(labels, known_well=True)
     # Of foreign text the identifier is sure. Its mistakes come in every degree of confidence.
     sure = collections.Counter(x.label for x in foreign if x.score >= SURE)
@@ -77,7 +95,7 @@ def _side(guesses: list[Guess], labels: frozenset[str], opposite: frozenset[str]
     mistakes = {label for label, count in nearly.items() if 3 * count >= max(sure[label], 6)}
     usual = collections.Counter(x.label for x in foreign if not labels)
     relatives = {label for label, count in usual.items() if 2 * count > len(guesses)}
-    return Side(labels, False, frozenset(mistakes) - opposite, frozenset(relatives) - opposite)
+    return Side(labels, False, frozenset(mistakes), frozenset(relatives))
 
 
 def is_in_other_script(letters: str, code: str) -> bool:

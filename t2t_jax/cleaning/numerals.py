@@ -2,11 +2,16 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 
 _NUMBER = re.compile(r"\d+(?:[.,:'\u2019\u066b\u066c]\d+|\s\d{3}(?!\d))*")
 _MONTH = re.compile(r"\d+\s?[月월]|[Tt]háng \d+")  # which other languages call by name
-_NOT_LATIN = re.compile("[\u0900-\u1dff\u3040-\ud7ff]")  # where lakhs or myriads are counted
+_MYRIADS = re.compile(r"(?<=\d)[万萬만億亿억]\s?(\d{1,4})")
+_COUNTS_OTHERWISE = re.compile("[\u0900-\u1dff\u3040-\ud7ff]|lakh|crore")  # than in thousands
+_TIME = re.compile(r"\d[:.h]\d\d(?!\d)|\d\s?[ap]\.?m\b|o.clock", re.IGNORECASE)
 _BUDDHIST_ERA = 543
+
+Groups = list[str]  # the digits of one number, between its separators
 
 
 def disagree(source: str, target: str) -> bool:
@@ -17,40 +22,52 @@ def disagree(source: str, target: str) -> bool:
     >>> disagree("at 7 pm", "um 19 Uhr"), disagree("1.5 million", "150万"), disagree("10", "100")
     (False, False, True)
     """
-    first, second = _numbers(source), _numbers(target)
-    if not (first and second):
+    if not ((first := _numbers(source)) and (second := _numbers(target))):
         return False
-    tenfold = bool(_NOT_LATIN.search(source + target))
-    return _has_unmatched(first, second, tenfold) and _has_unmatched(second, first, tenfold)
+    both = f"{source} {target}"
+    powers = range(1, 10) if _COUNTS_OTHERWISE.search(both) else (3, 6, 9)
+    hours = 12 if _TIME.search(both) else 0
+
+    def equivalents(values: set[Decimal]) -> set[Decimal]:
+        """Adds each value before a word like "million", on the other clock, and as a year."""
+        years = [x for x in values if 1000 < x < 2100]
+        return (
+            values
+            | {x.scaleb(power) for x in values for power in powers}
+            | {x + hours for x in values if x <= 12}
+            | {other for year in years for other in (year % 100, year + _BUDDHIST_ERA)}
+        )
+
+    def has_unmatched(numbers: list[Groups], others: list[Groups]) -> bool:
+        written = {x for other in others for x in (*_values(other), *map(Decimal, other))}
+        meant = equivalents(written)
+
+        def is_there(values: set[Decimal]) -> bool:
+            return bool(values & meant or equivalents(values) & written)
+
+        # A date, a time or a list may be there in its parts.
+        return not all(
+            is_there(_values(x)) or all(is_there({Decimal(part)}) for part in x if part.strip("0"))
+            for x in numbers
+        )
+
+    return has_unmatched(first, second) and has_unmatched(second, first)
 
 
-def digit_groups(text: str) -> list[str]:
-    """Returns each run of digits, of whatever script, in ASCII and without leading zeros."""
-    runs = re.findall(r"\d+", text)
-    return ["".join(str(unicodedata.digit(x)) for x in run).lstrip("0") for run in runs]
+def digit_groups(text: str) -> Groups:
+    """Returns each run of digits, of whatever script, in ASCII."""
+    return ["".join(str(unicodedata.digit(x)) for x in run) for run in re.findall(r"\d+", text)]
 
 
-def _numbers(text: str) -> list[list[str]]:
+def _numbers(text: str) -> list[Groups]:
     if not _NUMBER.search(text):
         return []
-    return [re.findall(r"\d+", number) for number in _NUMBER.findall(_MONTH.sub("", text))]
+    text = _MYRIADS.sub(lambda found: found[1].zfill(4), _MONTH.sub("", text))
+    return list(map(digit_groups, _NUMBER.findall(text)))
 
 
-def _has_unmatched(numbers: list[list[str]], others: list[list[str]], tenfold: bool) -> bool:
-    written = set().union(*map(_readings, others))
-    meant = set().union(*(_equivalents(x, tenfold) for x in others))
-    return any(not (_readings(x) & meant or _equivalents(x, tenfold) & written) for x in numbers)
-
-
-def _readings(groups: list[str]) -> set[str]:
-    """Returns a number's digits as one, and in its groups, which may be a date's or a list's."""
-    return set(digit_groups(" ".join(["".join(groups), *groups]))) - {""} or {""}
-
-
-def _equivalents(groups: list[str], tenfold: bool) -> set[str]:
-    """Adds the same before a word like "million", on the other clock, and in Thailand's years."""
-    readings = _readings(groups)
-    zeros = range(1 if tenfold or len(groups) > 1 else 2, 10)
-    small = [int(x) for x in readings if 0 < len(x) <= 4]
-    shifted = [x + 12 for x in small if x <= 12] + [x + _BUDDHIST_ERA for x in small if x > 1000]
-    return readings | {x + "0" * n for x in readings for n in zeros} | set(map(str, shifted))
+def _values(groups: Groups) -> set[Decimal]:
+    """Returns what a number may mean, since 1.250 is over a thousand in only some languages."""
+    *whole, last = groups
+    values = {Decimal(f"{''.join(whole)}.{last}")} if whole else set()
+    return values | ({Decimal("".join(groups))} if not whole or len(last) == 3 else set())

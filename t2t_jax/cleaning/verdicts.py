@@ -55,7 +55,7 @@ def _judge(rules: Rules, chunk: list[Pair]) -> _Judged:
         reasons.append(next((name for name, rule in by_name if rule(source, target)), ""))
         keys.append((source.letters or source.text, target.letters or target.text))
         # Only a pair whose numbers are plainly right may stand for others with other numbers.
-        digits = [" ".join(sorted(digit_groups(text))) for text in pair]
+        digits = [digit_groups(text) for text in pair]
         near.append((keys[-1][0], keys[-1][1] + repr(digits) * (digits[0] != digits[1])))
     exact = pair_digests(sentence_digests(chunk))
     return _Judged(reasons, exact, pair_digests(sentence_digests(near)), sentence_digests(keys))

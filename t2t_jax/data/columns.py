@@ -33,9 +33,7 @@ class CorpusFile:
     encoding: str = "utf-8"
     columns: tuple[str, ...] = ()  # labels, or numbers from 1
     on_malformed: OnMalformed = refuse
-    blank_rows: bool = (
-        False  # whether they are empty pairs, so that pairs can be told by their rows
-    )
+    blank_rows: bool = False  # whether they count as empty pairs
     quiet: bool = False
     _warned: set[str] = dataclasses.field(default_factory=set, compare=False)
 

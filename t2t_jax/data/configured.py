@@ -51,7 +51,7 @@ def open_configured(config: DataConfig, split: str) -> list[Configured]:
         corpus = open_corpus(
             entry.corpus, languages, config.encoding, config.tfds_dir, on_malformed
         )
-        for file in corpus.files * (split == "train"):
+        for file in corpus.files if split == "train" else ():
             require(
                 not is_stream(epath.Path(file)),
                 f"{file} is a pipe, and a training corpus is read several times. Save it as a "

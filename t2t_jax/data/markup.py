@@ -16,7 +16,9 @@ _LINE_BREAK = re.compile(r"\s*\n\s*")
 
 _BLOCK = 2**16
 _UTF_16 = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"<\0": "utf-16-le", b"\0<": "utf-16-be"}
-_CONTROL = re.compile(rb"[\x01-\x08\x0b\x0c\x0e-\x1f]|&#(?:x0*(1?[0-9a-fA-F])|0*([12]?\d|3[01]));")
+_CONTROL = re.compile(
+    rb"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]|&#(?:x0*((?i:1?[0-9a-f]|fff[ef]))|0*([12]?\d|3[01]));"
+)
 _MENDED = {9: b"&#9;", 10: b"&#10;", 13: b"&#13;", 30: b"-", 31: b""}  # the last are Word's hyphens
 
 

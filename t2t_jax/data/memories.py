@@ -16,9 +16,13 @@ Unit = dict[str, Any]  # the element that holds each language's text
 
 # These hold the original document's formatting codes, which are not text.
 _PAIRED_CODES = ("{*}bpt", "{*}ept", "{*}it")
-_PLACEHOLDERS = ("{*}ph", "{*}ut", "{*}x")
+_PLACEHOLDERS = ("{*}ph", "{*}ut", "{*}x", "{*}cp")
+_SEGMENTS, _DELETED = "/{*}mrk[@mtype='seg']", ".//{*}mrk[@mtype='x-sdl-deleted']"
+_UNTRANSLATED = "new", "needs-translation"
+_FORMATTING = re.compile(r"\{\\|\}|</?([biu]|em|strong|span|font)\b")  # in RTF or HTML
 _SOFT_HYPHEN = re.compile(r"\xad|\\-|\bshy\b|(soft|optional).?hyphen", re.IGNORECASE)
 _GAP = "\ufffc"
+_BETWEEN_WORDS = re.compile(r"\S[^\W\u0e00-\u0eff\u3040-\u9fff]")  # but for scripts without spaces
 
 
 def read_tmx(file: CorpusFile) -> Iterator[Pair]:
@@ -34,26 +38,33 @@ def _tmx_unit(unit: Any) -> Unit:
 
 
 def read_xliff(file: CorpusFile) -> Iterator[Pair]:
-    """Yields the translated units of XLIFF 1, or the translated segments of XLIFF 2."""
+    """Yields the translated segments of XLIFF 1 or 2."""
     units = elements(file.path, "trans-unit", "unit")
-    segments = (x for unit in units for x in unit.findall("{*}segment") or [unit])
-    return _pairs(file, (_xliff_unit(file, segment) for segment in segments))
+    parts = (part for unit in units for part in unit.findall("{*}segment") or [unit])
+    return _pairs(file, (segment for part in parts for segment in _xliff_segments(file, part)))
 
 
-def _xliff_unit(file: CorpusFile, unit: Any) -> Unit:
+def _xliff_segments(file: CorpusFile, unit: Any) -> Iterator[Unit]:
     def inherited(*names: str) -> str:
         found = (x.get(name) for x in (unit, *unit.iterancestors()) for name in names)
         return next(filter(None, found), "")
 
-    source, target = unit.find("{*}source"), unit.find("{*}target")
-    first = inherited("source-language", "srcLang")
-    if source is None or target is None or not text_of(target) or inherited("translate") == "no":
-        return {first: source}
-    # Until it is translated, a target is often a copy of its source.
-    if target.get("state") in ("new", "needs-translation") and text_of(target) == text_of(source):
-        return {first: source}
-    second = target.get(XML_LANG) or inherited("target-language", "trgLang")
-    return {first: source, second or _other_language(first, file.languages): target}
+    first, whole = inherited("source-language", "srcLang"), unit.find("{*}target")
+    if whole is None or whole.get("state") in _UNTRANSLATED or inherited("translate") == "no":
+        yield {first: None}
+        return
+    second = whole.get(XML_LANG) or inherited("target-language", "trgLang")
+    sources = {x.get("mid"): x for x in unit.iterfind(f"{{*}}seg-source/{_SEGMENTS}")}
+    targets = {x.get("mid"): x for x in whole.iterfind(f"./{_SEGMENTS}")}
+    if not (sources and targets):
+        sources, targets = {"": unit.find("{*}source")}, {"": whole}
+    for key, source in sources.items():
+        target = targets.get(key)
+        text = source is not None and target is not None and text_of(target)
+        if not text or (unit.get("state") == "initial" and text == text_of(source)):
+            yield {first: None}
+        else:
+            yield {first: source, second or _other_language(first, file.languages): target}
 
 
 @functools.cache
@@ -96,19 +107,24 @@ def _pairs(file: CorpusFile, units: Iterator[Unit]) -> Iterator[Pair]:
 
 def _marked(segment: Any) -> str:
     """Returns a segment's text without its codes, and with a mark for each placeholder."""
-    for code in list(segment.iter(*_PAIRED_CODES)):
+    for code in [*segment.iter(*_PAIRED_CODES), *segment.iterfind(_DELETED)]:
         code.clear(keep_tail=True)
     for code in list(segment.iter(*_PLACEHOLDERS)):
         meaning = html.unescape(" ".join([*code.itertext(), *code.attrib.values()]))
         code.clear(keep_tail=True)
-        code.text = "" if _SOFT_HYPHEN.search(meaning) else _GAP
+        code.text = "" if _SOFT_HYPHEN.search(meaning) or _FORMATTING.match(meaning) else _GAP
     return text_of(segment)
 
 
 def _closed(text: str) -> str:
-    """Leaves one space for a placeholder before a word, since it may stand for a line break."""
-    parts = text.split(_GAP)
-    words = [parts[0].rstrip(" ")]
-    for part in filter(None, (part.rstrip(" ") for part in parts[1:])):
-        words.append(" " * bool(re.match(r"[\w ]", part)) + part.lstrip(" "))
-    return "".join(words).strip()
+    """Leaves at most one space for a placeholder. Before a word, it may stand for a line break."""
+
+    def space(gap: re.Match[str]) -> str:
+        around = text[gap.start() - 1 : gap.start()] + text[gap.end() : gap.end() + 1]
+        if _GAP not in gap[0]:
+            return gap[0]
+        if " " in gap[0]:
+            return "" if around.endswith((".", ",", ")")) else " "
+        return " " if _BETWEEN_WORDS.fullmatch(around) else ""
+
+    return re.sub(f"[ {_GAP}]+", space, text).strip() if _GAP in text else text

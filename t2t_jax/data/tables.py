@@ -78,7 +78,7 @@ def _tsv_pairs(file: CorpusFile, lines: Iterable[str]) -> Iterator[Pair]:
         for column, cell in enumerate(cells)
         if column in (source, target)
     )
-    may_be_ragged = file.columns and not header
+    may_be_ragged = file.columns and file.on_malformed is refuse
     for skipped, line, cells in _body(itertools.chain(top, rows), start):
         yield from file.blanks(skipped + (cells == header))
         broken = len(cells) < width and cells[-1].startswith('"') and cells[-1].count('"') == 1
@@ -89,12 +89,14 @@ def _tsv_pairs(file: CorpusFile, lines: Iterable[str]) -> Iterator[Pair]:
                 "Commas, semicolons and cells with line breaks need a .csv."
             )
             continue
-        if "".join(cells[width:]).strip() and not may_be_ragged:
+        too_wide = "".join(cells[width:]).strip()
+        if too_wide and may_be_ragged:
+            file.warn(f": some lines have over {width} columns, of which the named ones are read.")
+        if too_wide and not may_be_ragged:
             file.malformed(
                 f"line {line}: over {width} columns, so a sentence may hold a tab. Remove it, or "
-                "skip such lines with data.skip_malformed or `clean`."
-                + f" If they only have more columns, name two: {file.path}#1,2"
-                * (not header)
+                "skip such lines with data.skip_malformed or `clean`. If they only have more "
+                f"columns, name two, as in {file.path}#1,2."
             )
         elif cells != header:  # concatenated files repeat the header
             yield _unquoted(cells[source], all_quoted), _unquoted(cells[target], all_quoted)
@@ -148,13 +150,16 @@ def _csv_rows(file: CorpusFile, delimiter: str) -> Iterator[_Row]:
             ahead.append(text)
             yield text
 
-    line = 1
+    line, is_a_row = 1, re.compile(rf"{delimiter}[^\s\d]").search
     while True:
         reader = csv.reader(
             from_this_row(), delimiter=delimiter, skipinitialspace=True, strict=True
         )
         try:
             cells, taken = next(reader), reader.line_num
+            # In prose, a space follows a comma. In rows that two stray quotes enclose, none does.
+            if taken > 2 and all(map(is_a_row, itertools.islice(ahead, taken - 1))):
+                raise csv.Error("a quote is not closed")
         except StopIteration:
             return
         except csv.Error as error:
@@ -196,7 +201,7 @@ def _delimiter(file: CorpusFile) -> str:
 def _usual_width(rows: list[_Row]) -> tuple[int, int]:
     """Returns the most common number of cells above one, and how many rows have that many."""
     widths = collections.Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return widths.most_common(1)[0] if widths else (2, 0)
+    return max(sorted(widths.items()), key=lambda item: item[1], default=(2, 0))
 
 
 def _layout(file: CorpusFile, top: list[_Row]) -> tuple[int, tuple[int, int]]:

@@ -46,7 +46,7 @@ def read_raw(
     if suffix(path) in (".sgm", ".sgml"):
         return _sgml_segments(path, encoding)
     lines = plain_sentences(read_lines(path, encoding, on_malformed), path)
-    return _one_column(lines, path) if suffix(path) == ".tsv" else lines
+    return _one_column(lines, path) if suffix(path) in (".tsv", ".txt") else lines
 
 
 def _not_plain(path: str) -> str:
@@ -57,9 +57,13 @@ def _not_plain(path: str) -> str:
 
 
 def _one_column(lines: Iterator[str], path: str) -> Iterator[str]:
-    for line in lines:
-        require("\t" not in line, _not_plain(path))
-        yield line
+    """Refuses a file that begins with rows of a table. A stray tab is text."""
+    top = list(itertools.islice(lines, 10))
+    rows = sum("\t" in line for line in top)
+    require(
+        rows < max(sum(map(bool, top)) / 2, 1 if suffix(path) == ".tsv" else 2), _not_plain(path)
+    )
+    yield from itertools.chain(top, lines)
 
 
 def _sgml_segments(path: str, encoding: str) -> Iterator[str]:

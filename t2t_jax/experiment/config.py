@@ -16,7 +16,7 @@ from t2t_jax.data.config import DataConfig
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require, require_choice
 from t2t_jax.experiment.variants import VARIANTS
-from t2t_jax.files import parse_json, read_json
+from t2t_jax.files import parse_json, require_format
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.mesh import MeshConfig
@@ -111,9 +111,12 @@ def _read(source: Any) -> tuple[dict[str, Any], str | None]:
         return {k: dict(x) if isinstance(x, Mapping) else x for k, x in values.items()}, None
     name = str(source)
     if name.lower().endswith(".json") and epath.Path(name).exists():
-        values = read_json(epath.Path(name), by_hand=True)
-        is_a_runs = "format_version" in parse_json(epath.Path(name))
-        return values, values.get("variant") if is_a_runs else None
+        values = parse_json(epath.Path(name), "Mend it.")
+        if "format_version" not in values:  # it is written by hand
+            return values, None
+        require_format(values, epath.Path(name))
+        del values["format_version"]
+        return values, values.get("variant")
     return _run_config_file(presets().get(name, Path(name))), None
 
 

@@ -25,7 +25,7 @@ from t2t_jax.training.optimizer import make_optimizer
 _ASSUMED_ROW_LENGTH = 128  # where the config leaves it to the corpus
 _BYTES = 4  # of a float32. A frozen matrix takes half as many where the layers compute in bfloat16
 
-# What our own runs have reached. docs/accelerators.md and docs/results.md have them.
+# What our own runs have reached. docs/accelerators.md and docs/recipe.md have them.
 _MFU = 0.26
 _FLOPS_OF_A_CORE = 55e9
 _NO_CHIP = "the chips' speed is unknown; name them with --target"
@@ -34,7 +34,7 @@ _NO_CHIP = "the chips' speed is unknown; name them with --target"
 def plan(setup: RunSetup, devices: int | None = None) -> dict[str, Any]:
     """Works out the sizes. The memory leaves out activations, which only a compiler knows."""
     config = setup.config
-    are_here = devices in (None, jax.device_count())
+    are_here = devices is None
     devices = jax.device_count() if devices is None else devices
     require(devices >= 1, f"--devices is {devices}; it must be at least 1.")
     mesh = dict(zip(AXES, config.mesh.shape(devices), strict=True))

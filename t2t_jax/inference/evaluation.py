@@ -66,11 +66,14 @@ class Evaluation:
                 self.source_lang and self.target_lang,
                 "--hypothesis with --data needs --source-lang and --target-lang.",
             )
-            name, (sources, *references) = self.data, self.corpus("", "").test_set()
+            name, (sources, *references) = (
+                self.data,
+                self.checked_corpus(("", ""), False).test_set(),
+            )
         elif self.source:
             name, (sources, *references) = self.references[0], self.read("", "")[0]
         else:
-            name, references = self.references[0], self._read_files(self.references)
+            name, references = self.references[0], read_parallel(self.references, self.encoding)
         hypotheses = self._read_hypotheses(path)
         if len(hypotheses) != len(references[0]):
             shown = "Standard input" if path == "-" else path
@@ -87,7 +90,7 @@ class Evaluation:
         """Returns the sources followed by each set of references, and their files."""
         if not self.data:
             files = [str(self.source), *self.references]
-            sources, *references = self._read_files(files)
+            sources, *references = read_parallel(files, self.encoding)
             return [list(map(clean, sources)), *references], files
         corpus = opened or self.corpus(source_lang, target_lang)
         return corpus.test_set(), corpus.files
@@ -170,12 +173,9 @@ class Evaluation:
         require(len(names) == len(own), "Two functions of --metric have one name. Rename one.")
         return own
 
-    def _read_files(self, paths: Sequence[str]) -> list[list[str]]:
-        return read_parallel(paths, self.encoding)
-
     def _read_hypotheses(self, path: str) -> list[str]:
         if path != "-":
-            return self._read_files([path])[0]
+            return read_parallel([path], self.encoding)[0]
         name = "Standard input"
         return list(plain_sentences(decode_lines(sys.stdin.buffer, name, self.encoding), name))
 
@@ -190,7 +190,7 @@ class Evaluation:
     def _read_baseline(self, scorer: Scorer) -> list[str] | None:
         if not self.baseline:
             return None
-        (lines,) = self._read_files([self.baseline])
+        (lines,) = read_parallel([self.baseline], self.encoding)
         require(
             len(lines) == scorer.size,
             f"{self.baseline} has {len(lines)} lines but the references have {scorer.size}.",

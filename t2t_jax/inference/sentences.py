@@ -25,6 +25,12 @@ _NEEDS_NO_SPACE = re.compile(
     f"[\u3002\uff01\uff1f\u300d\u300f\u0f0d{_OTHER_STOPS}]|[\u3040-\u9fff][!?]"
 )
 _LAST_WORD = re.compile(r"(\w+)\.$")
+_TITLE = re.compile("MM?|Mmes?|Mlles?|Me|Pr")  # French ones, which the splitter lacks
+_SHORT_FORM = re.compile(
+    "[b-df-hj-np-tv-xz]{1,5}|"  # no vowel
+    "abs|approx|art|ca|chap|dept|est|fig|govt|incl|max|min|nos?|para|ref|sec|tel|vol",
+    re.IGNORECASE,
+)
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -55,16 +61,17 @@ def split_sentences(line: str, language: str) -> list[str]:
 
 
 def _is_abbreviation(line: str, cut: int, following: str, initial: str, code: str) -> bool:
-    """Tells whether the dot before a cut ends no sentence. In doubt, cutting does more harm."""
+    """Tells whether the dot before a cut ends no sentence."""
     if _DOTTED_ORDINALS.fullmatch(code) and _ORDINAL.search(line, max(cut - 4, 0), cut):
         return True
     if not (last := _LAST_WORD.search(line, max(cut - 12, 0), cut)):
         return False
     word = last[1]
-    if following.islower():  # unless the text has no capitals at all
-        return initial.isupper()
-    is_initial = word == "MM" or (len(word) == 1 and word.isupper() and word != "I")
-    return is_initial or (following.isdigit() and word.isalpha() and len(word) <= 4)
+    if following.islower() and initial.isupper():  # so this writer begins sentences with capitals
+        return True
+    if following.islower() or following.isdigit():
+        return bool(_SHORT_FORM.fullmatch(word))
+    return bool(_TITLE.fullmatch(word))
 
 
 @functools.cache

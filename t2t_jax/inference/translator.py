@@ -224,7 +224,8 @@ class Translator:
         for (number, sources), language in zip(numbered.items(), languages, strict=True):
             own = list(itertools.islice(found, len(sources)))
             pieces = [detokenised(vocabulary, *x, config) for x in zip(sources, own, strict=True)]
-            cut_off += [number] * any(self._rules.eos_id not in x[0][0] for x in own)
+            if any(self._rules.eos_id not in best for (best, _), *_ in own):
+                cut_off.append(number)
             results.append(joined([translations[:n] for translations, _ in pieces], language))
             missing[number] = [text for _, texts in pieces for text in texts]
         lost_text.warn_of_cut_off(cut_off)

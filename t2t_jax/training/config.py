@@ -115,7 +115,8 @@ class TrainConfig:
     def checkpoint_due(self, step: int) -> bool:
         """Tells whether a step's checkpoint is a regular one, or one for the final average."""
         every = self.average_every or self.checkpoint_every
-        averaged = self.final_weights == "average" and step > self.steps - self.average_last * every
+        near_the_end = bool(self.patience) or step > self.steps - self.average_last * every
+        averaged = self.final_weights == "average" and near_the_end
         return step % self.checkpoint_every == 0 or (averaged and step % every == 0)
 
     def scheduled_steps(self, saved: Sequence[int]) -> list[int]:
@@ -126,7 +127,7 @@ class TrainConfig:
         return [step for step in saved if self.checkpoint_due(step) or step == saved[-1]]
 
     def averaged_steps(self, saved: Sequence[int]) -> list[int]:
-        """Returns the saved steps of the final average. A run that stopped early may have fewer."""
+        """Returns the saved steps of the final average. A run that was cut short has fewer."""
         span = self.average_last * (self.average_every or self.checkpoint_every)
         return [
             x for x in self.scheduled_steps(saved)[-self.average_last :] if x > saved[-1] - span

@@ -18,7 +18,7 @@ from t2t_jax.training.step import Tally, Trainer, TrainState
 log = logging.getLogger(__name__)
 
 MOST_SKIPS_IN_A_ROW = 5
-_DIVERGED = 3  # times the loss of guessing
+_CLIMB, _FAR = 1.5, 3  # factors of the loss
 
 Metrics = dict[str, float]
 
@@ -66,8 +66,9 @@ def train(
         tally = jax.device_get(state.tally)
         _require_few_skips(tally, step)
         nll = float(tally.sums.nll / max(tally.sums.tokens, 1))
-        is_sound, lowest = nll <= _DIVERGED * hooks.guessing_nll, min(lowest, nll)
-        if not is_sound and (last or nll > lowest):  # a pretrained model may begin that high
+        is_sound, lowest = nll <= hooks.guessing_nll, min(lowest, nll or math.inf)
+        # A model may begin worse than guessing, so it takes a climb, or an end that is far worse.
+        if (not is_sound and nll > _CLIMB * lowest) or (last and nll > _FAR * hooks.guessing_nll):
             raise _diverged(step, nll, last_good)
         if line_due or last:
             metrics = meter.read(tally) | {"learning_rate": float(trainer.schedule(step - 1))}
@@ -93,9 +94,9 @@ def train(
 def _diverged(step: int, nll: float, last_good: int) -> UserError:
     good = f"The last good checkpoint is that of step {last_good}." if last_good else ""
     return UserError(
-        f"Stopped at step {step}: the loss has climbed to {nll:.1f}, far above that of guessing. "
+        f"Stopped at step {step}: the loss has climbed to {nll:.1f}, above that of guessing. "
         f"{good or 'There is no good checkpoint.'}\nLower train.learning_rate, raise "
-        "train.warmup_steps or set train.clip_norm, and run again."
+        "train.warmup_steps or set train.clip_norm, and run again from there."
     )
 
 
