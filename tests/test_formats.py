@@ -290,7 +290,7 @@ assert not {{"langcodes", "pyarrow"}} & set(sys.modules)
 @pytest.mark.parametrize("block", [7, 2**16])
 def test_control_characters_cost_no_unit(read, monkeypatch, encoding, block):
     monkeypatch.setattr(markup, "_BLOCK", block)
-    text = tmx({"en": "Keep&#xB;it\x0c&amp; go&#11;on &#110;ow", "de": "„E&#x1E;Mail&#31;s“"})
+    text = tmx({"en": "Keep&#xB;it\x0c&amp; go&#11;on &#110;ow\0\x1b", "de": "„E&#x1E;Mail&#31;s“"})
     assert read("c.tmx", text.encode(encoding)) == [("Keep it & go on now", "„E-Mails“")]
 
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from t2t_jax import UserError
 from t2t_jax.cli import main
+from t2t_jax.data import entries, numbers, rows
 from t2t_jax.data import mixture as mixture_module
-from t2t_jax.data import numbers, rows
 from t2t_jax.data.config import DataConfig
 from t2t_jax.data.digests import DigestSet
 from t2t_jax.data.mixture import Apportionment, normalised, sample_mixture
@@ -46,6 +46,13 @@ def test_filters_and_overlap_are_reported(tmp_path, caplog):
     assert "1 of unlike lengths and 1 repeated" in caplog.text
     assert "share a sentence with the training data: numbers 2, 4" in caplog.text
     assert sources() == {"a": 3, "b": 1, "d": 1, "f": 1}
+
+
+def test_a_list_of_corpora_is_parsed_once_however_long_it_is(tmp_path, files, monkeypatch):
+    parsed = []
+    monkeypatch.setattr(entries, "_fields", lambda _, item: parsed.append(item) or {"corpus": item})
+    prepare_data(tmp_path, train=files)
+    assert parsed == files
 
 
 def test_a_pair_of_an_earlier_corpus_is_a_duplicate_too(tmp_path, files):

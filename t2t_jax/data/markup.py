@@ -17,7 +17,8 @@ _LINE_BREAK = re.compile(r"\s*\n\s*")
 _BLOCK = 2**16
 _UTF_16 = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"<\0": "utf-16-le", b"\0<": "utf-16-be"}
 _CONTROL = re.compile(
-    rb"[\x01-\x08\x0b\x0c\x0e-\x1a\x1c-\x1f]|&#(?:x0*((?i:1?[0-9a-f]|fff[ef]))|0*([12]?\d|3[01]));"
+    rb"(?!\x1b[$(])[\0-\x08\x0b\x0c\x0e-\x1f]|"  # ISO-2022-JP has a use for those escapes
+    rb"&#(?:x0*((?i:1?[0-9a-f]|fff[ef]))|0*([12]?\d|3[01]));"
 )
 _MENDED = {9: b"&#9;", 10: b"&#10;", 13: b"&#13;", 30: b"-", 31: b""}  # the last are Word's hyphens
 
@@ -43,7 +44,8 @@ def elements(path: str, *tags: str) -> Iterator[Any]:
             parser.close()
     except (etree.XMLSyntaxError, UnicodeError) as error:
         sgml = " A test set with bare ampersands needs a name that ends in .sgm." * ("seg" in tags)
-        raise UserError(f"{path} is not well-formed XML ({error}). Mend it.{sgml}") from error
+        cause = getattr(error, "msg", error)
+        raise UserError(f"{path} is not well-formed XML ({cause}). Mend it.{sgml}") from error
 
 
 def _without_controls(head: bytes, stream: IO[bytes], wide: str | None) -> Iterator[bytes]:
@@ -59,7 +61,7 @@ def _without_controls(head: bytes, stream: IO[bytes], wide: str | None) -> Itera
     rest = b""
     for block in blocks:
         text = rest + block
-        rest = re.search(rb"(&[#\w]*)?\Z", text[-16:])[0]  # type: ignore[index]
+        rest = re.search(rb"(&[#\w]*|\x1b)?\Z", text[-16:])[0]  # type: ignore[index]
         yield _CONTROL.sub(mended, text.removesuffix(rest))  # a reference may go on in the next
     yield rest
 

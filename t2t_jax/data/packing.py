@@ -46,7 +46,7 @@ def packed_rows(
 
 def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:
     """Returns the index of the row that each pair is packed into. Each pair must fit a row."""
-    sizes = np.zeros((-(-len(lengths) // _GROUP), _GROUP, 2), np.int16)
+    sizes = np.zeros((-(-len(lengths) // _GROUP), min(len(lengths), _GROUP), 2), np.int16)
     sizes.reshape(-1, 2)[: len(lengths)] = lengths
     typical = (0.9 * lengths.mean(0)).astype(np.int16)
     parts = np.split(sizes, range(_GROUPS_AT_ONCE, len(sizes), _GROUPS_AT_ONCE))
@@ -68,7 +68,7 @@ def _pack_groups(
     empty = np.array(row_lengths, np.int16)
     room, row = np.tile(empty, (len(sizes), 1)), np.zeros(len(sizes), np.int64)
     rows = np.zeros(sources.shape, np.int64)
-    for _ in range(_GROUP):
+    for _ in range(sizes.shape[1]):
         full = ~((sources <= room[:, :1]) & (targets <= room[:, 1:])).any(1)
         room[full], row = empty, row + full
         source_left, target_left = room[:, :1] - sources, room[:, 1:] - targets
