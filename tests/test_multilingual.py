@@ -47,6 +47,7 @@ def multilingual_run(folder):
         "score.tokenize": "auto",
         "data.vocab_size": 400,
         "train.steps": 150,
+        "train.decay_steps": 600,
         "train.learning_rate": 0.02,
         **dict.fromkeys(["train.log_every", "train.eval_every", "train.checkpoint_every"], 150),
     }

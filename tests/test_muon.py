@@ -39,7 +39,9 @@ def test_each_matrix_is_orthogonalised_by_itself_whatever_its_scale(seed, scale)
 def test_it_is_optaxs_muon_but_for_the_size_of_its_steps():
     ours, theirs = (
         scale_by_muon(one_device(), "float32"),
-        optax.contrib.scale_by_muon(beta=MOMENTUM),
+        optax.contrib.scale_by_muon(
+            beta=MOMENTUM, weight_dimension_numbers={"w": optax.contrib.MuonDimensionNumbers()}
+        ),
     )
     gradient = {"w": np.random.default_rng(0).normal(size=(16, 4)).astype("float32")}
     found, expected = (x.update(gradient, x.init(gradient))[0]["w"] for x in (ours, theirs))

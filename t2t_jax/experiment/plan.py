@@ -27,7 +27,7 @@ _BYTES = 4  # of a float32. A frozen matrix takes half as many where the layers 
 
 # What our own runs have reached. docs/accelerators.md and docs/recipe.md have them.
 _MFU = 0.26
-_FLOPS_OF_A_CORE = 55e9
+_FLOPS_OF_A_CORE = 40e9
 _NO_CHIP = "the chips' speed is unknown; name them with --target"
 
 
