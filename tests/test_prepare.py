@@ -179,7 +179,14 @@ def test_a_sorted_corpus_is_shuffled_across_its_shards(monkeypatch):
             b'{"en": "one", "de": "eins"}\n{"en":\n{"en": "two", "de": "zwei"}\n\xff\n'
             b'{"en": 1}\n{"en": "six", "de": "sechs"}\n',
         ),
-        ("c", (b"one\n\xff\ntwo\nx\n\xff\nsix\n", b"eins\nx\nzwei\n\xff\n\xff\nsechs\n")),
+        # As many lines beyond ASCII are sound, or the files would seem to have another encoding.
+        (
+            "c",
+            (
+                b"one\n\xff\ntwo\n\xc3\xa9\n\xff\nsix\xc2\xa0\n",
+                b"eins\n\xc3\xa9\nzwei\n\xff\n\xff\nsechs\xc2\xa0\n",
+            ),
+        ),
     ],
 )
 def test_malformed_lines_are_refused_or_else_skipped_and_counted(tmp_path, caplog, name, content):
@@ -195,7 +202,7 @@ def test_malformed_lines_are_refused_or_else_skipped_and_counted(tmp_path, caplo
 
 def test_a_file_in_another_encoding_is_not_skipped_line_by_line(tmp_path):
     (tmp_path / "c.tsv").write_text("five\tfünf\nsix\tsechs\n" * 101, "cp1252")
-    with pytest.raises(UserError, match=r"101 of 202 lines are malformed.*name its encoding"):
+    with pytest.raises(UserError, match=r"beyond ASCII are not utf-8.*name its encoding"):
         prepared(tmp_path, skip_malformed=True)
 
 

@@ -82,8 +82,8 @@ class Rules:
         if "language" in self.disabled:
             return self
         others = [x for key, x in self.by_name().items() if key not in ("script", "language")]
-        sentences = ((pair, *map(Sentence, pair, self.languages)) for pair in pairs)
-        sound = [pair for pair, *sides in sentences if not any(rule(*sides) for rule in others)]
+        sentences = ((pair, list(map(Sentence, pair, self.languages))) for pair in pairs)
+        sound = [pair for pair, sides in sentences if not any(rule(*sides) for rule in others)]
         return dataclasses.replace(self, sides=learn_sides(sound, self.languages, name))
 
     def by_name(self) -> dict[str, Rule]:

@@ -44,4 +44,4 @@ def _delete_unreadable_entries(folder: Path) -> None:
         else:
             show(message, *details, **more)
 
-    warnings.showwarning = heal  # type: ignore[assignment]
+    warnings.showwarning = heal
