@@ -142,9 +142,10 @@ def test_marian_logits_with_language_tags_and_unknown_pieces(tmp_path, changes):
 def test_marian_translates_without_pytorch_and_needs_it_only_for_a_pickle(tmp_path):
     state = opus_like(tmp_path).state_dict()
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    caps = [len(ids) + 50 for ids in tokenizer(SOURCES)["input_ids"]]
+    tagged = [f">>de<< {source}" for source in SOURCES]  # as we do for a model into German
+    caps = [len(ids) + 50 for ids in tokenizer(tagged)["input_ids"]]
     expected = tokenizer.batch_decode(
-        their_greedy(tmp_path, SOURCES, caps), skip_special_tokens=True
+        their_greedy(tmp_path, tagged, caps), skip_special_tokens=True
     )
 
     absent = tmp_path / "absent"

@@ -248,8 +248,8 @@ class Translator:
             for i, source in enumerate(sources)
             if unknown not in forced[i] and leaves_a_gap(self.vocabulary, *source, found[i])
         ]:
-            asked = [sources[i].ids for i in again], [forced[i] for i in again]
-            for i, new in zip(again, self._engine.search(*asked, *settings, unknown), strict=True):
+            asked = [sources[i].ids for i in again], [forced[i] for i in again], *settings, unknown
+            for i, new in zip(again, self._engine.search(*asked), strict=True):
                 found[i] = new
         return found
 
