@@ -1,12 +1,15 @@
 """A long `translate` job that is stopped goes on where it was."""
 
 import gzip
+import os
 
 import pytest
+from etils import epath
 
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
 from t2t_jax.data import numbers
+from t2t_jax.files import write_whole
 from t2t_jax.inference import streaming
 from tests.runs import write
 
@@ -73,3 +76,10 @@ def test_an_input_that_changes_under_the_job_is_refused(tmp_path, lines):
     write(tmp_path / "in.txt", lines)
     with pytest.raises(UserError, match="has changed"):
         next(unread)
+
+
+def test_a_file_is_on_the_disk_before_it_gets_its_name(tmp_path, monkeypatch):
+    path, seen = epath.Path(tmp_path / "out"), []
+    monkeypatch.setattr(os, "fsync", lambda x: seen.append((os.fstat(x).st_size, path.exists())))
+    write_whole(path, b"whole")
+    assert seen == [(5, False)]

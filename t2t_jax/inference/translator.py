@@ -1,5 +1,6 @@
 """Text in, text out."""
 
+import functools
 import itertools
 import logging
 import math
@@ -248,8 +249,9 @@ class Translator:
             for i, source in enumerate(sources)
             if unknown not in forced[i] and leaves_a_gap(self.vocabulary, *source, found[i])
         ]:
-            asked = [sources[i].ids for i in again], [forced[i] for i in again], *settings, unknown
-            for i, new in zip(again, self._engine.search(*asked), strict=True):
+            ids, starts = [sources[i].ids for i in again], [forced[i] for i in again]
+            search = functools.partial(self._engine.search, banning=unknown)
+            for i, new in zip(again, search(ids, starts, *settings), strict=True):
                 found[i] = new
         return found
 
