@@ -399,3 +399,11 @@ def test_what_is_not_one_sentence_on_each_line_is_refused(tmp_path, name, text, 
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match=message):
         list(read_sentences(str(tmp_path / name)))
+
+
+def test_a_skipped_line_of_a_txt_file_takes_only_its_own_partner(tmp_path):
+    (tmp_path / "a.txt").write_bytes(b"one\n\xff\nsix\n")
+    (tmp_path / "b.txt").write_bytes(b"eins\nzwei\nsechs\n")
+    name = f"{tmp_path}/a.txt,{tmp_path}/b.txt"
+    corpus = open_corpus(name, ("en", "de"), on_malformed=lambda _: None)
+    assert list(corpus.read()) == [("one", "eins"), ("six", "sechs")]

@@ -58,12 +58,15 @@ def _not_plain(path: str) -> str:
 
 def _one_column(lines: Iterator[str], path: str) -> Iterator[str]:
     """Refuses a file that begins with rows of a table. A stray tab is text."""
-    top = list(itertools.islice(lines, 10))
+    top = []
+    for line in itertools.islice(lines, 10):  # reading ahead would report a bad line too soon
+        top.append(line)
+        yield line
     rows = sum("\t" in line for line in top)
     require(
         rows < max(sum(map(bool, top)) / 2, 1 if suffix(path) == ".tsv" else 2), _not_plain(path)
     )
-    yield from itertools.chain(top, lines)
+    yield from lines
 
 
 def _sgml_segments(path: str, encoding: str) -> Iterator[str]:
