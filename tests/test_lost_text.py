@@ -292,3 +292,8 @@ def test_the_flags_decide_and_evaluation_keeps_segments_whole(random_model, tmp_
     assert sources(*translate) == sources(*evaluate, "--split-sentences") == 2
     assert sources(*translate, "--no-split-sentences") == sources(*evaluate) == 1
     assert sources(*translate, "--n-best", "1") == sources(*translate, model=random_model) == 1
+
+
+def test_a_very_long_line_without_letters_stays_whole():
+    line = "1. 2! " * 50_000 + "3"  # which would take minutes if each end were searched anew
+    assert split_sentences(line, "en") == [line]
