@@ -115,7 +115,7 @@ def test_a_tpu_job_is_launched_preempted_and_resumed(cloud, unbroken):
     assert cloud.changes() == ["create", "delete", "create"]
     assert len(cloud.read("pids")) == 4  # though every start was sent twice
     assert cloud.read("arguments", "\0") == arguments
-    assert "Resuming from step" in output
+    assert "Resuming from step" in (cloud.folder / "slice/0/t2t-jax-job/main.log").read_text()
     assert "BLEU" in output
     assert list(cloud.run.workdir.glob("evaluation/*/step-20.txt"))
     assert dict(cloud.run.losses()) == pytest.approx(dict(unbroken.losses()), abs=1e-3)
