@@ -56,7 +56,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/mypy launch/check_job.py
 	$(BIN)/lint-imports
-	shellcheck launch/*.sh examples/*/*.sh tests/stand_ins/* .ci/run
+	shellcheck launch/*.sh examples/*/*.sh tests/support/stand_ins/* .ci/run
 
 constraints: $(BIN)/uv
 	$(PIN) --extra tpu --python-version 3.11 --output-file constraints.txt

@@ -15,7 +15,7 @@ from sentencepiece import SentencePieceProcessor
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from t2t_jax import Translator, cli
-from t2t_jax.data.text import read_sentences
+from t2t_jax.data.corpora.text import read_sentences
 
 EXTRA_LENGTH = 50  # our cap, which the others get too
 

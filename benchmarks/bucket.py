@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bucket import serve
+from tests.support.bucket import serve
 
 WARM_UP = 100  # steps
 

@@ -51,10 +51,10 @@ def set_up(job: str, cores: list[int], options: argparse.Namespace) -> Round:
     from t2t_jax.cleaning import verdicts
     from t2t_jax.cleaning.rules import Rules
     from t2t_jax.data.config import DataConfig
+    from t2t_jax.data.preparation.tokenising import Tokenising
     from t2t_jax.data.rows import RowLayout
-    from t2t_jax.data.tokenising import Tokenising
     from t2t_jax.inference import programs
-    from t2t_jax.inference.paged import programs as paged
+    from t2t_jax.inference.cpu import programs as paged
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # as the commands do
     translator = Translator.load(options.model)

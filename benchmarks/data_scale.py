@@ -20,8 +20,8 @@ import psutil
 from etils import epath
 
 from t2t_jax import read_corpus
-from t2t_jax.data import pipeline
-from t2t_jax.data.prepare import read_mixture
+from t2t_jax.data import feed
+from t2t_jax.data.preparation.prepare import read_mixture
 
 SIZES = (450_000, 4_500_000)
 MIXED_SIZES = [2_000 * n for n in range(1, 21)]
@@ -79,7 +79,7 @@ def time_feed(name: str, workdir: Path) -> None:
     for step in (0, 250_000):
         start = time.perf_counter()
         rows = 25_000 // mixture.layout.longest
-        batches = pipeline.batches(mixture, rows=rows, seed=0, steps_done=step)
+        batches = feed.batches(mixture, rows=rows, seed=0, steps_done=step)
         next(batches)
         first = time.perf_counter()
         tokens = sum((batch.target_segments > 0).sum() for batch in itertools.islice(batches, 3000))

@@ -150,7 +150,7 @@ def flops_per_token(source_tokens: int, target_tokens: float) -> float:
 def main() -> None:
     import sacrebleu
 
-    from t2t_jax.data.formats import read_parallel
+    from t2t_jax.data.corpora.formats import read_parallel
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source")

@@ -8,8 +8,8 @@ import argparse
 import collections
 from pathlib import Path
 
-from t2t_jax.parallel.hlo import Program
-from t2t_jax.parallel.roofline import H200, kernel_costs, total
+from t2t_jax.planning.hlo import Program
+from t2t_jax.planning.roofline import H200, kernel_costs, total
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import argparse
 import sacrebleu
 
 from t2t_jax import Translator
-from t2t_jax.data.formats import read_parallel
+from t2t_jax.data.corpora.formats import read_parallel
 
 LINES = 5  # of a paragraph
 

@@ -20,7 +20,7 @@ from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.flops import flops_per_row, peak_flops
-from t2t_jax.training.step import Trainer
+from t2t_jax.training.translation import TranslationTrainer
 
 ROUNDS, STEPS = 5, 10
 
@@ -47,7 +47,9 @@ def main() -> None:
     batch = put_rows(Batch(*tokens, segments, segments), mesh, rows)
 
     configs = {option: train_config(option, not arguments.plain) for option in arguments.options}
-    trainers = {option: Trainer(model, x, mesh, 0, length) for option, x in configs.items()}
+    trainers = {
+        option: TranslationTrainer(model, x, mesh, 0, length) for option, x in configs.items()
+    }
     state = trainers[arguments.options[0]].initial_state()
     steps, compiling = {}, {}
     for option, trainer in trainers.items():

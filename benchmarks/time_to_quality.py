@@ -19,8 +19,8 @@ import jax
 import numpy as np
 
 from t2t_jax.cli.allocator import keep_freed_memory
-from t2t_jax.data.corpus import open_corpus
-from t2t_jax.data.numpy_feed import feed
+from t2t_jax.data.corpora.corpus import open_corpus
+from t2t_jax.data.feed import numpy_feed
 from t2t_jax.data.order import mixed_rows
 from t2t_jax.experiment.config import Config, load_config
 from t2t_jax.experiment.preparation import Prepared, prepare, read_prepared
@@ -28,7 +28,7 @@ from t2t_jax.experiment.setup import set_up_run
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model import Weights, with_weights
 from t2t_jax.parallel.mesh import make_mesh
-from t2t_jax.training.step import Trainer
+from t2t_jax.training.translation import TranslationTrainer
 
 TOKENS, ROW_LENGTH, VALID_PAIRS, POINTS = 2_048_000, 64, 768, 5
 LONGER = 1.6  # the budget of the second AdamW run, as a multiple
@@ -108,8 +108,8 @@ def curve(config: Config, workdir: Workdir, valid: Path) -> Iterator[Point]:
     prepared = read_prepared(set_up_run(config), workdir)
     perplexity, train = validation(prepared, valid), config.train
     mesh, rows = make_mesh(config.mesh, jax.devices()[:1]), train.batch_tokens // ROW_LENGTH
-    trainer = Trainer(prepared.spec.settings.model, train, mesh, config.seed, ROW_LENGTH)
-    batches = feed(
+    trainer = TranslationTrainer(prepared.spec.settings.model, train, mesh, config.seed, ROW_LENGTH)
+    batches = numpy_feed(
         mixed_rows(prepared.mixture, rows, config.seed, 0), prepared.layout, slice(0, rows)
     )
     state, seconds = (
@@ -122,7 +122,7 @@ def curve(config: Config, workdir: Workdir, valid: Path) -> Iterator[Point]:
             state = trainer.step(state, batch)
         jax.block_until_ready(state)
         seconds += time.perf_counter() - start
-        yield Point(steps * train.batch_tokens, seconds, perplexity(state.model_weights()))
+        yield Point(steps * train.batch_tokens, seconds, perplexity(state.weights))
 
 
 def verdict(fast: Point, short: Point, long: Point) -> str:

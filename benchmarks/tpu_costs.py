@@ -25,9 +25,9 @@ from t2t_jax import TransformerConfig
 from t2t_jax.data.rows import Batch
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.parallel.sharding import replicated
-from t2t_jax.parallel.tpu_targets import target_devices
+from t2t_jax.planning.tpu_targets import target_devices
 from t2t_jax.training.config import TrainConfig
-from t2t_jax.training.step import Trainer
+from t2t_jax.training.translation import TranslationTrainer
 
 ROWS, LENGTH = 24, 128  # a chip's share of the paper's batch on eight
 
@@ -41,7 +41,7 @@ def main() -> None:
 
     batch = Batch(*[jax.ShapeDtypeStruct((ROWS, LENGTH), "int32")] * 4)
     trainer, (initial_state, step) = (
-        Trainer(config, TrainConfig(tuned=False), mesh, 0, LENGTH),
+        TranslationTrainer(config, TrainConfig(tuned=False), mesh, 0, LENGTH),
         make_step(config),
     )
     inputs = jax.tree.map(placed, (jax.eval_shape(initial_state, batch), batch))
@@ -51,7 +51,9 @@ def main() -> None:
     (loop,) = (eqn.params for eqn in traced.jaxpr.eqns if eqn.primitive.name == "scan")
     body = jax.jit(jaxpr_as_fun(loop["jaxpr"])).lower(*map(placed, loop["jaxpr"].in_avals))
     report("t2t-jax, plain", traced.lower().compile(), *[body.compile()] * (loop["length"] - 1))
-    tuned = Trainer(config, TrainConfig(), mesh, 0, LENGTH)  # whose loss has one chunk at this size
+    tuned = TranslationTrainer(
+        config, TrainConfig(), mesh, 0, LENGTH
+    )  # whose loss has one chunk at this size
     report("t2t-jax, tuned", tuned.step.lower(tuned.abstract_state, batch).compile())
     report("stock Flax", jax.jit(step, donate_argnums=0).lower(*inputs).compile())
 

@@ -41,7 +41,7 @@ def packed_batches(job: Job) -> list[Any]:
     """Packed as `t2t-jax train` packs them."""
     import numpy as np
 
-    from t2t_jax.data.packing import fit_row_lengths, pack
+    from t2t_jax.data.preparation.packing import fit_row_lengths, pack
     from t2t_jax.data.rows import Batch
 
     widths = fit_row_lengths(np.array([list(map(len, pair)) for pair in job.pairs]))
@@ -81,10 +81,12 @@ def ours(job: Job) -> Round:
 
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
     from t2t_jax.training.config import TrainConfig
-    from t2t_jax.training.step import Trainer
+    from t2t_jax.training.translation import TranslationTrainer
 
     batches, mesh = packed_batches(job), make_mesh(MeshConfig(), jax.devices()[:1])
-    trainer = Trainer(our_config(job.sizes), TrainConfig(), mesh, 0, batches[0].target.shape[1])
+    trainer = TranslationTrainer(
+        our_config(job.sizes), TrainConfig(), mesh, 0, batches[0].target.shape[1]
+    )
     return jax_round(job, trainer.step, trainer.initial_state(), batches)
 
 
@@ -177,8 +179,8 @@ CONTENDERS = {
 
 
 def main() -> None:
-    from t2t_jax.data.corpus import open_corpus
-    from t2t_jax.data.vocabulary import Tokenizer
+    from t2t_jax.data.corpora.corpus import open_corpus
+    from t2t_jax.data.tokenizers.sentence_pieces import SentencePieceTokenizer
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("size", choices=SIZES)
@@ -191,7 +193,7 @@ def main() -> None:
     options = parser.parse_args()
 
     sides = open_corpus(options.data, ("en", "de"), "utf-8", "").sides()
-    tokenizer = Tokenizer.train([*sides[0], *sides[1]], 8000)
+    tokenizer = SentencePieceTokenizer.train([*sides[0], *sides[1]], 8000)
     pairs = list(zip(*map(tokenizer.encode, sides), strict=True))
     job = Job(
         SIZES[options.size],

@@ -18,8 +18,8 @@ from pathlib import Path
 
 import numpy as np
 
-from t2t_jax.data.corpus import open_corpus
-from tests import wmt_archives
+from t2t_jax.data.corpora.corpus import open_corpus
+from tests.support import wmt_archives
 
 SIZES = (100_000, 200_000, 400_000)
 # The training split, by TFDS's dataset_info.json.

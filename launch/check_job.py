@@ -16,15 +16,14 @@ from functools import partial
 from pathlib import Path
 
 from t2t_jax.cli.parser import parse
-from t2t_jax.data import multi30k
-from t2t_jax.data.corpus import open_corpus
-from t2t_jax.data.formats import Languages
-from t2t_jax.data.printable import printable
-from t2t_jax.errors import UserError, require
-from t2t_jax.experiment.compatibility import check_config
+from t2t_jax.data.corpora import multi30k
+from t2t_jax.data.corpora.corpus import open_corpus
+from t2t_jax.data.corpora.formats import Languages
+from t2t_jax.errors import UserError, printable, require
 from t2t_jax.experiment.config import Config, load_config
+from t2t_jax.experiment.setup import check_config
 from t2t_jax.interop.loading import is_hub_name
-from t2t_jax.parallel.gke_nodes import nodes_for
+from t2t_jax.planning.gke_nodes import nodes_for
 
 Check = Callable[[], object]
 

@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from t2t_jax.data.corpus import read_corpus
+    from t2t_jax.data.corpora.corpus import read_corpus
     from t2t_jax.errors import Interrupted, UserError
     from t2t_jax.experiment.config import default_config
+    from t2t_jax.experiment.fitting import fit
     from t2t_jax.experiment.run import train
     from t2t_jax.inference import Translator, load_model
     from t2t_jax.model import Transformer, TransformerConfig
@@ -19,6 +20,7 @@ __all__ = [
     "Translator",
     "UserError",
     "default_config",
+    "fit",
     "load_model",
     "read_corpus",
     "train",
@@ -32,8 +34,9 @@ _HOMES = {
     "Translator": "inference",
     "UserError": "errors",
     "default_config": "experiment.config",
+    "fit": "experiment.fitting",
     "load_model": "inference",
-    "read_corpus": "data.corpus",
+    "read_corpus": "data.corpora.corpus",
     "train": "experiment.run",
 }
 

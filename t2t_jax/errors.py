@@ -1,6 +1,9 @@
-"""The exceptions that stand for something else than a bug, and the checks that raise them."""
+"""The exceptions that stand for something else than a bug, their checks, and safe messages."""
 
+import re
 from collections.abc import Collection
+
+EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: a launcher should run the same command again
 
 
 class UserError(ValueError):
@@ -36,3 +39,12 @@ def require_fractions(settings: object, *names: str) -> None:
 def require_choice(name: str, value: str, choices: Collection[str]) -> None:
     """Checks that a setting is one of a few words."""
     require(value in choices, f"{name} is {value!r}; choose from {', '.join(choices)}.")
+
+
+# C0 except tab and newline, DEL, C1, and the bidirectional embeddings, overrides and isolates.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a terminal shows them and does not interpret them."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

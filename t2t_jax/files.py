@@ -14,7 +14,7 @@ from etils import epath
 
 from t2t_jax.errors import UserError, require
 
-FORMAT_VERSION = 2  # 1 differs in prepared data alone: see `data/version_1.py`
+FORMAT_VERSION = 2  # 1 differs in prepared data alone: see `data/preparation/version_1.py`
 _STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")  # even where they lead to a file
 
 

@@ -8,6 +8,9 @@ from typing import Any
 
 from t2t_jax.errors import UserError, require
 
+# A function of the user's, or its name.
+Own = str | Callable[..., Any]
+
 _NAME = re.compile(r"\w+(\.\w+)*:\w+")
 
 
@@ -39,9 +42,25 @@ def import_named(key: str, name: str) -> Callable[..., Any]:
     return found
 
 
+def own_function(key: str, own: Own) -> Callable[..., Any]:
+    if not isinstance(own, str):
+        return own
+    require("<" not in own, f"{key} was {own}, which only a Python program can pass again.")
+    return import_named(key, own)
+
+
+def own_name(own: Own) -> str:
+    """Returns what a config.json says of a function. One like a lambda cannot be imported by it."""
+    if isinstance(own, str):
+        return own
+    if isinstance(own, functools.partial):
+        return own_name(own.func).replace(":", ":<partial>.")
+    return f"{own.__module__}:{getattr(own, '__qualname__', f'<{type(own).__name__}>')}"
+
+
 def import_name(key: str, function: Callable[..., Any]) -> str:
     """Returns the name by which `import_named` finds this very class or function."""
-    name = ":".join(map(functools.partial(getattr, function), ("__module__", "__qualname__"), "??"))
+    name = own_name(function)
     require(
         _NAME.fullmatch(name) and import_named(key, name) is function,
         f"{key} is {function!r}, which cannot be imported by name. "

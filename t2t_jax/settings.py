@@ -5,7 +5,7 @@ import difflib
 import math
 import numbers
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from t2t_jax.errors import UserError, require
@@ -44,6 +44,13 @@ def from_dict(kind: type[Settings], values: Mapping[str, Any], prefix: str = "")
         raise UserError(f"{prefix}{error}") from None
 
 
+def changed_settings(section: Any, prefix: str = "") -> dict[str, str]:
+    """Returns "PREFIXkey=value" for each setting off its default, by "key" and by "key=value"."""
+    values = ((field, getattr(section, field.name)) for field in dataclasses.fields(section))
+    changed = {field.name: f"{field.name}={x}" for field, x in values if x != field.default}
+    return {word: prefix + both for key, both in changed.items() for word in (key, both)}
+
+
 def key_types(kind: type, prefix: str = "") -> dict[str, Any]:
     """Returns every dotted key of a nested dataclass, with its type."""
     types: dict[str, Any] = {}
@@ -71,6 +78,9 @@ def _typed(key: str, value: Any, hint: Any) -> Any:
     if isinstance(value, list | tuple) and list[Any] in allowed:
         return list(value)
     if type(value) in allowed or (isinstance(value, str) and str in allowed):
+        return value
+    if Callable[..., Any] in allowed:
+        require(callable(value), f"{key} is {value!r:.60}; it must be a name or a function.")
         return value
     for number in (int, float):  # 1e5 steps, or a dropout of 0
         if number in allowed and is_number and number(value) == value:

@@ -6,7 +6,12 @@ import jax.numpy as jnp
 
 from t2t_jax.errors import require
 
-_KINDS = {jnp.floating: "floats", jnp.integer: "integers", jnp.bool: "booleans"}
+_KINDS = {
+    jnp.floating: "floats",
+    jnp.integer: "integers",
+    jnp.bool: "booleans",
+    jnp.generic: "an array",
+}
 
 
 def check_array(

@@ -9,7 +9,7 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-collect_ignore = ["families.py"]  # looking for doctests in it would import PyTorch
+collect_ignore = ["support/families.py"]  # looking for doctests in it would import PyTorch
 
 # The tests and the commands they start share one compilation cache, which is not the user's.
 CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
@@ -55,7 +55,7 @@ def public_data():
 @pytest.fixture(scope="session")
 def unbroken(tmp_path_factory):
     """A short run of the real command. Tests that change it work on a copy."""
-    from tests.runs import Run
+    from tests.support.runs import Run
 
     run = Run(tmp_path_factory.mktemp("unbroken"))
     run.result = run.train()
@@ -76,7 +76,7 @@ def copied(unbroken, tmp_path):
 @pytest.fixture(scope="session")
 def random_model(tmp_path_factory):
     """A model folder with untrained weights, which are the harder case for search."""
-    from tests.models import save_random_model
+    from tests.support.models import save_random_model
 
     return save_random_model(tmp_path_factory.mktemp("random") / "model")
 

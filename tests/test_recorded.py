@@ -12,8 +12,8 @@ import pytest
 from t2t_jax import Translator
 from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.training.config import TrainConfig
-from t2t_jax.training.step import Trainer
-from tests.models import (
+from t2t_jax.training.translation import TranslationTrainer
+from tests.support.models import (
     ADDITIVE_WEIGHTED,
     ROTARY_ADAPTIVE_PARALLEL,
     T5_OPTIONS,
@@ -47,7 +47,7 @@ def behaviour(kind, folder):
     changes, switches = KINDS[kind]
     spec, weights = whole_model(save_random_model(folder, **changes))
     mesh, config = one_device(), TrainConfig(warmup_steps=2, learning_rate=0.01, **switches)
-    trainer = Trainer(spec.settings.model, config, mesh, 0, 16, spec)
+    trainer = TranslationTrainer(spec.settings.model, config, mesh, 0, 16, spec)
     state, losses = trainer.initial_state(), []
     for step in range(6):
         state = trainer.step(state, put_rows(random_batch(step), mesh, 6))

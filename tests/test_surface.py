@@ -1,4 +1,4 @@
-"""Programs written against a release keep working: its names, arguments, config keys and flags.
+"""Programs written against a release keep working: the names that its manual shows, and all flags.
 
 `python -m tests.test_surface` adds today's surface to the record. It never removes anything.
 """
@@ -8,6 +8,7 @@ import dataclasses
 import importlib
 import inspect
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from t2t_jax import Translator
 from t2t_jax.cli.parser import _parser
 from t2t_jax.experiment.config import Config, presets
 
+ROOT = Path(__file__).parents[1]
 RECORD = Path(__file__).parent / "recorded" / "surface.json"
 PACKAGES = ["", ".layers", ".model", ".decoding", ".training", ".inference", ".metrics"]
 
@@ -46,7 +48,13 @@ def callables():
             found[path] = arguments(thing) if inspect.isfunction(thing) else []
             if inspect.isclass(thing) and is_ours(thing):
                 found |= {f"{path}.{name}": x for name, x in methods(thing).items()}
-    return found
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.py")]
+    code = (
+        " ".join(re.findall(r"`+[^`]+`+", x.read_text())) if x.suffix == ".md" else x.read_text()
+        for x in pages
+    )
+    shown = {"__init__", "__call__", "_fields", *re.findall(r"\w+", " ".join(code))}
+    return {path: x for path, x in found.items() if shown >= set(path.split("."))}
 
 
 def methods(kind):

@@ -16,7 +16,7 @@ from etils import epath
 from synthetic import train
 
 from t2t_jax import Translator
-from t2t_jax.data.numbers import english, german
+from t2t_jax.data.corpora.numbers import english, german
 from t2t_jax.model import with_weights
 from t2t_jax.storage.model_folder import read_model
 

@@ -10,7 +10,7 @@ import time
 import sacrebleu
 
 from t2t_jax import Translator
-from t2t_jax.data.formats import read_parallel
+from t2t_jax.data.corpora.formats import read_parallel
 
 TIMED = 100  # the first sentences
 

@@ -14,7 +14,7 @@ from sacrebleu import corpus_bleu
 from synthetic import train
 
 from t2t_jax import Translator
-from t2t_jax.data.numbers import english, german
+from t2t_jax.data.corpora.numbers import english, german
 
 
 def lists(count: int, shortest: int, longest: int, seed: int) -> list[tuple[str, str]]:

@@ -12,7 +12,7 @@ import numpy as np
 from synthetic import train
 
 from t2t_jax import Translator
-from t2t_jax.data.numbers import english, german
+from t2t_jax.data.corpora.numbers import english, german
 
 SCORES = {
     "scaled": "model.scaled_attention=true",

@@ -13,12 +13,12 @@ from etils import epath
 from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart
 from benchmarks.stages.workload import Workload, first_batches, prepared, timed_steps
+from t2t_jax.cli.compilation import cache_compilations
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import read_json, write_json
-from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.mesh import make_mesh
-from t2t_jax.training.step import Trainer
+from t2t_jax.training.translation import TranslationTrainer
 
 SECONDS_OF_STEPS = 110
 
@@ -96,7 +96,7 @@ def bare_step(work: Workload, config: Config, workdir: Workdir) -> tuple[float, 
     """Returns the seconds of a step whose batch is on the devices, and its tokens a second."""
     cache_compilations()
     (spec, mixture), mesh = prepared(config, workdir), make_mesh(config.mesh)
-    trainer = Trainer(spec.settings.model, config.train, mesh, 0, mixture.layout.longest)
+    trainer = TranslationTrainer(spec.settings.model, config.train, mesh, 0, mixture.layout.longest)
     batches = first_batches(config, mixture, mesh, work.size(200, 20))
     state = timed_steps(trainer.step, trainer.initial_state(), batches[:5])[0]
     state, seconds = timed_steps(trainer.step, state._replace(tally=trainer.empty_tally()), batches)

@@ -4,7 +4,7 @@ import lzma
 from collections.abc import Collection
 from pathlib import Path
 
-from t2t_jax.data import numbers
+from t2t_jax.data.corpora import numbers
 
 TRAIN = "multi30k/train", "tatoeba/en-de.tsv", "europarl/train"
 VALID, TEST = "multi30k/val", "multi30k/test_2016_flickr"

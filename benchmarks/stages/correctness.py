@@ -16,7 +16,7 @@ from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.model import Weights
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.storage.model_folder import ModelSpec
-from t2t_jax.training.step import Trainer
+from t2t_jax.training.translation import TranslationTrainer
 
 Gradient = dict[str, np.ndarray]
 
@@ -32,11 +32,11 @@ def run(work: Workload, figures: Figures) -> None:
     # Empty rows fill up a batch on several devices, and are a hard case for a fused kernel.
     compared = jax.tree.map(lambda x: jax.device_put(x.at[-1].set(0), x.sharding), compared)
 
-    def compiled(dtype: str, tuned: bool) -> tuple[Trainer, jax.stages.Compiled]:
+    def compiled(dtype: str, tuned: bool) -> tuple[TranslationTrainer, jax.stages.Compiled]:
         model = with_dtype(spec, dtype).settings.model
         train = dataclasses.replace(work.config().train, tuned=tuned)
         train = train if tuned else dataclasses.replace(train, attention="xla")
-        trainer = Trainer(model, train, mesh, 0, mixture.layout.longest)
+        trainer = TranslationTrainer(model, train, mesh, 0, mixture.layout.longest)
         return trainer, trainer.step.lower(trainer.abstract_state, compared[0]).compile()
 
     with ThreadPoolExecutor() as threads:

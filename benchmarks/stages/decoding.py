@@ -20,7 +20,7 @@ from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart, leave_memory_to_peers
 from benchmarks.stages.workload import LONGEST, Workload, one_device
 from t2t_jax import Translator
-from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.storage.model_folder import ModelSpec
 
 # It takes the sentences, the beam size and the batch size.

@@ -14,12 +14,12 @@ from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart, leave_memory_to_peers
 from benchmarks.stages.workload import Workload, one_device, random_rows, timed_steps
 from t2t_jax import TransformerConfig
+from t2t_jax.cli.compilation import cache_compilations
 from t2t_jax.model.weights import count_parameters
-from t2t_jax.parallel.compilation import cache_compilations
 from t2t_jax.parallel.sharding import put_rows
-from t2t_jax.parallel.targets import compile_for
+from t2t_jax.planning.compiled import compile_for
 from t2t_jax.training.flops import flops_per_row, peak_flops
-from t2t_jax.training.step import Trainer
+from t2t_jax.training.translation import TranslationTrainer
 from t2t_jax.training.tuning import Tuning
 
 ROUNDS = 5
@@ -46,11 +46,11 @@ def run(size: str, work: Workload, figures: Figures) -> None:
     batch = put_rows(rows, mesh, len(rows.target))
     flops, peak = len(rows.target) * flops_per_row(model, length, length), peak_flops(mesh)
 
-    def trainer(tuning: Tuning, attention: str) -> Trainer:
+    def trainer(tuning: Tuning, attention: str) -> TranslationTrainer:
         train = dataclasses.replace(config.train, attention=attention)
-        return Trainer(model, train, mesh, 0, length, tuning=tuning)
+        return TranslationTrainer(model, train, mesh, 0, length, tuning=tuning)
 
-    def compiled(trainer: Trainer, as_planned: bool = False) -> jax.stages.Compiled:
+    def compiled(trainer: TranslationTrainer, as_planned: bool = False) -> jax.stages.Compiled:
         lowered = trainer.step.lower(trainer.abstract_state, batch)
         return compile_for(jax.default_backend(), lowered) if as_planned else lowered.compile()
 

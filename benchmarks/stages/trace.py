@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from benchmarks.stages.figures import Figures
-from t2t_jax.parallel.hlo import Program
+from t2t_jax.planning.hlo import Program
 
 SHOWN = 20
 

@@ -12,9 +12,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from benchmarks.stages import corpora
-from t2t_jax.data import pipeline
+from t2t_jax.data import feed
 from t2t_jax.data.config import DataConfig
-from t2t_jax.data.corpus import open_corpus
+from t2t_jax.data.corpora.corpus import open_corpus
 from t2t_jax.data.order import Mixture
 from t2t_jax.data.rows import Batch
 from t2t_jax.decoding import DecodeConfig
@@ -88,8 +88,8 @@ def first_batches(config: Config, mixture: Mixture, mesh: Mesh, count: int) -> l
     """Returns a run's first batches, on the devices."""
     real = config.train.batch_tokens // mixture.layout.longest
     rows = filled_rows(real, mesh)
-    feed = pipeline.batches(mixture, rows=real, seed=0, local_rows=slice(0, rows))
-    return [put_rows(batch, mesh, rows) for batch in itertools.islice(feed, count)]
+    batches = feed.batches(mixture, rows=real, seed=0, local_rows=slice(0, rows))
+    return [put_rows(batch, mesh, rows) for batch in itertools.islice(batches, count)]
 
 
 def devices() -> tuple[str, str]:

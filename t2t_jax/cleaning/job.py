@@ -14,12 +14,12 @@ from t2t_jax.cleaning.reasons import REASONS
 from t2t_jax.cleaning.rules import Rules
 from t2t_jax.cleaning.verdicts import verdicts
 from t2t_jax.cores import available_cores
-from t2t_jax.data.compression import suffix
-from t2t_jax.data.corpus import PAIRED, Corpus, open_corpus
-from t2t_jax.data.formats import Pair
-from t2t_jax.data.malformed import Skipped, refuse
-from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
-from t2t_jax.data.tables import one_cell, tsv_lines
+from t2t_jax.data.corpora.compression import suffix
+from t2t_jax.data.corpora.corpus import PAIRED, Corpus, open_corpus
+from t2t_jax.data.corpora.csv_and_tsv import one_cell, tsv_lines
+from t2t_jax.data.corpora.formats import Pair
+from t2t_jax.data.corpora.malformed import Skipped, refuse
+from t2t_jax.data.corpora.outputs import STANDARD, require_safe_output, writing
 from t2t_jax.errors import UserError, require
 
 log = logging.getLogger(__name__)

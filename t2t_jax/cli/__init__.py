@@ -12,11 +12,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from t2t_jax.cli.parser import parse
-from t2t_jax.data.printable import printable
-from t2t_jax.errors import Interrupted, UserError
-from t2t_jax.storage.access import refusal
+from t2t_jax.errors import EXIT_INTERRUPTED, Interrupted, UserError, printable
+from t2t_jax.storage.failures import refusal
 
-EXIT_INTERRUPTED = 75  # EX_TEMPFAIL: a launcher should run the same command again
 EXIT_BROKEN_PIPE = 141  # as after SIGPIPE
 
 
@@ -80,12 +78,12 @@ def _set_environment(options: Namespace) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     if options.command == "train":
         keep_freed_memory()
-    if options.command in ("translate", "score", "evaluate"):
+    if options.command in ("translate", "score", "evaluate") and options.model:
         import jax
 
-        jax.config.update("jax_cpu_enable_async_dispatch", False)  # see inference/threads.py
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # see inference/cpu/threads.py
     target = options.target if options.command == "plan" else None
-    if options.command in ("prepare", "average", "export") or target:
+    if options.command in ("prepare", "average", "export", "compare") or target:
         os.environ["JAX_PLATFORMS"] = "cpu"  # a run beside this command may hold the chips
     if target:  # all that libtpu would ask the cloud's metadata server
         os.environ["TPU_SKIP_MDS_QUERY"] = "1"

@@ -14,11 +14,11 @@ from t2t_jax.cli import console
 from t2t_jax.errors import require
 
 if TYPE_CHECKING:
+    from t2t_jax.evaluation.job import Evaluation, Figures
     from t2t_jax.experiment.config import Config
     from t2t_jax.inference import Translator
-    from t2t_jax.inference.evaluation import Evaluation, Figures
-    from t2t_jax.storage.lazy_weights import StoredWeights
     from t2t_jax.storage.model_folder import ModelSpec
+    from t2t_jax.storage.tensors import StoredWeights
 
 
 def train(options: Namespace) -> None:
@@ -54,7 +54,7 @@ def prepare(options: Namespace) -> None:
 def clean(options: Namespace) -> None:
     from t2t_jax.cleaning.job import Cleaning, counts_text
     from t2t_jax.cleaning.rules import Rules
-    from t2t_jax.data.outputs import STANDARD
+    from t2t_jax.data.corpora.outputs import STANDARD
 
     rules = Rules(
         languages=(options.source_lang, options.target_lang),
@@ -70,11 +70,11 @@ def clean(options: Namespace) -> None:
 
 
 def plan(options: Namespace) -> None:
-    from t2t_jax.cli.plan_text import plan_text
-    from t2t_jax.data.outputs import require_safe_output
-    from t2t_jax.experiment.plan import plan
+    from t2t_jax.data.corpora.outputs import require_safe_output
     from t2t_jax.experiment.setup import set_up_run
-    from t2t_jax.experiment.target_plan import plan_for_target
+    from t2t_jax.planning.compiled import plan_for_target
+    from t2t_jax.planning.plan import plan
+    from t2t_jax.planning.text import plan_text
 
     config = _config(options)
     config_only = config.train.objective != "risk"  # which reads its samples as text
@@ -92,9 +92,8 @@ def plan(options: Namespace) -> None:
 
 
 def jobset(options: Namespace) -> None:
-    from t2t_jax.cli.jobset import as_yaml, jobset
-    from t2t_jax.cli.jobset_checks import check_training
-    from t2t_jax.parallel.gke_nodes import nodes_for
+    from t2t_jax.planning.gke_nodes import nodes_for
+    from t2t_jax.planning.jobset import as_yaml, check_training, jobset
 
     nodes = nodes_for(options.target)
     check_training(options.train, nodes.devices)
@@ -140,7 +139,7 @@ def score(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    from t2t_jax.inference.evaluation import figures_text
+    from t2t_jax.evaluation.job import figures_text
 
     job = _evaluation(options)
     results = _watch if options.watch else _evaluate_model
@@ -153,8 +152,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def average(options: Namespace) -> None:
-    from t2t_jax.experiment.snapshots import average
-    from t2t_jax.experiment.workdir import Workdir
+    from t2t_jax.experiment.workdir import Workdir, average
 
     average(
         Workdir(options.workdir), options.last, epath.Path(options.output), options.allow_import
@@ -170,36 +168,39 @@ def export(options: Namespace) -> None:
 
 
 def attention(options: Namespace) -> None:
+    from t2t_jax.cli.compilation import cache_compilations
     from t2t_jax.inference import Translator
     from t2t_jax.inference.attention_plot import draw
-    from t2t_jax.parallel.compilation import cache_compilations
 
     cache_compilations()
     translator = Translator(*_model(options, options.model))
     asked = _languages(options) | {"prefix": options.prefix}
-    weights = translator.attention(options.text, options.target, **asked)
-    depths = translator.depths(options.text, **asked)
-    draw(weights, epath.Path(options.output), options.kind, options.layer, options.head, depths)
+    chosen = options.kind, options.layer, options.head
+    draw(translator, options.text, options.target, epath.Path(options.output), *chosen, **asked)
 
 
 def compare(options: Namespace) -> None:
-    from t2t_jax.experiment.results import finished_runs, table
+    from t2t_jax.evaluation.compare import comparison, plot, read_runs, table
 
-    runs = finished_runs(epath.Path(options.folder))
-    print(json.dumps(runs) if options.json else table(runs))
+    runs = read_runs(epath.Path(options.folder))
+    if options.plot:
+        plot(runs, epath.Path(options.plot))
+    print(json.dumps(comparison(runs)) if options.json else table(comparison(runs)))
 
 
 def _config(options: Namespace) -> "Config":
     from t2t_jax.experiment.config import load_config
 
     config = load_config(options.config, options.overrides)
-    if config.model.factory or config.train.metric:
+    train = config.train
+    own = config.model.factory, train.metric, train.optimizer, train.schedule, train.extra_loss
+    if ":" in "".join(map(str, own)):
         console.import_from_here()
     return config
 
 
 def _evaluation(options: Namespace) -> "Evaluation":
-    from t2t_jax.inference.evaluation import Evaluation
+    from t2t_jax.evaluation.job import Evaluation
 
     names = (field.name for field in dataclasses.fields(Evaluation) if field.name in options)
     return Evaluation(**{n: getattr(options, n) for n in names}, decoding=_decoding(options))
@@ -213,9 +214,9 @@ def _evaluate_model(options: Namespace, job: "Evaluation") -> Iterator["Figures"
 
 
 def _watch(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
-    from t2t_jax.experiment.watch import watch
+    from t2t_jax.cli.compilation import cache_compilations
+    from t2t_jax.evaluation.watch import watch
     from t2t_jax.experiment.workdir import Workdir
-    from t2t_jax.parallel.compilation import cache_compilations
 
     cache_compilations()
     return watch(Workdir(options.model[0]), job, options.timeout, options.allow_import)
@@ -223,7 +224,7 @@ def _watch(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
 
 def _join(options: Namespace) -> bool:
     """Joins the job's other processes, if any. Returns whether this is the one that speaks."""
-    from t2t_jax.parallel.compilation import cache_compilations
+    from t2t_jax.cli.compilation import cache_compilations
     from t2t_jax.parallel.processes import is_leader
     from t2t_jax.parallel.startup import join_processes
 
@@ -243,7 +244,7 @@ def _translator(
     import jax
 
     from t2t_jax.inference import Translator
-    from t2t_jax.inference.paged.trace_cache import cache_traces
+    from t2t_jax.inference.cpu.trace_cache import cache_traces
     from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
     if "started" in options:
@@ -264,8 +265,7 @@ def _model(options: Namespace, name: str) -> tuple["ModelSpec", "StoredWeights"]
     if options.checkpoint is None and options.last is None:
         return open_model(name, options.allow_import)
 
-    from t2t_jax.experiment.snapshots import snapshot
-    from t2t_jax.experiment.workdir import Workdir
+    from t2t_jax.experiment.workdir import Workdir, snapshot
 
     return snapshot(Workdir(name), options.checkpoint, options.last, options.allow_import)
 

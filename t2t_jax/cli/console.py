@@ -9,7 +9,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-from t2t_jax.data.printable import printable
+from t2t_jax.errors import printable
 
 
 class Terminated(KeyboardInterrupt):

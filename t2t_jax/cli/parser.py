@@ -161,8 +161,9 @@ def _parser() -> argparse.ArgumentParser:
     for each in (score, attention):
         each.add_argument("--prefix", metavar="TEXT", help="goes before the source")
 
-    compare = command("compare", "Print a table of the finished runs in a folder.")
+    compare = command("compare", "Print a table of the runs in a folder, and how they differ.")
     compare.add_argument("folder", metavar="DIR", help="the folder that holds the work folders")
+    compare.add_argument("--plot", metavar="FILE", help="draw their curves, as .png, .svg or .pdf")
 
     for each in (train, prepare, plan, translate, score, evaluate, average, export, attention):
         each.add_argument(
@@ -341,7 +342,7 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
 
 def _add_decoding(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("decoding", "The defaults come from the model folder.")
-    fast = "approximate beam search, which drops weak beams and unlikely pieces"
+    fast = "approximate beam search, which drops the beams that fall behind"
     group.add_argument(
         "--fast", dest="decode.fast", action="store_true", default=argparse.SUPPRESS, help=fast
     )

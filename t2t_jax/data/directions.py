@@ -6,9 +6,8 @@ A tag such as >>de<< goes before the source (Johnson et al. 2017), in Marian's s
 import dataclasses
 from collections.abc import Iterable
 
-from t2t_jax.data.config import DataConfig
-from t2t_jax.data.entries import Entry
-from t2t_jax.data.tokenizers.sentence_pieces import LANGUAGE_TAG, Tokenizer, tag_of
+from t2t_jax.data.config import DataConfig, Entry
+from t2t_jax.data.tokenizers.tokenizer import LANGUAGE_TAG, Tokenizer, tag_of
 from t2t_jax.errors import require
 
 SEVERAL = "mul"  # ISO 639's code for several languages

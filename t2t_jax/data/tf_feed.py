@@ -6,7 +6,7 @@ from t2t_jax.data.rows import Batch, RowLayout, Rows
 from t2t_jax.data.tensorflow_on_cpu import tf
 
 
-def feed(steps: Iterator[Rows], layout: RowLayout, local_rows: slice) -> Iterator[Batch]:
+def tf_feed(steps: Iterator[Rows], layout: RowLayout, local_rows: slice) -> Iterator[Batch]:
     def next_rows(_: tf.Tensor) -> tf.Tensor:
         return tf.numpy_function(lambda: next(steps)[local_rows], [], tf.as_dtype(layout.dtype))
 

@@ -20,7 +20,7 @@ from t2t_jax.files import parse_json, require_format
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.mesh import MeshConfig
-from t2t_jax.plugins import import_name
+from t2t_jax.plugins import import_name, own_name
 from t2t_jax.settings import from_dict, key_types, require_known
 from t2t_jax.training.config import TrainConfig
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # A ConfigDict or a nested dictionary, or the name of a preset or a config file.
 ConfigSource: TypeAlias = "Config | ConfigDict | Mapping[str, Any] | str | os.PathLike[str]"
 
-# Python may give these keys the class or function itself, in place of its name.
+# Python may give these keys the class or function itself, which must have a name to be stored by.
 _IMPORTED = (("model", "factory"), ("train", "metric"))
 
 
@@ -83,15 +83,30 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
         ) from None
 
 
-def _loaded(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
-    values, applied = _read(source)
-    types = key_types(Config)
+def with_overrides(
+    kind: type, values: dict[str, Any], overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Sets dotted keys of a kind of config in `values`."""
+    types = key_types(kind)
     for key, value in overrides.items():
         require_known(key, types)
         section, _, field = key.rpartition(".")
         within = values.setdefault(section, {}) if section else values
         require(isinstance(within, dict), f"{section} must be a section, not {within!r}.")
         within[field] = _parse(value, types[key]) if isinstance(value, str) else value
+    return values
+
+
+def as_json(config: Any) -> dict[str, Any]:
+    """Returns a config's sections as plain values, with a name in place of each function."""
+    values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
+    sections = {key: as_json(x) for key, x in values.items() if dataclasses.is_dataclass(x)}
+    return values | sections | {key: own_name(x) for key, x in values.items() if callable(x)}
+
+
+def _loaded(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
+    values, applied = _read(source)
+    values = with_overrides(Config, values, overrides)
     for section, field in _IMPORTED:
         if isinstance(within := values.get(section), dict) and callable(within.get(field)):
             within[field] = import_name(f"{section}.{field}", within[field])

@@ -7,17 +7,18 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from t2t_jax.data.compression import suffixes
-from t2t_jax.data.configured import open_configured
-from t2t_jax.data.corpus import Corpus
+from t2t_jax.data.config import Entry
+from t2t_jax.data.corpora.compression import suffixes
+from t2t_jax.data.corpora.corpus import Corpus
+from t2t_jax.data.corpora.text import clean
 from t2t_jax.data.directions import Direction
-from t2t_jax.data.entries import Entry
-from t2t_jax.data.text import clean
+from t2t_jax.data.preparation.sources import open_configured
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.inference import Translator
 from t2t_jax.metrics import Scorer
 from t2t_jax.metrics.own import OwnMetric
+from t2t_jax.training.job import Validated
 
 _EXAMPLES = 3
 
@@ -48,7 +49,7 @@ class HeldOut:
             f"{', '.join(map(str, directions)):.400}. Give the set its own languages.",
         )
 
-    def validate(self, translator: Translator) -> dict[str, float]:
+    def validate(self, translator: Translator) -> tuple[dict[str, float], str]:
         """Scores a greedy search, which ranks checkpoints much as a beam does, in far less time."""
         greedy = translator.translate(
             self.sources, method="beam", beam_size=1, split_sentences=False, **self._direction
@@ -56,21 +57,23 @@ class HeldOut:
         return {
             "bleu": self.scorer(greedy).bleu,
             "perplexity": translator.perplexity(self.sources, self.references, **self._direction),
-        } | self._own_scores(greedy)
+        } | self._own_scores(greedy), self._examples(greedy)
 
     def report(self, translator: Translator) -> tuple[dict[str, Any], str]:
         """Returns the scores by name, and a text that shows them after a few translations."""
         # Whole segments, as in `evaluate`.
         translations = translator.translate(self.sources, split_sentences=False, **self._direction)
-        rows = zip(self.sources, translations, self.references, strict=True)
-        shown = "".join(
-            f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n\n"
-            for source, translation, reference in itertools.islice(rows, _EXAMPLES)
-        )
         scores, own = self.scorer(translations), self._own_scores(translations)
         lines = [f"{self.entry}, {len(translations):,} sentences", str(scores)]
         lines += [f"{name}: {score:.4f}" for name, score in own.items()]
-        return dataclasses.asdict(scores) | own, shown + "\n".join(lines)
+        return dataclasses.asdict(scores) | own, self._examples(translations) + "\n".join(lines)
+
+    def _examples(self, translations: list[str]) -> str:
+        rows = zip(self.sources, translations, self.references, strict=True)
+        return "".join(
+            f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n\n"
+            for source, translation, reference in itertools.islice(rows, _EXAMPLES)
+        )
 
     def _own_scores(self, translations: list[str]) -> dict[str, float]:
         return {x.name: x(self.sources, translations, self.references) for x in self._own}
@@ -90,9 +93,15 @@ class HeldOutSets:
     def __bool__(self) -> bool:
         return bool(self.sets)
 
-    def validate(self, translator: Translator) -> dict[str, float]:
-        scores = self._combined([one.validate(translator) for one in self.sets])
-        return {f"valid_{name}": score for name, score in scores.items()}
+    def validate(self, translator: Translator) -> Validated:
+        each, examples = zip(*(one.validate(translator) for one in self.sets), strict=True)
+        scores = self._combined(each)
+        summary = f"BLEU {scores['bleu']:.2f} (greedy), perplexity {scores['perplexity']:.2f}"
+        summary += "".join(f", {name} {scores[name]:.4g}" for name in list(each[0])[2:])
+        for name in self._names if len(each) > 1 else ():
+            summary += f"\n  BLEU {scores[f'bleu/{name}']:6.2f}  {name}"
+        texts = {f"translations/{name}": x for name, x in zip(self._names, examples, strict=True)}
+        return Validated({f"valid_{name}": score for name, score in scores.items()}, summary, texts)
 
     def report(self, translator: Translator) -> tuple[dict[str, Any], str]:
         """Returns the scores by name, and a text that shows them after a few translations."""

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from t2t_jax.data.order import Mixture
-from t2t_jax.data.prepare import Preparation, read_mixture, stored_layout, trained_on
-from t2t_jax.data.prepared_corpus import PreparedCorpus
-from t2t_jax.data.prepared_vocabulary import LEARNING_KEYS, PreparedVocabulary, require_trainable
+from t2t_jax.data.preparation.corpus import PreparedCorpus
+from t2t_jax.data.preparation.prepare import Preparation, read_mixture, stored_layout, trained_on
+from t2t_jax.data.preparation.sources import TrainingData
+from t2t_jax.data.preparation.vocabulary import LEARNING_KEYS, PreparedVocabulary, require_trainable
 from t2t_jax.data.rows import RowLayout
-from t2t_jax.data.training_data import TrainingData
-from t2t_jax.data.vocabulary import SOURCE_VOCAB_FILE, VOCAB_FILE, Vocabulary
+from t2t_jax.data.tokenizers.vocabulary import SOURCE_VOCAB_FILE, VOCAB_FILE, Vocabulary
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, overridden
 from t2t_jax.errors import UserError, require
 from t2t_jax.experiment.config import Config
@@ -20,7 +20,6 @@ from t2t_jax.experiment.setup import RunSetup
 from t2t_jax.experiment.task import run_directions, task_settings
 from t2t_jax.experiment.vocabulary_growth import grown_vocabulary
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.model.config import position_limit
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
 
 log = logging.getLogger(__name__)
@@ -183,7 +182,7 @@ def _of_the_family(start: ModelSpec | None) -> dict[str, Any]:
 def require_rows_fit(config: Config, row_length: int) -> None:
     limits = {
         "train.batch_tokens": config.train.batch_tokens,
-        "model.max_positions": position_limit(config.model),
+        "model.max_positions": config.model.position_limit,
     }
     for key, limit in limits.items():
         require(

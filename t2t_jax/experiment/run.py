@@ -2,37 +2,42 @@
 
 import contextlib
 import logging
+import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jax.sharding import Mesh
 
-from t2t_jax.compatibility import Capability
-from t2t_jax.data.printable import printable
-from t2t_jax.errors import require
+from t2t_jax.data import feed
+from t2t_jax.data.preparation.augmentation import Augmentation
+from t2t_jax.errors import printable, require
 from t2t_jax.experiment.config import Config, ConfigSource, load_config
 from t2t_jax.experiment.held_out import HeldOutSets
-from t2t_jax.experiment.preparation import prepare, read_prepared
-from t2t_jax.experiment.results import run_results
-from t2t_jax.experiment.setup import set_up_run
-from t2t_jax.experiment.training import Callback, run_training
+from t2t_jax.experiment.preparation import Prepared, prepare, read_prepared
+from t2t_jax.experiment.setup import RunSetup, set_up_run
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.files import bucket_settings, write_json
 from t2t_jax.inference import Translator
-from t2t_jax.model.factory import AllowImport
+from t2t_jax.model.custom import AllowImport
+from t2t_jax.model.lora import merged
+from t2t_jax.model.probe import check_own_model
 from t2t_jax.model.support import supports
+from t2t_jax.model.weights import count_parameters
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.mesh import make_mesh
-from t2t_jax.parallel.processes import on_leader
-from t2t_jax.parallel.sharding import require_even_split
-from t2t_jax.parallel.shared_folder import write_for_all
-from t2t_jax.storage.averaging import average_weights
+from t2t_jax.parallel.processes import on_leader, write_for_all
+from t2t_jax.parallel.sharding import filled_rows, local_rows, put_rows, require_even_split
 from t2t_jax.storage.checkpoints import saved_steps
-from t2t_jax.storage.model_folder import ModelSpec, read_model, save_model
-from t2t_jax.training.best import Best
-from t2t_jax.training.config import TrainConfig
+from t2t_jax.storage.frozen import read_frozen
+from t2t_jax.storage.model_folder import read_model, save_model
+from t2t_jax.training.flops import flops_per_row, peak_flops
+from t2t_jax.training.freezing import Partition
+from t2t_jax.training.job import Callback, Job, Validation, checked_callbacks
 from t2t_jax.training.kernels import choose_kernel
+from t2t_jax.training.loop import Metrics
+from t2t_jax.training.objective import check_extra_loss
+from t2t_jax.training.translation import TranslationTrainer
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +73,7 @@ def train(
     Example:
         results = t2t_jax.train("demo", "runs/demo", [lambda step, metrics: print(metrics["loss"])])
     """
-    callbacks = list(callbacks) if isinstance(callbacks, Iterable) else [None]
-    require(
-        all(map(callable, callbacks)), "callbacks must be a list of functions of (step, metrics)."
-    )
-    folder = Workdir(workdir)
+    callbacks, folder = checked_callbacks(callbacks), Workdir(workdir)
     setup = set_up_run(load_config(config, overrides), folder, overrides or (), allow_import)
     settled, mesh = setup.config, make_mesh(setup.config.mesh)
     _require_trainable(settled, mesh)
@@ -80,18 +81,31 @@ def train(
         on_leader(lambda: stack.enter_context(folder.locked()))
         write_for_all(folder.prepared, lambda: prepare(setup, folder))
         prepared = read_prepared(setup, folder)
-        valid, test = HeldOutSets(settled, "valid"), HeldOutSets(settled, "test")
+        spec, valid, test = (
+            prepared.spec,
+            HeldOutSets(settled, "valid"),
+            HeldOutSets(settled, "test"),
+        )
 
-        best, last = run_training(setup, folder, prepared, mesh, valid, callbacks, profile)
-        spec = prepared.spec
-        write_for_all(folder.model, lambda: _write_model(settled.train, folder, spec, best))
+        job, last = _train(setup, folder, prepared, mesh, valid, callbacks, profile)
+        write_for_all(folder.model, lambda: save_model(folder.model, spec, job.final_weights()))
+        log.info("Wrote %s", folder.model)
 
-        figures: dict[str, Any] = {}
+        tested: dict[str, Any] = {}
         report = ""
         if final := test or valid:
             _, weights = read_model(folder.model, settled.model.factory)
-            figures, report = final.report(Translator(spec, weights, mesh))
-        results = run_results(folder, settled, spec.settings.model, last, figures if test else {})
+            tested, report = final.report(Translator(spec, weights, mesh))
+        own = settled.train.metric.split(":")[1:]
+        tested = _with_each_set(tested if test else {}, ["bleu", "bleu_signature", *own])
+        results = {
+            "variant": settled.variant,
+            "parameters": count_parameters(spec.settings.model),
+            "steps": saved_steps(folder.checkpoints)[-1],
+            **_with_each_set(last, [f"valid_{x}" for x in ("perplexity", "bleu", *own)]),
+            **{f"test_{name}": score for name, score in tested.items()},
+            "minutes": last.get("seconds", 0) / 60,
+        }
         on_leader(lambda: write_json(folder.results, results))
     return results | {"report": printable(report)}
 
@@ -101,25 +115,97 @@ def _require_trainable(config: Config, mesh: Mesh) -> None:
     model = config.model
     require_even_split(mesh.shape, model.d_model, model.d_ff, model.num_heads)
     choose_kernel(config.train.attention, model, chip_of(mesh), row_length=0)
-    stepwise, cached = (supports(model, x) for x in (Capability.STEPWISE, Capability.CACHE))
-    if stepwise and not cached:
+    if supports(model, "STEPWISE") and not supports(model, "CACHE"):
         log.info(
             "Search will run your whole decoder for each token. If it can decode from the cache, "
             'which is much faster, give your model `supports = ("cache",)`.'
         )
 
 
-def _write_model(config: TrainConfig, workdir: Workdir, spec: ModelSpec, best: Best) -> None:
-    steps = saved_steps(workdir.checkpoints)
-    chosen = {
-        "last": steps[-1:],
-        "best": [best.step],
-        "average": config.averaged_steps(steps),
-    }[config.final_weights]
-    require(
-        chosen[0] in steps,
-        "No checkpoint is known as the best. Train further, or set train.final_weights=last.",
+def _train(
+    setup: RunSetup,
+    workdir: Workdir,
+    prepared: Prepared,
+    mesh: Mesh,
+    valid: HeldOutSets,
+    callbacks: list[Callback],
+    profiled: range | None,
+) -> tuple[Job, dict[str, Any]]:
+    """Trains or resumes. Returns the job and, in process 0, the log's last line."""
+    config, (spec, mixture) = setup.config, prepared
+    model, layout = spec.settings.model, mixture.layout
+    parts = _stored_partition(config, workdir) or setup.partition(model)
+    trainer = TranslationTrainer(
+        model, config.train, mesh, config.seed, layout.longest, spec, parts=parts
     )
-    weights = average_weights(workdir.checkpoints, chosen, spec.settings.model.factory)
-    save_model(workdir.model, spec, weights)
-    log.info("Wrote %s", workdir.model)
+    job = Job(trainer, workdir.path, spec, setup.first_weights(spec.vocabulary))
+    if model.factory or config.train.extra_loss:
+        check_own_model(model, merged(job.state.frozen | job.state.weights))
+        check_extra_loss(model, config.train, merged(job.state.frozen | job.state.weights))
+    require(
+        not profiled or job.steps_done < profiled.start <= config.train.steps,
+        f"--profile must start at a step from {job.steps_done + 1} to {config.train.steps}.",
+    )
+    write_for_all(workdir.checkpoints, lambda: workdir.begin_training(config, spec))
+    _announce(trainer)
+
+    real = config.train.batch_tokens // layout.longest
+    rows = filled_rows(real, mesh, config.train.micro_batches)
+    if rows > real:
+        waste = f"{1 - real / rows:.0%}"
+        log.info("Filling each batch of %d rows up to %d wastes %s of the work.", real, rows, waste)
+    own = local_rows(rows, mesh)
+    local = feed.batches(
+        mixture, rows=real, seed=config.seed, steps_done=job.steps_done, local_rows=own
+    )
+    batches = (put_rows(batch, mesh, rows, own.start) for batch in local)
+
+    stored_rows = sum(corpus.blocks * corpus.block_rows for corpus in mixture.corpora)
+    epoch_steps = stored_rows / (Augmentation.of(config.data).variants or 1) / real
+    # How much of the backward pass frozen weights spare is up to the compiler.
+    peak = None if parts.frozen else peak_flops(mesh)
+    per_token = flops_per_row(model, *layout.lengths) / layout.target_length
+
+    def derived(step: int, metrics: Metrics) -> Metrics:
+        mfu = {"mfu": metrics["tokens_per_second"] * per_token / peak} if peak else {}
+        return {"epoch": step / epoch_steps} | mfu
+
+    validation = Validation(
+        lambda weights: valid.validate(Translator(spec, merged(weights), mesh)),
+        valid.ranked_by,
+        valid.fingerprint,
+    )
+    return job, job.run(batches, validation if valid else None, callbacks, derived, profiled)
+
+
+def _stored_partition(config: Config, workdir: Workdir) -> Partition | None:
+    """Returns what a run froze when it began, when it still knew which weights were new."""
+    if not saved_steps(workdir.checkpoints):
+        return None
+    freezes = bool(config.train.frozen_patterns or config.train.lora_rank)
+    frozen = read_frozen(workdir.checkpoints, needed=freezes, verify=False)
+    return frozen and Partition(
+        frozen.trained, {name: x.shape for name, x in frozen.weights.items()}
+    )
+
+
+def _announce(trainer: TranslationTrainer) -> None:
+    mesh = trainer.mesh
+    log.info(
+        "%s parameters, in %s with %s attention, on %d x %s (%s)",
+        f"{count_parameters(trainer.model):,}",
+        trainer.model.dtype,
+        trainer.attention,
+        mesh.size,
+        mesh.devices.flat[0].device_kind,
+        ", ".join(f"{axis} {size}" for axis, size in mesh.shape.items()),
+    )
+    if trainer.partition.frozen:
+        trained = sum(map(math.prod, trainer.partition.trained.values()))
+        log.info("Training %s, and keeping the others frozen.", f"{trained:,} parameters")
+
+
+def _with_each_set(scores: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    """Returns these scores, or None for a missing one, and then each set's own: KEY/NAME."""
+    own = {key: score for key, score in scores.items() if key.partition("/")[0] in keys}
+    return dict.fromkeys(keys) | own

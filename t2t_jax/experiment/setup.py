@@ -7,27 +7,27 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from t2t_jax.data.directions import trained_directions
-from t2t_jax.data.prepared_vocabulary import LEARNING_KEYS
-from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.data.preparation.vocabulary import LEARNING_KEYS
+from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.errors import require
-from t2t_jax.experiment.compatibility import check_config
 from t2t_jax.experiment.config import Config
 from t2t_jax.experiment.task import TASK_KEYS
 from t2t_jax.experiment.vocabulary_growth import TABLES, grown_model, grown_tables
 from t2t_jax.experiment.workdir import Workdir
 from t2t_jax.interop.loading import open_model, read_architecture
 from t2t_jax.model import TransformerConfig
-from t2t_jax.model.config import Architecture, part_classes
-from t2t_jax.model.factory import AllowImport, Factory, allowed_modules
+from t2t_jax.model.config import TRAINING_KEYS, extensions, require_compatible
+from t2t_jax.model.custom import AllowImport, allowed_modules, with_factory
+from t2t_jax.model.support import own_uses, require_support
 from t2t_jax.model.weights import weight_shapes
-from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.plugins import own_function, own_name
+from t2t_jax.settings import changed_settings
 from t2t_jax.storage.model_folder import ModelSpec
-from t2t_jax.training.freezing import Partition, partition
+from t2t_jax.storage.tensors import StoredWeights
+from t2t_jax.training.freezing import Partition
+from t2t_jax.training.translation import model_partition
 
 log = logging.getLogger(__name__)
-
-# These say how to train, and fit any weights.
-_FROM_THE_CONFIG = ("dropout", "attention_dropout", "activation_dropout", "ponder_cost", "dtype")
 
 
 class RunSetup(NamedTuple):
@@ -42,13 +42,14 @@ class RunSetup(NamedTuple):
         """Returns the architecture, with the facts of its vocabulary."""
         if self.inherited:
             return grown_model(self.inherited, vocabulary)
-        return TransformerConfig(
+        model = TransformerConfig(
             **dataclasses.asdict(self.config.model),
             vocab_size=vocabulary.target.size,
             source_vocab_size=None if vocabulary.joint else vocabulary.source.size,
             pad_id=vocabulary.target.pad_id,
             start_id=vocabulary.target.eos_id,
         )
+        return with_factory(model)
 
     def first_weights(self, vocabulary: Vocabulary) -> StoredWeights | None:
         """Returns the weights to start from, with rows for the pieces that the run has added."""
@@ -62,7 +63,7 @@ class RunSetup(NamedTuple):
         new = set(TABLES if self.config.data.extend_vocab else ())
         if self.weights:
             new |= weight_shapes(model).keys() - self.weights.keys()
-        parts = partition(model, self.config.train, new)
+        parts = model_partition(model, self.config.train, new)
         if random := new & parts.frozen.keys():
             log.warning(
                 "train.freeze keeps new, random values in %.300s.", ", ".join(sorted(random))
@@ -82,45 +83,32 @@ def set_up_run(
     `flags` are the keys that the command line has set, which count even at their defaults.
     With `config_only`, it reads no vocabulary and no weights.
     """
-    allowed = allowed_modules(allow_import)
-    if factory := config.model.factory:  # the config is the user's own, and may import
-        config = _with_model(config, factory=Factory(factory))
-        allowed.append(factory)
+    allowed = [*allowed_modules(allow_import), config.model.factory]  # the config is the user's own
     name, weights = config.train.init_from, None
-    spec = workdir.trained(allowed) if workdir else None
+    spec = workdir.trained() if workdir else None
     if workdir and spec and (old := workdir.read_config().train.init_from) != name:
         workdir.require_unchanged([f"train.init_from was {old!r}, is now {name!r}"])
     if not name:
         check_config(config)
         return RunSetup(config)
     require(not config.data.vocab, "train.init_from brings its own vocabulary. Unset data.vocab.")
-    if not (spec or config_only):
+    if workdir and spec:
+        spec = ModelSpec.load(workdir.checkpoints, allowed)
+    elif not config_only:
         spec, weights = open_model(name, allowed)
         _announce(config, spec)
     start = spec.settings.model if spec else read_architecture(name, allowed)
     settled = _inheriting(config, start)
     _warn_of_ignored(config, settled, flags)
     check_config(settled)
-    model = dataclasses.replace(start, **dataclasses.asdict(settled.model))
+    model = with_factory(dataclasses.replace(start, **dataclasses.asdict(settled.model)))
     return RunSetup(settled, spec, weights and _fitting(weights, model), model)
-
-
-def _with_model(config: Config, **changes: object) -> Config:
-    return dataclasses.replace(config, model=dataclasses.replace(config.model, **changes))  # type: ignore[arg-type]
-
-
-def _extensions(model: Architecture) -> dict[str, object]:
-    """Returns the settings that make this another kind of model than the paper's."""
-    chosen = {key: getattr(model, key) for key in part_classes(model)}
-    if model.positions != "rotary":  # pretrained models come with any of the others
-        del chosen["positions"]
-    return {key: value for key, value in chosen.items() if value != getattr(Architecture, key)}
 
 
 def _announce(config: Config, spec: ModelSpec) -> None:
     name = config.train.init_from
     log.info("Starting from the architecture, vocabulary and weights of %s", name)
-    for key, value in _extensions(spec.settings.model).items():
+    for key, value in extensions(spec.settings.model).items():
         log.info("That includes model.%s=%s.", key, value)
     if spec.vocabulary.source.languages:  # which are all its own
         return
@@ -134,15 +122,16 @@ def _announce(config: Config, spec: ModelSpec) -> None:
 
 def _inheriting(config: Config, trained: TransformerConfig) -> Config:
     """Returns the config with the trained model's architecture, but its own factory if any."""
-    for key, ours in _extensions(config.model).items():
+    for key, ours in extensions(config.model).items():
         require(
             ours == (theirs := getattr(trained, key)),
             f"model.{key} is {ours}, but train.init_from brings a model in which it is {theirs}. "
             "Unset one of the two.",
         )
-    inherited = dataclasses.asdict(config.model).keys() - _FROM_THE_CONFIG
+    inherited = dataclasses.asdict(config.model).keys() - TRAINING_KEYS
     changes = {key: getattr(trained, key) for key in inherited}
-    return _with_model(config, **changes | {"factory": config.model.factory or trained.factory})
+    changes["factory"] = config.model.factory or trained.factory
+    return dataclasses.replace(config, model=dataclasses.replace(config.model, **changes))
 
 
 def _fitting(weights: StoredWeights, model: TransformerConfig) -> StoredWeights:
@@ -173,3 +162,42 @@ def _warn_of_ignored(asked: Config, settled: Config, flags: Collection[str]) -> 
             "train.init_from brings its own architecture and vocabulary, so these are ignored: %s.",
             ", ".join(ignored),
         )
+
+
+def check_config(config: Config, imports: bool = True) -> None:
+    """Refuses a config whose parts do not go together.
+
+    Without `imports` it leaves out any `model.factory`, which may exist only where the job runs.
+    """
+    data, train = config.data, config.train
+    chosen: dict[str, str] = {}
+    for section in ("data", "model", "train", "decode"):
+        chosen |= changed_settings(getattr(config, section), f"{section}.")
+    require_compatible(chosen)
+    if imports and config.model.factory:
+        own_uses(config.model)
+        if train.objective == "risk":
+            require_support(config.model, "CACHE", "train.objective=risk")
+        if train.guided_attention:
+            require_support(config.model, "ATTENTION_WEIGHTS", "train.guided_attention")
+    for key in ("optimizer", "schedule", "extra_loss") if imports else ():
+        if ":" in own_name(own := getattr(train, key)) or (own and key == "extra_loss"):
+            own_function(f"train.{key}", own)
+    for key, tunes in (
+        ("train.objective=risk", train.objective == "risk"),
+        ("train.lora_rank", train.lora_rank),
+        ("data.extend_vocab", data.extend_vocab),
+    ):
+        message = f"{key} fine-tunes a trained model. Name one in train.init_from."
+        require(train.init_from or not tunes, message)
+    targets = {entry.target_lang for entry in data.entries("train")}
+    require(
+        train.objective != "risk" or len(targets) < 2 or config.score.tokenize != "auto",
+        "train.objective=risk scores all target languages with one tokeniser. Set score.tokenize.",
+    )
+    for key, on in (
+        ("train.patience", train.patience),
+        ('train.final_weights="best"', train.final_weights == "best"),
+        ("train.metric", train.metric),
+    ):
+        require(data.entries("valid") or not on, f"{key} needs a validation set. Name data.valid.")

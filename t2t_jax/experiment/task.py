@@ -11,8 +11,8 @@ from t2t_jax.data.directions import (
     trained_directions,
     training_prefix,
 )
-from t2t_jax.data.language_codes import known
-from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
+from t2t_jax.languages import known
 from t2t_jax.storage.model_folder import ModelSpec
 
 TASK_KEYS = ("source_lang", "target_lang", "prefix")

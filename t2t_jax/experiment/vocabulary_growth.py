@@ -8,14 +8,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from t2t_jax.data.config import DataConfig
+from t2t_jax.data.corpora.formats import in_chunks
 from t2t_jax.data.directions import reserved_symbols
-from t2t_jax.data.formats import in_chunks
-from t2t_jax.data.language_codes import choices, matches
-from t2t_jax.data.training_data import TrainingData
-from t2t_jax.data.vocabulary import Tokenizer, Vocabulary
+from t2t_jax.data.preparation.sources import TrainingData
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
+from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.errors import require
+from t2t_jax.languages import choices, matches
 from t2t_jax.model import TransformerConfig
-from t2t_jax.storage.lazy_weights import LazyWeight, StoredWeights, changed
+from t2t_jax.storage.tensors import LazyWeight, StoredWeights, changed
 
 log = logging.getLogger(__name__)
 

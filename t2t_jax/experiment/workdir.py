@@ -2,24 +2,44 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 
 from etils import epath
 
 from t2t_jax.errors import require
-from t2t_jax.experiment.config import Config
+from t2t_jax.experiment.config import Config, as_json
 from t2t_jax.experiment.task import task_changes
-from t2t_jax.files import is_remote, locked, read_json, write_json
-from t2t_jax.model.factory import AllowImport
+from t2t_jax.files import filling, is_remote, locked, read_json, write_json
+from t2t_jax.model.custom import AllowImport
+from t2t_jax.plugins import own_name
 from t2t_jax.settings import from_dict
-from t2t_jax.storage.checkpoints import saved_steps
+from t2t_jax.storage.checkpoints import average_weights, saved_steps
 from t2t_jax.storage.literal_path import require_literal
-from t2t_jax.storage.model_folder import RESULTS_FILE, ModelSpec
+from t2t_jax.storage.model_folder import RESULTS_FILE, ModelSpec, save_model
+from t2t_jax.storage.tensors import StoredWeights
+from t2t_jax.training.config import TrainerConfig
+
+log = logging.getLogger(__name__)
+
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
-# These keys of `train` decide what a checkpoint holds. Each is compared by the attribute beside it.
-_SHAPE_THE_STATE = {"optimizer": "optimizer", "freeze": "frozen_patterns", "lora_rank": "lora_rank"}
+
+
+def state_changes(before: TrainerConfig, after: TrainerConfig) -> list[str]:
+    """Lists the changes to those keys of `train` that decide what a checkpoint holds."""
+
+    def deciding(config: TrainerConfig) -> dict[str, object]:
+        optimizer, rank = own_name(config.optimizer), getattr(config, "lora_rank", 0)
+        # A function may be renamed or moved. Resuming compares its state with the checkpoint's.
+        optimizer = "your own" if ":" in optimizer else optimizer
+        return {"optimizer": optimizer, "freeze": config.frozen_patterns, "lora_rank": rank}
+
+    old, new = deciding(before), deciding(after)
+    return [
+        f"train.{key} was {old[key]!r}, is now {new[key]!r}" for key in old if old[key] != new[key]
+    ]
 
 
 class Workdir:
@@ -42,31 +62,40 @@ class Workdir:
         )
         content = read_json(self.config_file)
         require("train" in content, f"{self.path} is a model folder. Name a work folder.")
+        require(
+            "weights" not in content, f"{self.path} is a folder of `fit`, which alone reads it."
+        )
         return from_dict(Config, content)
 
     def write_config(self, config: Config) -> None:
-        write_json(self.config_file, dataclasses.asdict(config))
+        write_json(self.config_file, as_json(config))
 
     def begin_training(self, config: Config, spec: ModelSpec) -> None:
         self.results.unlink(missing_ok=True)
         self.write_config(config)
         spec.save(self.checkpoints)
 
-    def trained(self, allow_import: AllowImport = None) -> ModelSpec | None:
-        """Describes the model that the checkpoints hold, if there are any."""
-        has_any = saved_steps(self.checkpoints)
-        return ModelSpec.load(self.checkpoints, allow_import) if has_any else None
+    def trained(self) -> ModelSpec | None:
+        """Returns the settings of the model that the checkpoints hold, if there are any."""
+        if not saved_steps(self.checkpoints):
+            return None
+        if self.config_file.exists():
+            self.read_config()  # which refuses a folder of another kind
+        return ModelSpec.peek(self.checkpoints)
+
+    def require_new(self) -> None:
+        for taken in (self.prepared, self.checkpoints, self.results, self.metrics):
+            require(
+                not taken.exists(),
+                f"{taken} exists, but {self.config_file} does not. Name another work folder.",
+            )
 
     def require_usable(self, config: Config) -> None:
         """Refuses a folder that holds something else than this run."""
         if self.config_file.exists():
             self.read_config()
         else:
-            for taken in (self.prepared, self.checkpoints, self.results, self.metrics):
-                require(
-                    not taken.exists(),
-                    f"{taken} exists, but {self.config_file} does not. Name another work folder.",
-                )
+            self.require_new()
         if trained := self.trained():
             self.require_unchanged(
                 [
@@ -76,13 +105,8 @@ class Workdir:
                     and key not in _FREE_TO_CHANGE
                 ]
             )
-            before, after = self.read_config().train, config.train
             self.require_unchanged(
-                [
-                    f"train.{key} was {getattr(before, key)!r}, is now {getattr(after, key)!r}"
-                    for key, value in _SHAPE_THE_STATE.items()
-                    if getattr(before, value) != getattr(after, value)
-                ]
+                state_changes(self.read_config().train, config.train)
                 + task_changes(trained, config.data),
                 " A new run can start from this one's model with train.init_from.",
             )
@@ -102,3 +126,37 @@ class Workdir:
 
     def locked(self, shared: bool = False) -> contextlib.AbstractContextManager[None]:
         return locked(self.path, f"Another command is running in {self.path}. Wait for it.", shared)
+
+
+def last_steps(workdir: Workdir, count: int) -> list[int]:
+    require(count >= 1, f"--last is {count}; it must be at least 1.")
+    steps = workdir.read_config().train.scheduled_steps(saved_steps(workdir.checkpoints))
+    require(steps, f"{workdir.path} has no checkpoints yet. Train first.")
+    require(
+        count <= len(steps),
+        f"--last is {count}, but {workdir.path} has {len(steps)} checkpoint(s): steps "
+        f"{', '.join(map(str, steps))}. Ask for fewer, or train with more train.keep_checkpoints.",
+    )
+    return steps[-count:]
+
+
+def snapshot(
+    workdir: Workdir, step: int | None, count: int | None, allow_import: AllowImport = None
+) -> tuple[ModelSpec, StoredWeights]:
+    """Returns the checkpoint of `step`, or else the mean of the last `count`."""
+    if step is None:
+        steps = last_steps(workdir, 1 if count is None else count)
+    else:
+        steps, saved = [step], saved_steps(workdir.checkpoints)
+        require(step in saved, f"{workdir.path} has no checkpoint {step}. It has {saved}.")
+    spec = ModelSpec.load(workdir.checkpoints, allow_import)
+    return spec, average_weights(workdir.checkpoints, steps, spec)
+
+
+def average(
+    workdir: Workdir, count: int, output: epath.Path, allow_import: AllowImport = None
+) -> None:
+    model = snapshot(workdir, None, count, allow_import)
+    with filling(output) as folder:
+        save_model(folder, *model)
+    log.info("Wrote %s", output)

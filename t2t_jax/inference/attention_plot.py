@@ -1,21 +1,16 @@
 """Draws what each head attends to."""
 
-import logging
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
-from matplotlib import font_manager, rc_context
 from matplotlib.figure import Figure
 
-from t2t_jax.errors import require, require_choice
-from t2t_jax.files import replacing
-from t2t_jax.inference.translator import Attention
-
-log = logging.getLogger(__name__)
+from t2t_jax.errors import require
+from t2t_jax.inference.translator import Attention, Translator
+from t2t_jax.plots import save_figure
 
 _TITLES = {
     "encoder": "Encoder self-attention",
@@ -23,7 +18,6 @@ _TITLES = {
     "cross": "Cross-attention",
 }
 _CELL, _GAP, _CHARACTER = 0.13, 0.3, 0.07  # inches
-_DPI, _MAX_PIXELS = 110, 40e6
 
 
 class _Block(NamedTuple):
@@ -40,39 +34,24 @@ class _Block(NamedTuple):
 
 
 def draw(
-    attention: Attention,
+    translator: Translator,
+    text: str,
+    target: str | None,
     output: epath.Path,
     kinds: Sequence[str] = (),
     layers: Sequence[int] = (),
     heads: Sequence[int] = (),
-    depths: Sequence[int] | None = None,
+    **direction: Any,
 ) -> None:
     """Saves heat maps of the chosen kinds of attention, layers and heads (by default, all).
 
-    Layers and heads count from 1. Any `depths` of the source's tokens are drawn above them.
+    Layers and heads count from 1. Any depths of the source's tokens are drawn above them.
     """
-    require_choice(f"The ending of {output}", output.suffix.lower(), (".png", ".svg", ".pdf"))
+    attention = translator.attention(text, target, **direction)
     blocks = [_block(attention, kind, layers, heads) for kind in kinds or _TITLES]
-    if depths:
+    if depths := translator.depths(text, **direction):
         blocks.insert(0, _depth_block(attention, depths))
-    cjk_fonts = {font.name for font in font_manager.fontManager.ttflist if "CJK" in font.name}
-    style = {
-        "text.parse_math": False,  # tokens are text, whatever dollar signs they hold
-        "text.usetex": False,
-        "svg.fonttype": "none",
-        "font.size": 7,
-        "font.family": ["DejaVu Sans", *sorted(cjk_fonts)[:1]],
-    }
-    with rc_context(style), warnings.catch_warnings(record=True) as caught:  # type: ignore[arg-type]
-        figure = _figure(blocks)
-        dpi = min(_DPI, (_MAX_PIXELS / figure.get_size_inches().prod()) ** 0.5)
-        require(
-            dpi > _DPI / 2, "That is too much to draw legibly. Choose a --kind, --layer or --head."
-        )
-        with replacing(output) as file:
-            figure.savefig(file, format=output.suffix[1:].lower(), dpi=dpi)
-    if any("missing from" in str(warning.message) for warning in caught):
-        log.warning("No font here has all of these characters. An .svg leaves that to its viewer.")
+    save_figure(lambda: _figure(blocks), output, "Choose a --kind, --layer or --head.")
 
 
 def _block(attention: Attention, kind: str, layers: Sequence[int], heads: Sequence[int]) -> _Block:

@@ -9,25 +9,29 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import DecodeConfig, Hypotheses
 from t2t_jax.decoding.config import num_paths
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require_choice
 from t2t_jax.inference import programs
-from t2t_jax.inference.batch_size import bytes_per_sentence, filling_batch_size
-from t2t_jax.inference.batching import Found, Group, Ids, group_by_length
-from t2t_jax.inference.paged.search import PagedSearch
-from t2t_jax.inference.paged.shortlist import search_with_shortlist
-from t2t_jax.inference.threads import run_side_by_side, useful_threads
-from t2t_jax.inference.transposed import transpose
+from t2t_jax.inference.batching import (
+    Found,
+    Group,
+    Ids,
+    bytes_per_sentence,
+    filling_batch_size,
+    group_by_length,
+)
+from t2t_jax.inference.cpu.search import PagedSearch
+from t2t_jax.inference.cpu.threads import run_side_by_side, useful_threads
+from t2t_jax.inference.cpu.transposed import put_transposed
 from t2t_jax.model import TransformerConfig
-from t2t_jax.model.config import decoder_kind, dtype_on, position_limit
+from t2t_jax.model.config import dtype_on
 from t2t_jax.model.probe import check_own_model
 from t2t_jax.model.support import require_support, supports
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.sharding import filled_rows, put_weights, require_even_split
-from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.storage.tensors import StoredWeights
 
 # Attention scores per head and device. Long sentences and wide beams get fewer rows to stay below.
 _MOST_SCORES = 2**23
@@ -49,18 +53,17 @@ class Engine:
             require_even_split(mesh.shape, model.d_model, model.d_ff, model.num_heads)
         if len(models) > 1:
             for model in models:
-                require_support(model, Capability.STEPWISE, "An ensemble")
-        self.position_limit = min(map(position_limit, models))
+                require_support(model, "STEPWISE", "An ensemble")
+        self.position_limit = min(x.position_limit for x in models)
         chip, self._mesh = chip_of(mesh), mesh
         self._rules, self._on_one_cpu = rules, chip.platform == "cpu" and mesh.size == 1
         # An accelerator is better left to run a whole batch than to wait for the host at each step.
         alone_on_cpu = self._on_one_cpu and len(models) == 1
-        if paged := alone_on_cpu and supports(models[0], Capability.PAGED_CACHE):
-            config, transposed = transpose(models[0], weights[0])
-            models, weights = [config], [transposed]
+        paged = alone_on_cpu and supports(models[0], "PAGED_CACHE")
         self._models = tuple(dataclasses.replace(x, dtype=dtype_on(x, chip)) for x in models)
         self._precision = functools.partial(chip.precision, *(x.dtype for x in self._models))
-        self._weights = [put_weights(member, mesh, weight_dtype) for member in weights]
+        put = put_transposed if paged else put_weights
+        self._weights = [put(member, mesh, weight_dtype) for member in weights]
         for member in zip(models, self._weights, strict=True):
             check_own_model(*member)
         self._paged = PagedSearch(self._models[0], self._weights[0], rules) if paged else None
@@ -76,26 +79,21 @@ class Engine:
         decode: DecodeConfig,
         count: int,
         batch_size: int | None,
-        shortlist: bool = False,
         banning: int | None = None,
     ) -> list[Found]:
         """Returns for each source up to `count` translations, with their scores.
 
-        With `shortlist`, a fast search may use a part of the vocabulary, which raises the scores.
         `banning` is a token that none may have.
         """
         first, rules = self._models[0], self._rules
         if banning is not None:
             rules = rules._replace(banned=rules.banned | (np.arange(len(rules.banned)) == banning))
         if decode.method != "beam":
-            require_support(first, Capability.STEPWISE, f"The method {decode.method}")
+            require_support(first, "STEPWISE", f"The method {decode.method}")
         if any(prefixes):
-            require_support(first, Capability.STEPWISE, "A target prefix")
+            require_support(first, "STEPWISE", "A target prefix")
         if self._paged and decode.method == "beam":
-            paged = self._paged._replace(rules=rules)
-            if shortlist and decode.fast and decode.beam_size > 1 and count == 1:
-                return search_with_shortlist(paged, sources, prefixes, decode)
-            return paged(sources, prefixes, decode, count)
+            return self._paged._replace(rules=rules)(sources, prefixes, decode, count)
         with self._precision():
             return self._in_batches(sources, prefixes, decode, count, batch_size, rules)
 
@@ -111,8 +109,8 @@ class Engine:
         def most_rows(width: int) -> int:
             paths, extra = num_paths(decode, count), decode.extra_length
             scores = max(width**2, paths**2 * (width + extra))
-            if not all(supports(model, Capability.CACHE) for model in self._models):
-                scores = paths * decoder_kind(self._models[0]).longest_target(width, extra) ** 2
+            if not all(supports(model, "CACHE") for model in self._models):
+                scores = paths * self._models[0].decoder_kind.longest_target(width, extra) ** 2
             return min(self.batch_size(batch_size, paths, width, extra), self._most_rows(scores))
 
         # A sentence's samples follow from the seed and the sentence, wherever it stands.
@@ -143,7 +141,7 @@ class Engine:
         self, inputs: programs.Inputs, decode: DecodeConfig, count: int, rules: TokenRules
     ) -> Hypotheses:
         models, mesh, weights = self._models, self._mesh, self._weights
-        if own_search := decoder_kind(models[0]).search:
+        if own_search := models[0].decoder_kind.search:
             build = programs.ModelBuilder(models[0], mesh)
             return own_search(build, decode, count, mesh, weights[0], rules, inputs.source)
         shaping, traced = programs.split_settings(decode)
@@ -185,15 +183,15 @@ class Engine:
 
     def attention(self, source: Ids, target: Ids) -> list[np.ndarray]:
         """Returns the first model's `AttentionWeights` on one pair."""
-        needs = Capability.STEPWISE | Capability.ATTENTION_WEIGHTS
-        require_support(self._models[0], needs, "Showing attention")
+        require_support(self._models[0], "STEPWISE", "Showing attention")
+        require_support(self._models[0], "ATTENTION_WEIGHTS", "Showing attention")
         pair = np.array([source]), np.array([target])
         with self._precision():
             weights = programs.attention_weights(self._models[0], self._weights[0], *pair)
         return [np.asarray(kind)[:, 0] for kind in weights]
 
-    def depths(self, source: Ids) -> list[int] | None:
-        """Returns how many layers each token uses, if the first model's tokens may halt early."""
+    def encoder_terms(self, source: Ids) -> dict[str, np.ndarray]:
+        """Returns the `Terms` of the first model's encoder, for each token of one source."""
         with self._precision():
-            halting = programs.halting(self._models[0], self._weights[0], np.array([source]))
-        return halting and list(map(int, np.asarray(halting.depth)[0]))
+            terms = programs.encoder_terms(self._models[0], self._weights[0], np.array([source]))
+        return {name: np.asarray(term)[0] for name, term in terms.items()}

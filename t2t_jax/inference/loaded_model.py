@@ -5,11 +5,11 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 
-from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.files import bucket_settings
 from t2t_jax.interop.loading import Model, open_model
 from t2t_jax.model import Transformer, with_weights
-from t2t_jax.model.factory import AllowImport
+from t2t_jax.model.custom import AllowImport
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

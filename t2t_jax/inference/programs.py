@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.decoding import (
     DecodeConfig,
     Hypotheses,
@@ -23,16 +22,22 @@ from t2t_jax.decoding import (
     sample,
     with_prefix,
 )
+from t2t_jax.decoding.beam import pick_beams
 from t2t_jax.decoding.combinators import mean_probability
 from t2t_jax.decoding.config import beam_margin, num_paths
 from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules, with_rules
-from t2t_jax.inference.transposed import with_either_layout
-from t2t_jax.inference.uncached import start_uncached
-from t2t_jax.layers.depth import Halting
-from t2t_jax.model import AttentionWeights, Transformer, TransformerConfig, Weights
-from t2t_jax.model.config import position_limit
-from t2t_jax.model.factory import in_stages
+from t2t_jax.layers.encoder import Terms
+from t2t_jax.model import (
+    AttentionWeights,
+    DecoderOutput,
+    Transformer,
+    TransformerConfig,
+    Weights,
+    with_weights,
+)
+from t2t_jax.model.custom import in_stages
+from t2t_jax.model.outputs import Source
 from t2t_jax.model.support import supports
 from t2t_jax.model.weights import cast_linear
 from t2t_jax.parallel.sharding import BATCH_AXES, gather, on_each_device, replicated
@@ -68,7 +73,7 @@ class ModelBuilder(NamedTuple):
     mesh: Mesh
 
     def __call__(self, weights: Weights) -> Transformer:
-        return in_stages(with_either_layout(self.config, gather(weights, self.mesh)))
+        return in_stages(with_weights(self.config, gather(weights, self.mesh)))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -93,7 +98,7 @@ def search(
 
 def _cast_ahead(config: TransformerConfig, weights: Weights) -> tuple[TransformerConfig, Weights]:
     """Casts the weights of all matrix products, which the loop would do again for every token."""
-    if not supports(config, Capability.EARLY_CAST):
+    if config.factory:  # whose code may want them as they are
         return config, weights
     # Lookups stay in float32, so the output layer needs a table of its own.
     source, output = "source_embedding.table", "output_embedding.table"
@@ -113,7 +118,7 @@ def _search(
     inputs: Inputs,
 ) -> Hypotheses:
     source, prefix, seed = inputs
-    limit = min(map(position_limit, configs))
+    limit = min(x.position_limit for x in configs)
     capacity = int(min(source.tokens.shape[1] + decode.extra_length, limit))
     caps = jnp.maximum(source.lengths, prefix.lengths) + decode.extra_length
     paths = num_paths(decode, count)
@@ -170,21 +175,21 @@ def attention_weights(
     config: TransformerConfig, weights: Weights, source: Array, target: Array
 ) -> AttentionWeights:
     segments = jnp.ones_like(source), jnp.ones_like(target)
-    return with_either_layout(config, weights).attention_weights(source, target, *segments)
+    return with_weights(config, weights).attention_weights(source, target, *segments)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def halting(config: TransformerConfig, weights: Weights, source: Array) -> Halting | None:
-    return with_either_layout(config, weights).run_encoder(source, jnp.ones_like(source)).halting
+def encoder_terms(config: TransformerConfig, weights: Weights, source: Array) -> Terms:
+    return with_weights(config, weights).run_encoder(source, jnp.ones_like(source)).terms
 
 
 def _start_decoding(
     config: TransformerConfig, weights: Weights, source: Padded, capacity: int, beams: int
 ) -> tuple[Step[Any], Any]:
-    model, inputs = in_stages(with_either_layout(config, weights)), (source.tokens, source.segments)
-    if supports(config, Capability.CACHE):
+    model, inputs = in_stages(with_weights(config, weights)), (source.tokens, source.segments)
+    if supports(config, "CACHE"):
         return model.start_decoding(*inputs, capacity=capacity, beams=beams)
-    return start_uncached(model, *inputs, capacity=capacity, beams=beams)
+    return _start_uncached(model, *inputs, capacity=capacity, beams=beams)
 
 
 def _token_log_probs(
@@ -192,3 +197,28 @@ def _token_log_probs(
 ) -> Float[Array, "batch width"]:
     encoded = model.run_encoder(source.tokens, source.segments)
     return model.decoder_kind.token_log_probs(model, encoded, target.tokens, target.segments)
+
+
+Prefixes = Int[Array, "batch beams capacity"]
+
+
+def _start_uncached(
+    model: Transformer, source: Source, segments: Source, *, capacity: int, beams: int
+) -> tuple[Step[Prefixes], Prefixes]:
+    """Stands in for `Transformer.start_decoding`. Each step runs the decoder as training does."""
+    encoded = model.run_encoder(source, segments).repeated(beams)
+
+    def step(
+        prefixes: Prefixes, tokens: Array, parents: Array, position: Array
+    ) -> tuple[Array, Prefixes]:
+        index = jnp.arange(capacity)
+        prefixes = jnp.where(
+            index == position - 1, tokens[..., None], pick_beams(prefixes, parents)
+        )
+        target = prefixes.reshape(-1, capacity)
+        decoded = model.run_decoder(encoded, target, jnp.zeros_like(target) + (index <= position))
+        newest = decoded.features[:, position, None], decoded.segments[:, position, None]
+        logits = model.output_layer(DecoderOutput(*newest, encoded))
+        return jax.nn.log_softmax(logits).reshape(*tokens.shape, -1), prefixes
+
+    return step, jnp.zeros((len(source), beams, capacity), jnp.int32)

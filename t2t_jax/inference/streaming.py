@@ -12,9 +12,9 @@ from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.cores import available_cores
-from t2t_jax.data.corpus import Corpus
-from t2t_jax.data.outputs import STANDARD, require_safe_output, writing
-from t2t_jax.data.text import decode_lines, read_sentences
+from t2t_jax.data.corpora.corpus import Corpus
+from t2t_jax.data.corpora.outputs import STANDARD, require_safe_output, writing
+from t2t_jax.data.corpora.text import decode_lines, read_sentences
 from t2t_jax.errors import require
 from t2t_jax.files import is_remote
 from t2t_jax.inference.progress import Progress

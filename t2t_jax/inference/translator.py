@@ -14,30 +14,26 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Float
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.data.directions import Direction
-from t2t_jax.data.vocabulary import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overridden, require_used
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
-from t2t_jax.inference import lost_text
-from t2t_jax.inference.arguments import clean_sentences
-from t2t_jax.inference.batch_size import stored_batch_size
-from t2t_jax.inference.batching import Found
-from t2t_jax.inference.directions import Directions
-from t2t_jax.inference.encoding import encode_pairs, encode_target_prefixes
+from t2t_jax.inference.batching import Found, stored_batch_size
 from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.line_splitting import LineSplitter, Source
-from t2t_jax.inference.translations import Translation, detokenised, joined
-from t2t_jax.inference.unknown import leaves_a_gap
+from t2t_jax.inference.text import lost_text
+from t2t_jax.inference.text.arguments import clean_sentences
+from t2t_jax.inference.text.directions import Directions, encode_pairs, encode_target_prefixes
+from t2t_jax.inference.text.line_splitting import LineSplitter, Source
+from t2t_jax.inference.text.translations import Translation, detokenised, joined, leaves_a_gap
 from t2t_jax.interop.loading import Model, open_model
-from t2t_jax.model.factory import AllowImport
+from t2t_jax.model.custom import AllowImport
 from t2t_jax.model.support import supports
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
-from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.storage.tensors import StoredWeights
 
 log = logging.getLogger(__name__)
 
@@ -218,8 +214,7 @@ class Translator:
         count = max(n, config.samples) if config.method == "mbr" else n
         batch_size = decode.get("batch_size") or self._batch_size
         languages = [self._directions.target_of(line, direction) for line in lines]
-        shortlist = not as_list and len(set(languages)) == 1
-        found = iter(self._search(flat, forced, config, count, batch_size, shortlist))
+        found = iter(self._search(flat, forced, config, count, batch_size))
 
         results, missing, cut_off = [], {}, []
         for (number, sources), language in zip(numbered.items(), languages, strict=True):
@@ -351,7 +346,8 @@ class Translator:
         (source_ids,), _ = encode_pairs(self._directions, direction, [sentence], [""])
         limit = self._longest_given
         require(len(source_ids) <= limit, f"The text has over {limit} tokens. Shorten it.")
-        return self._engine.depths(source_ids)
+        depths = self._engine.encoder_terms(source_ids).get("depth")
+        return None if depths is None else list(map(int, depths))
 
     def _decoding(self, n: int, given: dict[str, Any]) -> DecodeConfig:
         require(
@@ -359,7 +355,7 @@ class Translator:
             f"An n-best list holds 1 to {MAX_BEAM_SIZE}, not {n!r}.",
         )
         config = overridden(self.settings.decode, **given)
-        require_used(given, config, supports(self.settings.model, Capability.STEPWISE))
+        require_used(given, config, supports(self.settings.model, "STEPWISE"))
         return config
 
     def _splitter(

@@ -12,11 +12,10 @@ from t2t_jax.errors import UserError
 from t2t_jax.files import replacing, write_whole
 from t2t_jax.layers import sinusoids
 from t2t_jax.layers.attention import head_sizes
-from t2t_jax.layers.extensions.bart_positions import UNUSED_ROWS
-from t2t_jax.layers.extensions.fairseq_positions import fairseq_sinusoids
+from t2t_jax.layers.extensions.pretrained_positions import UNUSED_ROWS, fairseq_sinusoids
 from t2t_jax.model import TransformerConfig
-from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.storage.tensors import StoredWeights
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "swish": "SWISH"}
 # CTranslate2 fuses the projections that have the same input.

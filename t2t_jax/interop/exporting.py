@@ -5,15 +5,14 @@ import logging
 
 from etils import epath
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.errors import require
 from t2t_jax.files import filling, write_json
 from t2t_jax.interop import ct2
 from t2t_jax.interop.families import FAMILIES
 from t2t_jax.interop.hub import DIRECTIONS_FILE
 from t2t_jax.model.support import obstacles
-from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
+from t2t_jax.storage.tensors import StoredWeights
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ def export(
 ) -> None:
     settings, is_ct2 = spec.settings, format_name == "ctranslate2"
     require(is_ct2 or not int8, f"The {format_name} format has no int8. Use ctranslate2.")
-    parts = ", ".join(obstacles(settings.model, Capability.EXPORT))
+    parts = ", ".join(obstacles(settings.model, "EXPORT"))
     require(not parts, f"A model with {parts} cannot be written in another toolkit's format.")
     family = _family(settings) if format_name == "transformers" else format_name
     keys = (ct2.inexpressible if is_ct2 else FAMILIES[family].inexpressible)(settings.model)

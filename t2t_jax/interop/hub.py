@@ -13,8 +13,7 @@ from etils import epath
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import is_remote, parse_json, write_whole
-from t2t_jax.storage.lazy_weights import LazyWeight
-from t2t_jax.storage.tensor_file import TensorFile
+from t2t_jax.storage.tensors import LazyWeight, TensorFile
 
 Settings = dict[str, Any]  # the content of one of its JSON files
 

@@ -11,17 +11,16 @@ import numpy as np
 from etils import epath
 
 from t2t_jax.data.directions import SEVERAL
-from t2t_jax.data.language_codes import matches
-from t2t_jax.data.tokenizers.sentence_pieces import language_of, tag_of
-from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.data.tokenizers.tokenizer import language_of, tag_of
+from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.errors import UserError, require
 from t2t_jax.interop import hub, peft
 from t2t_jax.interop.families import FAMILIES
-from t2t_jax.interop.generation import read_generation
+from t2t_jax.interop.families.generation import read_generation
+from t2t_jax.languages import matches
 from t2t_jax.model import TransformerConfig
-from t2t_jax.model.factory import AllowImport
+from t2t_jax.model.custom import AllowImport
 from t2t_jax.settings import from_dict
-from t2t_jax.storage.lazy_weights import StoredWeights
 from t2t_jax.storage.model_folder import (
     CONFIG_FILE,
     ModelSettings,
@@ -29,6 +28,7 @@ from t2t_jax.storage.model_folder import (
     model_folder_in,
     read_model,
 )
+from t2t_jax.storage.tensors import StoredWeights
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from etils import epath
 
 from t2t_jax.errors import require
 from t2t_jax.interop import hub
-from t2t_jax.storage.lazy_weights import LazyWeight, changed
+from t2t_jax.storage.tensors import LazyWeight, changed
 
 CONFIG_FILE = "adapter_config.json"
 _FACTOR = re.compile(r"(?P<layer>.+)\.lora_[AB]\.weight")

@@ -16,6 +16,7 @@ from t2t_jax.layers.encoder import Encoder
 from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.extensions.additive_attention import AdditiveAttention
 from t2t_jax.layers.extensions.relative_positions import RelativePositionBias
+from t2t_jax.layers.extensions.rotary_positions import RotaryPositions
 from t2t_jax.layers.feed_forward import FeedForward
 from t2t_jax.layers.masks import Mask, SegmentMask, causal_mask, padding_mask
 from t2t_jax.layers.options import LayerOptions
@@ -37,6 +38,7 @@ __all__ = [
     "Mask",
     "MultiHeadAttention",
     "RelativePositionBias",
+    "RotaryPositions",
     "SegmentMask",
     "causal_mask",
     "padding_mask",

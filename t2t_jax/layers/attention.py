@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t_jax.compatibility import EVERYTHING, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.dropout import DropoutKey, dropout
 from t2t_jax.layers.linear import Linear
@@ -46,8 +45,9 @@ def attention_weights(
         )
         scores += bias
     if mask is not None:
-        check_mask("mask", mask, batch, queries, keys)
-        scores = jnp.where(spelled_out(mask)[:, None], scores, HIDDEN)
+        check_mask("mask", mask, batch, queries, keys, heads)
+        visible = spelled_out(mask)
+        scores = jnp.where(visible if visible.ndim == 4 else visible[:, None], scores, HIDDEN)
     return jax.nn.softmax(scores)
 
 
@@ -114,8 +114,6 @@ class MultiHeadAttention(nnx.Module):
     >>> attention(x, memory).shape, attention.weights(x, memory).shape
     ((1, 3, 16), (1, 2, 3, 5))
     """
-
-    traits: ClassVar[Traits] = Traits(EVERYTHING)
 
     def __init__(
         self,

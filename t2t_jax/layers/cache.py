@@ -1,7 +1,7 @@
 """The keys and values that decoding computes only once.
 
 The decoder sees any cache through a `CacheView`. The back end in this file keeps them in arrays of
-a fixed size, which suits an accelerator. The CPU's search has a paged one, in `inference/paged`.
+a fixed size, which suits an accelerator. The CPU's search has a paged one, in `inference/cpu`.
 """
 
 import functools

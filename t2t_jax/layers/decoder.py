@@ -1,6 +1,6 @@
 """The decoder stack (section 3.1, right half of figure 1)."""
 
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
@@ -13,11 +13,14 @@ from t2t_jax.layers.cache import CacheView, DecoderCache, Write, advance_beams, 
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution, run_layers
 from t2t_jax.layers.masks import Mask, check_mask
-from t2t_jax.layers.options import LayerKeywords, LayerOptions
-from t2t_jax.layers.positions import AttentionPositions
+from t2t_jax.layers.options import (
+    LayerOptions,
+    make_attention,
+    make_feed_forward,
+    make_residual,
+)
 from t2t_jax.layers.residual import Vectors
-from t2t_jax.layers.stack import AttentionMasks, Inputs, LayerWeights, Stack
-from t2t_jax.layers.sublayers import make_attention, make_feed_forward, make_residual
+from t2t_jax.layers.stack import AttentionMasks, AttentionPositions, Inputs, LayerWeights, Stack
 from t2t_jax.shapes import check_array
 
 # The encoder's output for all layers, or a memory of its own for each.
@@ -105,12 +108,12 @@ class Decoder(Stack):
         position_bias: AttentionPositions | None = None,
         execution: Execution = Execution(),
         rngs: nnx.Rngs,
-        **options: Unpack[LayerKeywords],
+        **options: Any,
     ) -> None:
         layer = LayerOptions(**options)
         super().__init__(num_layers, vocab_size, position_bias, execution, layer, rngs)
         require(
-            causal or not (position_bias and position_bias.causal),
+            causal or not getattr(position_bias, "causal", False),
             "With causal=False, the position_bias must not be causal either.",
         )
         self.has_cross_attention, self.causal = cross_attention, causal
@@ -226,7 +229,8 @@ class Decoder(Stack):
         Returns:
             The output for `x`, and the view's `past` with the new keys and values written.
         """
-        mask = self.pattern.cached_mask(view.mask, view.offsets)
+        window = self.options.attention_window
+        mask = view.mask & (view.offsets >= -window) if window else view.mask
         masks = self._masks(mask, view.positions, view.offsets)._replace(
             memory_mask=view.memory_mask
         )

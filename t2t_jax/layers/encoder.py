@@ -1,27 +1,34 @@
 """The encoder stack (section 3.1, left half of figure 1)."""
 
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float
 
 from t2t_jax.errors import require
-from t2t_jax.layers.depth import Depth, FixedDepth, Halting
 from t2t_jax.layers.dropout import DropoutKey, split_key
 from t2t_jax.layers.execution import Execution, run_layers
 from t2t_jax.layers.masks import Mask, check_mask
-from t2t_jax.layers.options import LayerKeywords, LayerOptions
-from t2t_jax.layers.positions import AttentionPositions
+from t2t_jax.layers.options import (
+    LayerOptions,
+    make_attention,
+    make_feed_forward,
+    make_residual,
+)
 from t2t_jax.layers.residual import Vectors
-from t2t_jax.layers.stack import AttentionMasks, Inputs, LayerWeights, Stack
-from t2t_jax.layers.sublayers import make_attention, make_feed_forward, make_residual
+from t2t_jax.layers.stack import AttentionMasks, AttentionPositions, Inputs, LayerWeights, Stack
+
+# What a part hands to training, for each token. A term named NAME_loss is added to the loss, and
+# any other is logged as mean_NAME.
+Terms = dict[str, Float[Array, "batch length"]]
 
 
 class EncoderStates(NamedTuple):
-    """The output of each layer, of which the last is the encoder's, and any early halting."""
+    """The output of each layer, of which the last is the encoder's."""
 
     layers: list[Vectors]
-    halting: Halting | None
+    terms: Terms
 
 
 class EncoderLayer(nnx.Module):
@@ -57,7 +64,7 @@ class Encoder(Stack):
         num_layers: The paper's N.
         vocab_size: With it, the stack also takes token ids, which it embeds and gives sinusoids.
             Vectors are always taken as they are.
-        position_bias: Positions that act on the attention scores, in place of the sinusoids.
+        position_bias: A `RelativePositionBias` or `RotaryPositions`, in place of the sinusoids.
         execution: How the layers are computed.
         rngs: The source of the initial weights.
         **options: The fields of `LayerOptions`, such as `d_model`.
@@ -75,16 +82,17 @@ class Encoder(Stack):
         position_bias: AttentionPositions | None = None,
         execution: Execution = Execution(),
         rngs: nnx.Rngs,
-        **options: Unpack[LayerKeywords],
+        **options: Any,
     ) -> None:
         layer = LayerOptions(**options)
         super().__init__(num_layers, vocab_size, position_bias, execution, layer, rngs)
         require(
-            not (position_bias and position_bias.causal),
+            not getattr(position_bias, "causal", False),
             "An encoder's position_bias must not be causal.",
         )
         self.layers = nnx.List(EncoderLayer(layer, execution, rngs) for _ in range(num_layers))
-        self.depth: Depth = FixedDepth(rngs=rngs)
+        # A module that takes the place of `run_layers`, and also returns its `Terms`.
+        self.depth: Any = nnx.data(None)
 
     def __call__(
         self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
@@ -95,9 +103,9 @@ class Encoder(Stack):
     def states(
         self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
     ) -> EncoderStates:
-        """Returns every layer's output, normalised as the last one is, and where tokens halted."""
-        outputs, halting, *_ = self._run(x, mask, dropout_key)
-        return EncoderStates([*map(self._output, outputs[:-1]), outputs[-1]], halting)
+        """Returns every layer's output, normalised as the last one is."""
+        outputs, terms, *_ = self._run(x, mask, dropout_key)
+        return EncoderStates([*map(self._output, outputs[:-1]), outputs[-1]], terms)
 
     def with_attention(
         self, x: Inputs, mask: Mask | None = None, *, dropout_key: DropoutKey = None
@@ -112,19 +120,16 @@ class Encoder(Stack):
 
     def _run(
         self, x: Inputs, mask: Mask | None, dropout_key: DropoutKey
-    ) -> tuple[list[Vectors], Halting | None, list[Vectors], AttentionMasks]:
+    ) -> tuple[list[Vectors], Terms, list[Vectors], AttentionMasks]:
         self._check_inputs(x)
         check_mask("mask", mask, len(x), x.shape[1], x.shape[1])
         x, masks, dropout_key = self._whole_rows(x, mask, False, dropout_key)
 
-        def apply(layer: EncoderLayer, state: Any, key: DropoutKey) -> tuple[Any, Any]:
-            x, progress = state
+        def apply(layer: EncoderLayer, x: Vectors, key: DropoutKey) -> tuple[Vectors, Any]:
             output, attending = layer(x, masks, key)
-            x, progress = self.depth.advance(x, output, progress)
-            return (x, progress), (x, attending)
+            return output, (x, attending)
 
-        start = x, self.depth.start(x)
-        state, seen = run_layers(self.execution, self.layers, apply, start, dropout_key)
-        x, halting = self.depth.finish(*state)
-        outputs, inputs = zip(*seen, strict=True)
-        return [*outputs[:-1], self._output(x)], halting, list(inputs), masks
+        walk = self.execution, self.layers, apply, x, dropout_key
+        x, seen, terms = self.depth(*walk) if self.depth else (*run_layers(*walk), {})
+        inputs, attending = zip(*seen, strict=True)
+        return [*inputs[1:], self._output(x)], terms, list(attending), masks

@@ -1,8 +1,5 @@
 """The affine map that attention and the feed-forward network are made of."""
 
-import operator
-from collections.abc import Callable
-
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
@@ -10,8 +7,6 @@ from jaxtyping import Array, Float
 
 class Linear(nnx.Module):
     """Computes x W + b in the dtype of x, from weights that are float32."""
-
-    product: Callable[[Array, Array], Array] = operator.matmul  # a CPU may get a faster form
 
     def __init__(
         self, d_in: int, d_out: int, *, use_bias: bool, gain: float = 1.0, rngs: nnx.Rngs
@@ -22,14 +17,7 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Float[Array, "*batch d_in"]) -> Float[Array, "*batch d_out"]:
         # As one matrix of tokens, the kernel's gradient needs no transposed copy of x.
-        y = self.product(x.reshape(-1, x.shape[-1]), self.kernel[...].astype(x.dtype))
+        y = x.reshape(-1, x.shape[-1]) @ self.kernel.get_value().astype(x.dtype)
         if self.bias is not None:
             y += self.bias[...].astype(x.dtype)
         return y.reshape(*x.shape[:-1], y.shape[-1])
-
-
-def set_product(model: nnx.Module, product: Callable[[Array, Array], Array]) -> None:
-    """Makes each linear layer of the model compute x W by `product`."""
-    for _, module in nnx.iter_modules(model):
-        if isinstance(module, Linear):
-            module.product = product

@@ -5,7 +5,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, Shaped
 
 from t2t_jax.shapes import check_array
 
@@ -53,8 +53,8 @@ def _same_sentence(query: Int[Array, "*#pairs"], key: Int[Array, "*#pairs"]) -> 
     return (query == key) & (key != 0)
 
 
-# An axis of length 1 is broadcast.
-Mask = Bool[Array, "#batch #queries keys"] | MaskRule
+# An axis of length 1 is broadcast. The form with heads is Flax's, whose masks are ones and zeros.
+Mask = Bool[Array, "#batch #queries keys"] | Shaped[Array, "#batch #heads #queries keys"] | MaskRule
 
 
 def padding_mask(tokens: Int[Array, "batch keys"], pad_id: int) -> Bool[Array, "batch 1 keys"]:
@@ -75,13 +75,22 @@ def made_causal(mask: Mask | None, length: int) -> Mask:
     return causal_mask(length) if mask is None else causal_mask(length) & spelled_out(mask)
 
 
-def spelled_out(mask: Mask) -> Bool[Array, "#batch #queries keys"]:
-    return mask.dense() if isinstance(mask, MaskRule) else mask
+def spelled_out(mask: Mask) -> Bool[Array, "#batch *heads #queries keys"]:
+    """Returns booleans, with an axis of heads only if the heads have masks of their own."""
+    if isinstance(mask, MaskRule):
+        return mask.dense()
+    return (mask[:, 0] if mask.ndim == 4 and mask.shape[1] == 1 else mask).astype(bool)
 
 
-def check_mask(name: str, mask: Mask | None, batch: int, queries: int, keys: int) -> None:
+def check_mask(
+    name: str, mask: Mask | None, batch: int, queries: int, keys: int, heads: int | None = None
+) -> None:
     if isinstance(mask, SegmentMask):
         check_array(f"{name}.queries", mask.queries, jnp.integer, batch=batch, queries=queries)
         check_array(f"{name}.keys", mask.keys, jnp.integer, batch=batch, keys=keys)
+    elif getattr(mask, "ndim", None) == 4:
+        check_array(
+            name, mask, jnp.generic, 3, batch=batch, heads=heads, queries=queries, keys=keys
+        )
     elif not isinstance(mask, MaskRule | None):
         check_array(name, mask, jnp.bool, 2, batch=batch, queries=queries, keys=keys)

@@ -1,15 +1,19 @@
-"""The sizes and switches that encoder and decoder layers share."""
+"""The sizes and switches that encoder and decoder layers share, and the sub-layers they make."""
 
 import dataclasses
-from typing import Any, TypedDict, cast
+from typing import Any
 
-from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
+from flax import nnx
+
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
 from t2t_jax.layers.attention import MultiHeadAttention, head_sizes
+from t2t_jax.layers.execution import Execution
 from t2t_jax.layers.extensions.additive_attention import AdditiveAttention
-from t2t_jax.layers.extensions.local_attention import LocalAttention
-from t2t_jax.layers.feed_forward import ACTIVATIONS
-from t2t_jax.layers.patterns import AttentionPattern, FullAttention
+from t2t_jax.layers.extensions.local_attention import BlockAttention
+from t2t_jax.layers.feed_forward import ACTIVATIONS, FeedForward
+from t2t_jax.layers.residual import LayerNorm, Residual
+
+_ATTENTIONS = {"dot": MultiHeadAttention, "additive": AdditiveAttention}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,56 +45,54 @@ class LayerOptions:
         require_choice("activation", self.activation, ACTIVATIONS)
         require_choice("norm", self.norm, ("layer", "rms"))
         head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
-        unscaled = {"scaled_attention=False": needing(Capability.DOT_PRODUCT)}
-        check_compatible(layer_traits(self) | ({} if self.scaled_attention else unscaled))
+        require_choice("attention_scores", self.attention_scores, _ATTENTIONS)
 
 
-class LayerKeywords(TypedDict, total=False):
-    """The fields of `LayerOptions` again, in the form that types keyword arguments."""
-
-    d_model: int
-    d_ff: int
-    num_heads: int
-    d_k: int | None
-    d_v: int | None
-    dropout: float
-    attention_dropout: float
-    activation_dropout: float
-    activation: str
-    gated_activation: bool
-    pre_norm: bool
-    norm: str
-    norm_epsilon: float
-    use_bias: bool
-    scaled_attention: bool
-    attention_window: int | None
-    attention_scores: str
-
-
-def layer_keywords(options: LayerOptions) -> LayerKeywords:
+def layer_keywords(options: LayerOptions) -> dict[str, Any]:
     """Returns the arguments that give a stack these options."""
-    names = (field.name for field in dataclasses.fields(LayerOptions))
-    return cast(LayerKeywords, {name: getattr(options, name) for name in names})
+    return {field.name: getattr(options, field.name) for field in dataclasses.fields(LayerOptions)}
 
 
-def attention_pattern(options: LayerOptions) -> AttentionPattern:
-    window = options.attention_window
-    return LocalAttention(window) if window else FullAttention()
+def make_attention(
+    options: LayerOptions, execution: Execution, rngs: nnx.Rngs
+) -> MultiHeadAttention:
+    return _ATTENTIONS[options.attention_scores](
+        options.d_model,
+        options.num_heads,
+        d_k=options.d_k,
+        d_v=options.d_v,
+        dropout=options.attention_dropout,
+        use_bias=options.use_bias,
+        scaled=options.scaled_attention,
+        attend=BlockAttention(execution.attend) if options.attention_window else execution.attend,
+        rngs=rngs,
+    )
 
 
-def attention_class(options: LayerOptions) -> type[MultiHeadAttention]:
-    classes = {"dot": MultiHeadAttention, "additive": AdditiveAttention}
-    require_choice("attention_scores", options.attention_scores, classes)
-    return classes[options.attention_scores]
+def make_feed_forward(options: LayerOptions, execution: Execution, rngs: nnx.Rngs) -> FeedForward:
+    return FeedForward(
+        options.d_model,
+        options.d_ff,
+        activation=options.activation,
+        gated=options.gated_activation,
+        dropout=options.activation_dropout,
+        use_bias=options.use_bias,
+        execution=execution,
+        rngs=rngs,
+    )
 
 
-def layer_parts(options: LayerOptions) -> dict[str, Any]:
-    """Returns the class of each part of a layer, by the key that chooses it."""
-    return {
-        "attention_window": type(attention_pattern(options)),
-        "attention_scores": attention_class(options),
-    }
+def make_residual(options: LayerOptions, execution: Execution) -> Residual:
+    norm = make_norm(options, execution)
+    return Residual(norm, dropout=options.dropout, pre_norm=options.pre_norm)
 
 
-def layer_traits(options: LayerOptions) -> dict[str, Traits]:
-    return {f"{key}={getattr(options, key)}": x.traits for key, x in layer_parts(options).items()}
+def make_norm(options: LayerOptions, execution: Execution) -> LayerNorm:
+    centred = options.norm == "layer"
+    return LayerNorm(
+        options.d_model,
+        options.norm_epsilon,
+        centred=centred,
+        use_bias=centred and options.use_bias,
+        norm=execution.norm,
+    )

@@ -1,31 +1,29 @@
 """What the encoder and the decoder have in common: their inputs, their masks and a last norm."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.compatibility import check_compatible
 from t2t_jax.errors import require
 from t2t_jax.layers.attention import Scores
 from t2t_jax.layers.dropout import DropoutKey, dropout, split_key
 from t2t_jax.layers.embedding import Embedding
 from t2t_jax.layers.execution import Execution
-from t2t_jax.layers.masks import Mask, SegmentMask
-from t2t_jax.layers.options import LayerOptions, attention_pattern, layer_traits
-from t2t_jax.layers.positions import (
-    AttentionPositions,
-    PositionalEncoding,
-    SinusoidalPositions,
-    TokenPositions,
-)
+from t2t_jax.layers.extensions.local_attention import WindowMask
+from t2t_jax.layers.extensions.relative_positions import RelativePositionBias
+from t2t_jax.layers.extensions.rotary_positions import RotaryPositions
+from t2t_jax.layers.masks import Mask, SegmentMask, made_causal
+from t2t_jax.layers.options import LayerOptions, make_norm
+from t2t_jax.layers.positions import TokenPositions, sinusoids
 from t2t_jax.layers.residual import Vectors
 from t2t_jax.layers.segments import segment_positions
-from t2t_jax.layers.sublayers import make_norm
 from t2t_jax.shapes import check_array
 
 Inputs = Vectors | Int[Array, "batch length"]
+AttentionPositions = RelativePositionBias | RotaryPositions
 LayerWeights = Float[Array, "layers batch heads queries keys"]
 
 
@@ -52,14 +50,12 @@ class Stack(nnx.Module):
     ) -> None:
         require(num_layers >= 1, f"num_layers is {num_layers}; it must be at least 1.")
         self.options, self.execution = options, execution
-        self.pattern = attention_pattern(options)
         self.embedding = Embedding(vocab_size, options.d_model, rngs=rngs) if vocab_size else None
-        if position_bias:
+        if isinstance(position_bias, RelativePositionBias):
             heads, wanted = position_bias.num_heads, options.num_heads
             require(heads == wanted, f"position_bias has {heads} heads, and num_heads is {wanted}.")
-            check_compatible(layer_traits(options) | {"position_bias": position_bias.traits})
+            require(not options.attention_window, "Attention within a window takes no bias.")
         self.position_bias = position_bias
-        self.positions = (PositionalEncoding if position_bias else SinusoidalPositions)(rngs=rngs)
         # A post-norm layer ends in a norm already.
         self.final_norm = make_norm(options, execution) if options.pre_norm else None
 
@@ -81,14 +77,18 @@ class Stack(nnx.Module):
             key, dropout_key = split_key(dropout_key, 2)
             positions = segment_positions(mask.queries) if isinstance(mask, SegmentMask) else index
             x = dropout(self._vectors(x, positions), self.options.dropout, key)
-        mask = self.pattern.mask(mask, x.shape[1], causal)
+        if window := self.options.attention_window:
+            mask = WindowMask(mask, x.shape[1], window, causal)
+        elif causal:
+            mask = made_causal(mask, x.shape[1])
         # Only differences count here, so a token's place in its row serves as its position.
         return x, self._masks(mask, index), dropout_key
 
     def _vectors(self, x: Inputs, positions: TokenPositions) -> Vectors:
         if not self.embedding or x.ndim == 3:
             return x
-        return self.positions(self.embedding(x), positions)
+        x = self.embedding(x)
+        return x if self.position_bias else x + sinusoids(positions, x.shape[-1])
 
     def _masks(
         self,
@@ -98,9 +98,12 @@ class Stack(nnx.Module):
     ) -> AttentionMasks:
         if not (part := self.position_bias):
             return AttentionMasks(mask, None, {})
+        if isinstance(part, RotaryPositions):
+            turn = functools.partial(part, positions=positions)
+            return AttentionMasks(mask, None, {"encode_positions": turn})
         if offsets is None:
             offsets = positions[:, None] - positions[..., None]
-        return AttentionMasks(mask, part(offsets), part.attention_arguments(positions))
+        return AttentionMasks(mask, part(offsets), {})
 
     def _output(self, x: Vectors) -> Vectors:
         return self.final_norm(x) if self.final_norm else x

@@ -1,21 +1,23 @@
-"""Scores translations against references."""
+"""Scores translations against references, as a corpus or one by one."""
 
 import dataclasses
+import functools
 import logging
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from t2t_jax.errors import UserError, require, require_choice
 from t2t_jax.languages import CJK, base_language
 from t2t_jax.metrics import pitfalls
-from t2t_jax.metrics.chunked import corpus_score
-from t2t_jax.metrics.compound_split import compound_split_bleu
+
+log = logging.getLogger(__name__)
+
 
 if TYPE_CHECKING:  # translating needs only ScoreConfig, and should not wait for sacreBLEU
     from sacrebleu.metrics import BLEU, CHRF
 
-log = logging.getLogger(__name__)
 
 # sacreBLEU holds all 1,000 resamples at once.
 MOST_RESAMPLED_SENTENCES, _RESAMPLING_BYTES = 50_000, 110_000
@@ -222,3 +224,61 @@ class Scorer:
             if message not in self._warned:
                 self._warned.add(message)
                 log.warning("%s", message)
+
+
+_SENTENCES = 500
+
+
+def corpus_score(
+    metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
+) -> float:
+    """Returns the result of `metric.corpus_score`, without holding all n-grams at once."""
+    statistics = []
+    for start in range(0, len(hypotheses), _SENTENCES):
+        part = slice(start, start + _SENTENCES)
+        each = metric._extract_corpus_statistics(hypotheses[part], [x[part] for x in references])
+        statistics.append([sum(counts) for counts in zip(*each, strict=True)])
+    return metric._aggregate_and_compute(statistics).score
+
+
+_HYPHEN = re.compile(r"(?<=\S)-(?=\S)")
+
+
+def compound_split_bleu(
+    hypotheses: Sequence[str], references: Sequence[Sequence[str]], language: str
+) -> float:
+    """Returns BLEU after normalising punctuation, Moses tokenisation and splitting at hyphens."""
+    # Both are slow to import.
+    from sacrebleu.metrics import BLEU
+    from sacremoses import MosesPunctNormalizer, MosesTokenizer
+
+    normaliser, tokenizer = MosesPunctNormalizer(), MosesTokenizer(language)
+
+    def tokens(lines: Sequence[str]) -> list[str]:
+        plain = map(normaliser.replace_unicode_punct, lines)
+        tokenised = (tokenizer.tokenize(line, return_str=True) for line in plain)
+        return [_HYPHEN.sub(" ##AT##-##AT## ", line) for line in tokenised]
+
+    bleu = BLEU(tokenize="none", smooth_method="none", force=True)
+    return corpus_score(bleu, tokens(hypotheses), [tokens(lines) for lines in references])
+
+
+Utility = Callable[[str, str], float]  # of a hypothesis and a reference
+
+MAX_REFERENCES = 256  # as many as MBR can draw samples
+
+
+def chrf_utility() -> Utility:
+    """Returns a function for sentence-level chrF, which caches recent references' n-grams."""
+    metric_for = functools.lru_cache(MAX_REFERENCES)(
+        lambda reference: make_chrf(references=[[reference]])
+    )
+    return lambda hypothesis, reference: (
+        metric_for(reference).corpus_score([hypothesis], None).score
+    )
+
+
+def bleu_utility(language: str, config: ScoreConfig) -> Utility:
+    """Returns a function for sacreBLEU's sentence BLEU: smoothed, and with effective order."""
+    bleu = make_bleu(language, config, effective_order=True)
+    return lambda hypothesis, reference: bleu.sentence_score(hypothesis, [reference]).score

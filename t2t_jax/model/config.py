@@ -1,33 +1,75 @@
-"""Everything that defines a model apart from its weights, and the part that each option picks."""
+"""A model's options: what they are, which do not go together, and the part that each one picks."""
 
 import dataclasses
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from flax import nnx
 
-from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
-from t2t_jax.errors import require, require_at_least, require_choice
-from t2t_jax.layers import LayerOptions
+from t2t_jax.errors import UserError, require, require_at_least, require_choice
+from t2t_jax.layers import LayerOptions, RelativePositionBias, RotaryPositions
 from t2t_jax.layers.attention import head_sizes
-from t2t_jax.layers.depth import Depth, FixedDepth
-from t2t_jax.layers.extensions.adaptive_depth import AdaptiveDepth
-from t2t_jax.layers.extensions.bart_positions import BartPositions
-from t2t_jax.layers.extensions.fairseq_positions import FairseqPositions
-from t2t_jax.layers.extensions.relative_positions import RelativePositions
-from t2t_jax.layers.extensions.rotary_positions import RotaryPositions
-from t2t_jax.layers.options import layer_parts
-from t2t_jax.layers.positions import LearnedPositions, PositionalEncoding, SinusoidalPositions
-from t2t_jax.model.decoder_kind import DecoderKind, LeftToRight
+from t2t_jax.layers.extensions.pretrained_positions import BartPositions, FairseqPositions
+from t2t_jax.layers.positions import LearnedPositions, NoPositions, SinusoidalPositions
+from t2t_jax.layers.stack import AttentionPositions
+from t2t_jax.model.decoder_kind import LeftToRight
+from t2t_jax.model.extensions.adaptive_depth import AdaptiveDepth
 from t2t_jax.model.extensions.copying import PointerGenerator
 from t2t_jax.model.extensions.layer_memory import ParallelLayers, WeightedLayers
-from t2t_jax.model.extensions.non_autoregressive import NonAutoregressive
-from t2t_jax.model.head import OutputHead, SoftmaxHead
-from t2t_jax.model.memory import LastLayer, MemorySource
+from t2t_jax.model.extensions.non_autoregressive.decoder import NonAutoregressive
 from t2t_jax.parallel.chips import Chip, chip_of
 from t2t_jax.plugins import require_import_name
+from t2t_jax.settings import changed_settings
+
+_POSITIONS = ("sinusoidal", "learned", "relative", "rotary", "fairseq", "bart", "mbart")
+_MEMORIES = {"last": None, "parallel": ParallelLayers, "weighted": WeightedLayers}
+# These say how to train, and fit any weights.
+TRAINING_KEYS = ("dropout", "attention_dropout", "activation_dropout", "ponder_cost", "dtype")
+
+# A setting, what it does not go with, and why. A bare key stands for any value but its default.
+# The words in capitals are uses of a model, which `support.py` explains.
+CONFLICTS = [
+    (
+        "autoregressive=False",
+        "STEPWISE CACHE PAGED_CACHE EXPORT scheduled_sampling input_noise objective=risk method",
+        "cannot generate one token at a time",
+    ),
+    (
+        "autoregressive=False",
+        "positions=relative positions=rotary",
+        "needs positions in its embeddings",
+    ),
+    ("copy", "source_vocab_size source_vocab joint_vocab", "needs one vocabulary for both sides"),
+    ("copy", "FUSED_LOSS PAGED_CACHE EXPORT", "reads the source in its output layer"),
+    ("attention_window", "positions=relative PAGED_CACHE EXPORT", "computes scores in blocks"),
+    (
+        "attention_scores=additive",
+        "attention_window positions=rotary scaled_attention FUSED_ATTENTION PAGED_CACHE EXPORT",
+        "has no dot products",
+    ),
+    ("positions=relative", "FUSED_ATTENTION", "adds a bias to the scores"),
+    ("positions=rotary", "EXPORT", "the formats' writers lack"),
+    ("adaptive_depth", "EXPORT", "no other toolkit has"),
+    ("cross_attention", "EXPORT", "no other toolkit has"),
+    (
+        "objective=risk",
+        "scheduled_sampling input_noise guided_attention extra_loss adaptive_depth",
+        "has a loss of its samples alone",
+    ),
+]
+
+
+def require_compatible(chosen: Mapping[str, str]) -> None:
+    """Refuses a conflict among these words of the table. Their values name them for the user."""
+    for setting, others, reason in CONFLICTS:
+        for other in others.split():
+            if setting in chosen and other in chosen:
+                raise UserError(
+                    f"{chosen[other]} does not go with {chosen[setting]}, which {reason}. "
+                    "Do without one of the two."
+                )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -55,6 +97,8 @@ class Architecture(LayerOptions):
         require_at_least(1, self, "num_encoder_layers", "num_decoder_layers", "max_positions")
         require_at_least(0, self, "ponder_cost")
         require_choice("dtype", self.dtype, ("auto", "float32", "bfloat16"))
+        require_choice("positions", self.positions, _POSITIONS)
+        require_choice("cross_attention", self.cross_attention, _MEMORIES)
         d_k, _ = head_sizes(self.d_model, self.num_heads, self.d_k, self.d_v)
         require(
             self.positions != "rotary" or d_k % 2 == 0,
@@ -62,7 +106,22 @@ class Architecture(LayerOptions):
         )
         if self.factory:
             require_import_name("factory", self.factory)
-        check_compatible(labelled_traits(self))
+        require_compatible(changed_settings(self))
+
+    @property
+    def position_limit(self) -> float:
+        """The length of the longest sentence that the model can represent, in tokens."""
+        return self.max_positions if self.positions in ("learned", "bart", "mbart") else math.inf
+
+    @property
+    def reads_every_layer(self) -> bool:
+        """Whether a part needs more of the encoder than its output."""
+        return self.adaptive_depth or self.cross_attention != "last"
+
+    @property
+    def decoder_kind(self) -> type[LeftToRight]:
+        """The class that says in which order the decoder generates."""
+        return LeftToRight if self.autoregressive else NonAutoregressive
 
     @property
     def compute_dtype(self) -> jnp.dtype:
@@ -83,12 +142,11 @@ class TransformerConfig(Architecture):
     pad_id: int = 0
     source_pad_id: int | None = None  # where that vocabulary pads with another id
     start_id: int = 2  # the decoder's first input
+    # What `factory` named when the model was opened. It is never stored.
+    build: Callable[..., Any] | None = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.source_vocab_size:
-            own = {"source_vocab_size": needing(Capability.TWO_VOCABULARIES)}
-            check_compatible(labelled_traits(self) | own)
         for name in ("pad_id", "start_id"):
             token = getattr(self, name)
             require(
@@ -98,77 +156,49 @@ class TransformerConfig(Architecture):
 
 
 class Parts(NamedTuple):
-    """Makes each part that an option can replace. They take only `rngs`."""
+    """Makes the parts that options choose. One that the paper's model does without is None."""
 
-    positions: Callable[..., PositionalEncoding]
-    depth: Callable[..., Depth]
-    memory_source: Callable[..., MemorySource]
-    head: Callable[..., OutputHead]
-    decoder_kind: Callable[..., DecoderKind]
+    config: Architecture
+    rngs: nnx.Rngs
 
+    def positions(self) -> Any:
+        config, rngs = self
+        if config.positions == "learned":
+            return LearnedPositions(config.max_positions, config.d_model, rngs=rngs)
+        if config.positions in ("bart", "mbart"):
+            sizes = config.max_positions, config.d_model, config.norm_epsilon
+            return BartPositions(*sizes, scaled=config.positions == "mbart", rngs=rngs)
+        fixed = {"sinusoidal": SinusoidalPositions, "fairseq": FairseqPositions}
+        return fixed.get(config.positions, NoPositions)()
 
-def choose_parts(config: Architecture) -> Parts:
-    """Turns the options into parts. Nothing else in the model reads these options."""
-    d_model, relative = config.d_model, (config.relative_buckets, config.relative_distance)
-    bart = partial(BartPositions, config.max_positions, d_model, config.norm_epsilon)
-    positions: dict[str, Callable[..., PositionalEncoding]] = {
-        "sinusoidal": SinusoidalPositions,
-        "learned": partial(LearnedPositions, config.max_positions, d_model),
-        "relative": partial(RelativePositions, config.num_heads, *relative),
-        "rotary": partial(RotaryPositions, config.num_heads),
-        "fairseq": FairseqPositions,
-        "bart": partial(bart, scaled=False),
-        "mbart": partial(bart, scaled=True),
-    }
-    depths = config.num_encoder_layers, config.num_decoder_layers
-    adaptive = partial(AdaptiveDepth, d_model, depths[0], config.ponder_cost)
-    memories: dict[str, Callable[..., MemorySource]] = {
-        "last": LastLayer,
-        "parallel": partial(ParallelLayers, *depths),
-        "weighted": partial(WeightedLayers, *depths),
-    }
-    require_choice("cross_attention", config.cross_attention, memories)
-    require_choice("positions", config.positions, positions)
-    return Parts(
-        positions[config.positions],
-        adaptive if config.adaptive_depth else FixedDepth,
-        memories[config.cross_attention],
-        partial(PointerGenerator, d_model) if config.copy else SoftmaxHead,
-        LeftToRight if config.autoregressive else partial(NonAutoregressive, d_model),
-    )
+    def position_bias(self, causal: bool) -> AttentionPositions | None:
+        config, rngs = self
+        if config.positions == "relative":
+            sizes = {
+                "num_buckets": config.relative_buckets,
+                "max_distance": config.relative_distance,
+            }
+            return RelativePositionBias(config.num_heads, causal=causal, rngs=rngs, **sizes)
+        return RotaryPositions() if config.positions == "rotary" else None
+
+    def depth(self) -> Any:
+        config, rngs = self
+        sizes = config.d_model, config.num_encoder_layers, config.ponder_cost
+        return AdaptiveDepth(*sizes, rngs=rngs) if config.adaptive_depth else None
+
+    def memory_source(self) -> Any:
+        kind: Any = _MEMORIES[self.config.cross_attention]
+        return kind and kind(self.config.num_encoder_layers, self.config.num_decoder_layers)
+
+    def head(self) -> Any:
+        return PointerGenerator(self.config.d_model, rngs=self.rngs) if self.config.copy else None
 
 
-def part_classes(config: Architecture) -> dict[str, Any]:
-    """Returns the class of each part, by the key that chooses it."""
-    parts = choose_parts(config)
-    chosen = {
-        "positions": parts.positions,
-        "adaptive_depth": parts.depth,
-        "cross_attention": parts.memory_source,
-        "copy": parts.head,
-        "autoregressive": parts.decoder_kind,
-    }
-    return {key: getattr(part, "func", part) for key, part in chosen.items()} | layer_parts(config)
-
-
-def labelled_traits(config: Architecture, prefix: str = "") -> dict[str, Traits]:
-    """Returns the traits of each part, by the setting that chooses it, such as "copy=True"."""
-    parts = part_classes(config).items()
-    return {f"{prefix}{key}={getattr(config, key)}": part.traits for key, part in parts}
-
-
-def needs(config: Architecture, capability: Capability) -> bool:
-    """Tells whether any of the model's parts needs this."""
-    return any(capability in part.traits.needs for part in part_classes(config).values())
-
-
-def decoder_kind(config: Architecture) -> type[DecoderKind]:
-    return part_classes(config)["autoregressive"]
-
-
-def position_limit(config: Architecture) -> float:
-    """Returns the length of the longest sentence that the model can represent, in tokens."""
-    return config.max_positions if config.positions in ("learned", "bart", "mbart") else math.inf
+def extensions(config: Architecture) -> dict[str, object]:
+    """Returns the settings that make this another kind of model than any pretrained one."""
+    chosen = changed_settings(config)
+    unusual = (word for word, others, _ in CONFLICTS if word in chosen and "EXPORT" in others)
+    return {(key := word.partition("=")[0]): getattr(config, key) for word in unusual}
 
 
 def dtype_on(config: Architecture, chip: Chip) -> str:

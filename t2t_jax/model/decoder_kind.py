@@ -1,17 +1,15 @@
 """In which order a decoder generates. The paper's goes from left to right (section 3)."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Key
 
-from t2t_jax.compatibility import EVERYTHING, Traits
 from t2t_jax.decoding import Hypotheses
 from t2t_jax.layers import segment_positions
-from t2t_jax.model.by_position import by_position, of_token
-from t2t_jax.model.outputs import DecoderOutput, EncoderDecoder, EncoderOutput, Target
+from t2t_jax.model.outputs import DecoderOutput, EncoderOutput, Model, Target, by_position, of_token
 
 
 class TrainingInputs(NamedTuple):
@@ -22,17 +20,16 @@ class TrainingInputs(NamedTuple):
     weight: float = 1.0  # of each counted token, so that the loss stays a mean over all of them
 
 
-class DecoderKind(nnx.Module):
-    """The interface of all kinds of decoder. Its methods are those of the paper's."""
+class LeftToRight(nnx.Module):
+    """Generates one token at a time. Another kind of decoder overrides these methods."""
 
-    traits: ClassVar[Traits] = Traits()
     weight_prefix: ClassVar[str] = "decoder_kind"
     causal: ClassVar[bool] = True
     reads_padding: ClassVar[bool] = False  # if so, only segments can tell where a target ends
     # A kind that generates in another way than token by token brings its own search.
     search: ClassVar[Callable[..., Hypotheses] | None] = None
 
-    def __init__(self, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, d_model: int, *, rngs: nnx.Rngs) -> None:
         pass
 
     @staticmethod
@@ -50,18 +47,12 @@ class DecoderKind(nnx.Module):
         """Gives the decoder the reference, and counts every token: teacher forcing."""
         return TrainingInputs(target, segments > 0)
 
-    def auxiliary_loss(self, decoded: DecoderOutput) -> Any:
-        """Returns a sum over the batch, which is added to the sum of the tokens' losses."""
-        return 0
+    def extra_losses(self, decoded: DecoderOutput) -> dict[str, Float[Array, ""]]:
+        """Returns sums over the batch, which are added to the sum of the tokens' losses."""
+        return {}
 
     def token_log_probs(
-        self, model: EncoderDecoder, source: EncoderOutput, target: Target, segments: Target
+        self, model: Model, source: EncoderOutput, target: Target, segments: Target
     ) -> Float[Array, "batch target_length"]:
         """Returns a term for each token of a row's one sentence. Their sum is its log P."""
         return by_position(model, model.run_decoder(source, target, segments), of_token, target)
-
-
-class LeftToRight(DecoderKind):
-    """The paper's decoder, which generates one token at a time."""
-
-    traits = Traits(EVERYTHING)

@@ -1,19 +1,19 @@
-"""What the encoder and the decoder give, and what the parts around them know of the model."""
+"""What the encoder and the decoder give, and how to apply the output layer in little memory."""
 
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.layers.depth import Halting
-from t2t_jax.layers.dropout import DropoutKey
-from t2t_jax.layers.positions import PositionalEncoding
-from t2t_jax.model.memory import LayerMemory
+from t2t_jax.layers.encoder import Terms
 
 Source = Int[Array, "batch source_length"]
 Target = Int[Array, "batch target_length"]
 Logits = Float[Array, "batch target_length vocab"]
+LayerMemory = Float[Array, "batch decoder_layers source_length d_model"]
+Model = Any  # a Transformer, for the parts that it is itself made of
 
 
 class EncoderOutput(NamedTuple):
@@ -23,7 +23,7 @@ class EncoderOutput(NamedTuple):
     segments: Source
     memory: Float[Array, "batch source_length d_model"]
     layer_memory: LayerMemory | None = None  # if the decoder's layers attend to different things
-    halting: Halting | None = None  # if tokens may leave the encoder early
+    terms: Terms = {}  # noqa: RUF012
 
     @property
     def for_decoder(self) -> Array:
@@ -53,23 +53,31 @@ class AttentionWeights(NamedTuple):
     cross: Float[Array, "layers batch heads target_length source_length"]
 
 
-class EncoderDecoder(Protocol):
-    """The forward path of `Transformer`, for the parts that it is itself made of."""
+Result = TypeVar("Result")
 
-    config: Any
-    decoder_kind: Any
-    position_embedding: PositionalEncoding
+_POSITIONS = 8
 
-    def run_encoder(
-        self, source: Source, segments: Source | None = None, dropout_key: DropoutKey = None
-    ) -> EncoderOutput: ...
 
-    def run_decoder(
-        self,
-        source: EncoderOutput,
-        target: Target,
-        segments: Target | None = None,
-        dropout_key: DropoutKey = None,
-    ) -> DecoderOutput: ...
+def by_position(
+    model: Model, decoded: DecoderOutput, reduce: Callable[..., Result], *extras: Array
+) -> Result:
+    """Calls reduce(log_probs, *extras) at each position, and stacks its results along the length.
 
-    def output_layer(self, decoded: DecoderOutput) -> Logits: ...
+    Only a few positions' logits are held at a time.
+    `log_probs` has the shape [batch, vocab], and each of `extras` is cut to [batch].
+    """
+
+    @jax.checkpoint
+    def at(column: tuple[Array, ...]) -> Result:
+        features, segments, *rest = column
+        here = DecoderOutput(features[:, None], segments[:, None], decoded.source)
+        return reduce(jax.nn.log_softmax(model.output_layer(here))[:, 0], *rest)
+
+    columns = tuple(x.swapaxes(0, 1) for x in (decoded.features, decoded.segments, *extras))
+    return jax.tree.map(jnp.transpose, jax.lax.map(at, columns, batch_size=_POSITIONS))
+
+
+def of_token(
+    log_probs: Float[Array, "batch vocab"], token: Int[Array, " batch"]
+) -> Float[Array, " batch"]:
+    return jnp.take_along_axis(log_probs, token[:, None], axis=1)[:, 0]

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.errors import require
-from t2t_jax.model.config import TransformerConfig, decoder_kind, position_limit
+from t2t_jax.model.config import TransformerConfig
 from t2t_jax.model.support import supports
 from t2t_jax.model.transformer import Transformer
 from t2t_jax.model.weights import Weights, with_weights
@@ -25,14 +24,14 @@ _TOLERANCE = 5e-3  # in log-probabilities, which float32 computes far more exact
 
 def check_own_model(config: TransformerConfig, weights: Weights) -> None:
     """Refuses seeing ahead, a wrong cache and dropped positions, and warns of leaks in packing."""
-    if not config.factory or position_limit(config) < 2 * _LENGTH:
+    if not config.factory or config.position_limit < 2 * _LENGTH:
         return
     label = f"model.factory={config.factory}"
     with jax.default_matmul_precision("highest"):
         exact = dataclasses.replace(config, dtype="float32")
         moved = jax.device_get(_differences(exact, weights))
     require(
-        not (decoder_kind(config).causal and moved["ahead"] > _TOLERANCE),
+        not (config.decoder_kind.causal and moved["ahead"] > _TOLERANCE),
         f"With {label}, the logits for a token depend on that token or on later ones, so the model "
         "would learn to read them off. Make its decoder causal, and apply the masks given.",
     )
@@ -83,7 +82,7 @@ def _differences(config: TransformerConfig, weights: Weights) -> dict[str, Float
     log_probs = jax.nn.log_softmax(model(sources, targets, segments, segments))
 
     expected = log_probs[0, :_LENGTH]
-    has_cache = supports(config, Capability.CACHE)
+    has_cache = supports(config, "CACHE")
     found = {
         "ahead": expected.at[: half + 1].set(log_probs[1, : half + 1]),
         "packed": log_probs[2, _LENGTH:],

@@ -1,95 +1,85 @@
-"""What a whole model supports, which is what each of its parts does, the user's own included."""
+"""What a whole model can be used for. The table of conflicts says it, or for own parts the user."""
 
 import dataclasses
+from typing import Literal
 
 from flax import nnx
 
-from t2t_jax.compatibility import Capability, Traits, check_compatible, needing
 from t2t_jax.errors import require
-from t2t_jax.layers import Embedding, Encoder, MultiHeadAttention, scaled_dot_product_attention
-from t2t_jax.model.config import Architecture, TransformerConfig, labelled_traits
-from t2t_jax.model.factory import overrides
-from t2t_jax.model.head import OutputHead
-from t2t_jax.model.transformer import Transformer
+from t2t_jax.layers import AdditiveAttention, Embedding, Encoder, scaled_dot_product_attention
+from t2t_jax.model.config import CONFLICTS, Architecture, TransformerConfig, require_compatible
+from t2t_jax.model.custom import overrides, with_factory
 from t2t_jax.model.weights import abstract_model
+from t2t_jax.settings import changed_settings
 
-# These take no shortcut around the user's code.
-_ALWAYS = (
-    Capability.STEPWISE
-    | Capability.POSITION_BIAS
-    | Capability.POSITIONS_IN_ATTENTION
-    | Capability.DOT_PRODUCT
-    | Capability.TWO_VOCABULARIES
-    | Capability.TEACHER_FORCING
-)
+Use = Literal[
+    "STEPWISE",  # generating one token at a time
+    "CACHE",  # decoding from cached keys and values
+    "PAGED_CACHE",  # the CPU's search
+    "FUSED_ATTENTION",  # a kernel of cuDNN or Splash
+    "FUSED_LOSS",  # the output layer and the loss in one
+    "ATTENTION_WEIGHTS",
+    "EXPORT",  # to another toolkit's format
+]
 # Only the user can know these, and says so in the model's `supports`.
-_DECLARED = {
-    "cache": Capability.CACHE,
-    "fused_attention": Capability.FUSED_ATTENTION,
-    "attention_weights": Capability.ATTENTION_WEIGHTS,
-}
+_DECLARED = ("cache", "fused_attention", "attention_weights")
 
 
-def model_traits(config: Architecture) -> dict[str, Traits]:
-    """Returns the traits of each part, by the setting that chooses it. It imports any factory."""
-    traits = labelled_traits(config, "model.")
-    if config.factory:
-        if not isinstance(config, TransformerConfig):  # its vocabulary is not known yet
-            config = TransformerConfig(**dataclasses.asdict(config))
-        label = f"model.factory={config.factory}"
-        traits[label] = _own_traits(label, abstract_model(config))
-        check_compatible(traits)
-    return traits
+def obstacles(config: Architecture, use: Use) -> list[str]:
+    """Returns the settings that stand in the way of a use. It imports any factory."""
+    chosen = changed_settings(config, "model.")
+    found = [chosen[x] for x, others, _ in CONFLICTS if x in chosen and use in others.split()]
+    if config.factory and use not in own_uses(config):
+        found.append(chosen["factory"])
+    return found
 
 
-def obstacles(config: Architecture, needs: Capability) -> list[str]:
-    """Returns the settings whose parts lack some of these capabilities."""
-    return [label for label, part in model_traits(config).items() if needs not in part.supports]
+def supports(config: Architecture, use: Use) -> bool:
+    return not obstacles(config, use)
 
 
-def supports(config: Architecture, needs: Capability) -> bool:
-    return not obstacles(config, needs)
+def require_support(config: Architecture, use: Use, label: str) -> None:
+    """Refuses a use that the model does not support. `label` names it, such as "Sampling"."""
+    require_compatible(changed_settings(config, "model.") | {use: label})
+    require(
+        supports(config, use),
+        f"{label} does not go with model.factory={config.factory}, unless that lists "
+        f'"{use.lower()}" in its `supports`.',
+    )
 
 
-def require_support(config: Architecture, needs: Capability, use: str) -> None:
-    """Refuses a `use` of the model, such as "Sampling", that needs what a part lacks."""
-    check_compatible({use: needing(needs)} | model_traits(config))
-
-
-def _own_traits(label: str, model: Transformer) -> Traits:
+def own_uses(config: Architecture) -> set[str]:
+    """Returns the uses that take no shortcut around the user's code, and refuses a wrong claim."""
+    if not isinstance(config, TransformerConfig):  # its vocabulary is not known yet
+        config = with_factory(TransformerConfig(**dataclasses.asdict(config)))
+    model, label = abstract_model(config), f"model.factory={config.factory}"
     declared = getattr(model, "supports", ())
-    supported = _ALWAYS
+    uses = {"STEPWISE"}
     for word in [declared] if isinstance(declared, str) else declared:
         require(
             word in _DECLARED, f"{label} supports {word!r}; choose from {', '.join(_DECLARED)}."
         )
-        supported |= _DECLARED[word]
+        uses.add(word.upper())
     for _, part in nnx.iter_modules(model):
         require(
-            not isinstance(part, MultiHeadAttention)
-            or Capability.DOT_PRODUCT in part.traits.supports
-            or part.attend is scaled_dot_product_attention,
+            not isinstance(part, AdditiveAttention) or part.attend is scaled_dot_product_attention,
             f"{label} replaces `attend`, to which {type(part).__name__} gives no queries and keys. "
             "Unset model.attention_scores, or replace the whole module.",
         )
-    if overrides(model, "__call__"):
-        require(
-            not supported & (Capability.CACHE | Capability.ATTENTION_WEIGHTS),
-            f"{label} overrides __call__, which neither the cache nor attention_weights goes "
-            "through. Take them out of its `supports`, or override another method.",
-        )
-    elif _has_the_papers_output_layer(model):
-        supported |= Capability.FUSED_LOSS
-    if not overrides(model, "encode") and not overrides(model.encoder, "__call__", Encoder):
-        supported |= Capability.ENCODER_STATES
-    choices = " or ".join(f'"{word}"' for word in _DECLARED)
-    return Traits(supported, advice=f"A model of your own may list {choices} in its `supports`.")
-
-
-def _has_the_papers_output_layer(model: Transformer) -> bool:
-    return (
-        not overrides(model.head, "__call__", OutputHead)
-        and not overrides(model, "output_layer")
-        and not overrides(model, "logits")
-        and not overrides(model.output_embedding or model.embedding, "logits", Embedding)
+    require(
+        not config.reads_every_layer
+        or not (overrides(model, "encode") or overrides(model.encoder, "__call__", Encoder)),
+        f"{label} changes the encoder's output, and this config needs more of the encoder than "
+        "that. Override another method, or use the paper's encoder.",
     )
+    require(
+        not overrides(model, "__call__") or not uses & {"CACHE", "ATTENTION_WEIGHTS"},
+        f"{label} overrides __call__, which neither the cache nor attention_weights goes "
+        "through. Take them out of its `supports`, or override another method.",
+    )
+    changes_logits = (
+        model.head
+        or any(overrides(model, name) for name in ("__call__", "output_layer", "logits"))
+        or overrides(model.output_embedding or model.embedding, "logits", Embedding)
+    )
+    return uses if changes_logits else uses | {"FUSED_LOSS"}

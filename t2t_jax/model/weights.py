@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from flax import nnx
 from jax.typing import DTypeLike
@@ -13,14 +13,16 @@ from jaxtyping import Array
 from t2t_jax.errors import require
 from t2t_jax.layers import Execution
 from t2t_jax.model.config import TransformerConfig
-from t2t_jax.model.factory import build_model
+from t2t_jax.model.custom import build_model
 from t2t_jax.model.transformer import Transformer
 
 # Keys are paths such as "encoder.layers.0.self_attention.query.kernel".
 Weights = dict[str, Array]
+Shapes = Mapping[str, tuple[int, ...]]
+Module = TypeVar("Module", bound=nnx.Module)
 
 
-def get_weights(model: Transformer) -> Weights:
+def get_weights(model: nnx.Module) -> Weights:
     """Returns the model's parameters by name.
 
     >>> config = TransformerConfig(vocab_size=100, d_model=32, d_ff=64, num_heads=2)
@@ -38,7 +40,7 @@ def with_weights(
     """Returns the config's model, holding exactly these weights. This is free under `jax.jit`."""
     wrong = misfit(config, weights)
     require(not wrong, f"The weights do not fit the config: {wrong}.")
-    return holding(config, weights, execution)
+    return holding(abstract_model(config, execution), weights)
 
 
 def misfit(config: TransformerConfig, weights: Mapping[str, Any]) -> str:
@@ -51,17 +53,14 @@ def misfit(config: TransformerConfig, weights: Mapping[str, Any]) -> str:
     return ""
 
 
-def holding(
-    config: TransformerConfig, weights: Weights, execution: Execution = Execution()
-) -> Transformer:
-    """Does the same unchecked, for weights that are transposed or have adapters among them."""
-    empty = abstract_model(config, execution)
+def holding(empty: Module, weights: Weights) -> Module:
+    """Returns a copy of any module with the weights of its names. It ignores any others."""
     structure, state = nnx.split(empty)
     filled = nnx.map_state(lambda path, x: x.replace(weights[_name(empty, path)]), state)
     return nnx.merge(structure, filled)
 
 
-def _name(model: Transformer, path: tuple[Any, ...]) -> str:
+def _name(model: nnx.Module, path: tuple[Any, ...]) -> str:
     """A part with a `weight_prefix` keeps its weights' names, whatever role it has."""
     first, *rest = map(str, path)
     return ".".join([getattr(getattr(model, first, None), "weight_prefix", first), *rest])
@@ -87,7 +86,7 @@ def count_parameters(config: TransformerConfig) -> int:
 
 def abstract_model(config: TransformerConfig, execution: Execution = Execution()) -> Transformer:
     """Returns the model with shapes in place of its weights."""
-    return _traced(config, execution)
+    return _traced(config, execution)  # whose cache would tell a default from the same value
 
 
 @functools.lru_cache(16)

@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from t2t_jax.errors import require
 
 Tree = TypeVar("Tree")
+Rule = Callable[[str, Sequence[int], Mapping[str, int]], P]  # of a name, a shape and a mesh's shape
 
 BATCH_AXES = ("data", "fsdp")
 
@@ -30,19 +31,29 @@ _RULES = {
 _LARGE_TABLE = 2**16
 
 
-def weight_spec(name: str, *, gathered: bool = False) -> P:
-    """Returns how a weight is stored or, if `gathered`, used: whole along the fsdp axis."""
-    axes = next((axes for end, axes in _RULES.items() if re.search(rf"\b{end}$", name)), ())
-    return P(*(None if gathered and axis == "fsdp" else axis for axis in axes))
+def weight_spec(name: str) -> P:
+    """Returns how a weight of the Transformer is stored."""
+    return P(*next((axes for end, axes in _RULES.items() if re.search(rf"\b{end}$", name)), ()))
 
 
-def fitted_spec(
-    name: str, shape: Sequence[int], mesh: Mapping[str, int], *, gathered: bool = False
-) -> P:
+def fitted_spec(name: str, shape: Sequence[int], mesh: Mapping[str, int]) -> P:
     """Returns `weight_spec`, or a finer one for a large vocabulary on a mesh of this shape."""
-    spec, parts = weight_spec(name, gathered=gathered), mesh.get("tensor", 1)
+    spec, parts = weight_spec(name), mesh.get("tensor", 1)
     is_large = re.search(r"\btable$", name) and len(shape) == 2 and shape[0] > _LARGE_TABLE
     return P("tensor", spec[1]) if is_large and parts > 1 and shape[0] % parts == 0 else spec
+
+
+def any_spec(name: str, shape: Sequence[int], mesh: Mapping[str, int]) -> P:
+    """Returns `fitted_spec` if that fits, or else splits any matrix's longest axis over fsdp."""
+    if (spec := fitted_spec(name, shape, mesh)) and _fits(spec, shape, mesh):
+        return spec
+    even = [i for i, size in enumerate(shape) if len(shape) > 1 and size % mesh["fsdp"] == 0]
+    return P(*[None] * max(even, key=shape.__getitem__), "fsdp") if even else P()
+
+
+def _fits(spec: P, shape: Sequence[int], mesh: Mapping[str, int]) -> bool:
+    parts = [mesh[axis] if axis else 1 for axis in spec]
+    return len(parts) <= len(shape) and not any(map(operator.mod, shape, parts))
 
 
 def require_even_split(mesh: Mapping[str, int], d_model: int, d_ff: int, num_heads: int) -> None:
@@ -60,15 +71,14 @@ def require_even_split(mesh: Mapping[str, int], d_model: int, d_ff: int, num_hea
         )
 
 
-def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
+def tree_shardings(tree: Any, mesh: Mesh, rule: Rule = fitted_spec) -> Any:
     """Returns the shardings of a tree that keeps weights under their names."""
 
     def sharding(path: tuple[Any, ...], weight: Any) -> NamedSharding:
         name = str(getattr(path[-1], "key", ""))
-        spec = fitted_spec(name, weight.shape, mesh.shape, gathered=gathered)
-        parts = [mesh.shape[axis] if axis else 1 for axis in spec]
+        spec = rule(name, weight.shape, mesh.shape)
         require(
-            len(parts) <= weight.ndim and not any(map(operator.mod, weight.shape, parts)),
+            _fits(spec, weight.shape, mesh.shape),
             f"By its name, the weight {name} of shape {weight.shape} is split over {tuple(spec)}, "
             "which does not fit it. Give it another name, and every device will keep a copy.",
         )
@@ -78,7 +88,7 @@ def tree_shardings(tree: Any, mesh: Mesh, *, gathered: bool = False) -> Any:
 
 
 def put_weights(
-    weights: Mapping[str, Any], mesh: Mesh, dtype: DTypeLike = "float32"
+    weights: Mapping[str, Any], mesh: Mesh, dtype: DTypeLike = "float32", rule: Rule = fitted_spec
 ) -> dict[str, jax.Array]:
     """Sends each weight straight to its shards, reading one at a time, with matrices in `dtype`."""
 
@@ -89,13 +99,13 @@ def put_weights(
         placed = jax.make_array_from_callback(whole.shape, sharding, whole.__getitem__)
         return placed.block_until_ready()  # or else all could be waiting in the host's memory
 
-    shardings = tree_shardings(dict(weights), mesh)
+    shardings = tree_shardings(dict(weights), mesh, rule)
     return {name: put(weights[name], shardings[name]) for name in sorted(weights)}
 
 
-def state_shardings(state: Any, weights: Mapping[str, Any], mesh: Mesh) -> Any:
+def state_shardings(state: Any, weights: Mapping[str, Any], mesh: Mesh, rule: Rule) -> Any:
     """Returns the shardings of an optimizer's state, which is split where it is a weight's size."""
-    own = tree_shardings(dict(weights), mesh)
+    own = tree_shardings(dict(weights), mesh, rule)
 
     def sharding(path: tuple[Any, ...], array: Any) -> NamedSharding:
         name = getattr(path[-1], "key", "")
@@ -104,10 +114,13 @@ def state_shardings(state: Any, weights: Mapping[str, Any], mesh: Mesh) -> Any:
     return jax.tree.map_with_path(sharding, state)
 
 
-def gather(weights: Tree, mesh: Mesh) -> Tree:
+def gather(weights: Tree, mesh: Mesh, rule: Rule = fitted_spec) -> Tree:
     """Under jit, makes the weights travel to the activations rather than the other way round."""
-    shardings = tree_shardings(weights, mesh, gathered=True)
-    return jax.lax.with_sharding_constraint(weights, shardings)
+
+    def whole(*weight: Any) -> P:
+        return P(*(None if axis == "fsdp" else axis for axis in rule(*weight)))
+
+    return jax.lax.with_sharding_constraint(weights, tree_shardings(weights, mesh, whole))
 
 
 def on_each_device(

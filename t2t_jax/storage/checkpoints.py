@@ -1,13 +1,14 @@
-"""A run's Orbax checkpoints. Their folder also describes the model, so it is self-contained."""
+"""A run's Orbax checkpoints: writing, restoring, telling damage from an outage, and averaging."""
 
 import contextlib
 import dataclasses
+import functools
 import json
 import logging
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -17,19 +18,32 @@ from etils import epath
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import FORMAT_VERSION, is_remote, require_format
 from t2t_jax.model import Weights
-from t2t_jax.model.factory import AllowImport
-from t2t_jax.model.weights import weight_shapes
+from t2t_jax.model.weights import Shapes
 from t2t_jax.storage.checksums import checksums
 from t2t_jax.storage.failures import is_transient, save_advice, short_cause
-from t2t_jax.storage.frozen import FROZEN_FILE, Frozen, joined, read_frozen
-from t2t_jax.storage.lazy_weights import StoredWeights
+from t2t_jax.storage.frozen import FROZEN_FILE, Frozen, read_frozen
 from t2t_jax.storage.literal_path import literal
-from t2t_jax.storage.model_folder import ModelSpec
+from t2t_jax.storage.tensors import StoredWeights
 
 log = logging.getLogger(__name__)
 
+
 Tree = TypeVar("Tree")
 Keep = Callable[[list[int]], Collection[int]]  # from the steps on disk to the steps to keep
+
+
+class Owner(Protocol):
+    """The model whose weights the checkpoints hold."""
+
+    @property
+    def fingerprint(self) -> str:
+        """What a checkpoint notes as its "vocabulary"."""
+
+    @property
+    def shapes(self) -> Shapes: ...
+
+    def checked(self, stored: StoredWeights, fingerprint: str, where: epath.Path) -> StoredWeights:
+        """Returns the model's weights, given all that were stored, or refuses them."""
 
 
 class DamagedCheckpointError(UserError):
@@ -44,8 +58,8 @@ def saved_steps(folder: epath.Path) -> list[int]:
 class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
     """A background writer, which deletes old checkpoints only once the new one is complete."""
 
-    def __init__(self, folder: epath.Path, spec: ModelSpec, frozen: Frozen | None = None) -> None:
-        self.folder, self.spec = folder, spec
+    def __init__(self, folder: epath.Path, owner: Owner, frozen: Frozen | None = None) -> None:
+        self.folder, self.owner = folder, owner
         self._frozen = {"frozen": frozen.checksum} if frozen else {}
         self._policy = _KeepPolicy(keep=lambda steps: steps)
         options = ocp.CheckpointManagerOptions(
@@ -67,7 +81,7 @@ class CheckpointWriter(contextlib.AbstractContextManager["CheckpointWriter"]):
             | self._frozen
             | {
                 "format_version": FORMAT_VERSION,
-                "vocabulary": self.spec.vocabulary.fingerprint,
+                "vocabulary": self.owner.fingerprint,
                 "checksums": {name: checksums(tree) for name, tree in trees.items()},
             }
         )
@@ -100,7 +114,7 @@ def restore(
     step: int,
     weights: Weights,
     training: Tree,
-    allow_import: AllowImport = None,
+    owner: Owner,
     frozen: Frozen | None = None,
 ) -> tuple[Weights, Tree, dict[str, Any]]:
     """Returns the weights, training state and notes that `save` was given.
@@ -109,8 +123,14 @@ def restore(
     independently. Once all have finished, they must `verify` the result together.
     """
     named = _by_name(training)
-    spec = ModelSpec.load(folder, allow_import)
-    items = _read(folder, step, spec, frozen, weights=weights, training=named)
+    saved = _peek(folder / str(step)).get("checksums", {"weights": weights, "training": named})
+    differing = (saved["weights"].keys() ^ weights) | (saved["training"].keys() ^ named)
+    require(
+        not differing,
+        f"The checkpoint {folder / str(step)} is of another model or optimizer: only one of them "
+        f"has {min(differing, default='')}. Use the code that the run began with.",
+    )
+    items, _ = _read(folder, step, owner, frozen, weights=weights, training=named)
     leaves = [items.training[name] for name in named]
     return items.weights, jax.tree.unflatten(jax.tree.structure(training), leaves), items.notes
 
@@ -125,21 +145,23 @@ def verify(folder: epath.Path, step: int, notes: dict[str, Any], **trees: Any) -
                 raise _damaged(folder / str(step), f"{name} does not match its checksum")
 
 
-def read_weights(folder: epath.Path, step: int, allow_import: AllowImport = None) -> StoredWeights:
+def read_weights(folder: epath.Path, step: int, owner: Owner) -> StoredWeights:
     """Returns the model of one checkpoint, with any frozen weights and merged adapters."""
-    spec = ModelSpec.load(folder, allow_import)
-    frozen = read_frozen(folder, needed=_has_frozen(folder / str(step)))
-    shapes = frozen.trained if frozen else weight_shapes(spec.settings.model)
+    frozen = read_frozen(folder, needed="frozen" in _peek(folder / str(step)))
+    shapes = frozen.trained if frozen else owner.shapes
     weights = {name: np.empty(shape, np.float32) for name, shape in shapes.items()}
-    items = _read(folder, step, spec, frozen, weights=weights)
+    items, whole = _read(folder, step, owner, frozen, weights=weights)
     verify(folder, step, items.notes, weights=items.weights)
-    return joined(frozen, dict(items.weights))
+    return whole
 
 
-def _has_frozen(path: epath.Path) -> bool:
-    with contextlib.suppress(OSError, ValueError, TypeError):  # which reading it will explain
-        return "frozen" in json.loads((path / "notes" / "metadata").read_bytes())
-    return False
+def _peek(path: epath.Path) -> dict[str, Any]:
+    """Returns a checkpoint's notes, or none if they are damaged, which reading it will explain."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        notes = dict(json.loads((path / "notes" / "metadata").read_bytes()))
+        if notes.pop("own_checksum", None) in (None, _notes_checksum(notes)):
+            return notes
+    return {}
 
 
 def quarantine(folder: epath.Path, step: int) -> None:
@@ -160,8 +182,8 @@ def _files(folder: epath.Path) -> Iterator[epath.Path]:
 
 
 def _read(
-    folder: epath.Path, step: int, spec: ModelSpec, frozen: Frozen | None, **trees: Any
-) -> Any:
+    folder: epath.Path, step: int, owner: Owner, frozen: Frozen | None, **trees: Any
+) -> tuple[Any, StoredWeights]:
     path = literal(folder) / str(step)
     try:
         items = _read_items(path, trees)
@@ -177,8 +199,8 @@ def _read(
         notes.get("frozen") == (frozen and frozen.checksum),
         f"{path} was trained beside another {FROZEN_FILE}. Restore this run's own.",
     )
-    spec.check(joined(frozen, dict(items.weights)), notes["vocabulary"], path)
-    return items
+    stored = {**(frozen.weights if frozen else {}), **items.weights}
+    return items, owner.checked(stored, notes["vocabulary"], path)
 
 
 def _read_again(path: epath.Path, trees: dict[str, Any]) -> Any:
@@ -245,3 +267,16 @@ class _KeepPolicy(ocp.checkpoint_managers.PreservationPolicy):  # type: ignore[m
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         kept = self.keep(sorted(checkpoint.step for checkpoint in checkpoints))
         return [checkpoint.step in kept for checkpoint in checkpoints]
+
+
+def average_weights(folder: epath.Path, steps: Sequence[int], owner: Owner) -> StoredWeights:
+    """Returns the mean weights of these checkpoints (section 6.1), reading one at a time."""
+    log.info("Taking the weights of step %s", " + ".join(map(str, steps)))
+    read = functools.partial(read_weights, folder, owner=owner)
+    if len(steps) == 1:
+        return read(steps[0])
+    total = {name: np.array(weight, "float64") for name, weight in read(steps[0]).items()}
+    for step in steps[1:]:
+        for name, weight in read(step).items():
+            total[name] += np.asarray(weight)
+    return {name: (weight / len(steps)).astype("float32") for name, weight in total.items()}

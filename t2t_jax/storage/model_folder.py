@@ -1,22 +1,30 @@
 """The model folder: settings, vocabulary and weights, with nothing to unpickle."""
 
 import dataclasses
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
+import numpy as np
 from etils import epath
 
 from t2t_jax.data.directions import Direction
-from t2t_jax.data.vocabulary import Vocabulary
+from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import read_json, write_json
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model import TransformerConfig
-from t2t_jax.model.factory import AllowImport, Factory
-from t2t_jax.model.weights import misfit
+from t2t_jax.model.custom import AllowImport, require_allowed, with_factory
+from t2t_jax.model.lora import is_adapter, low_rank_terms
+from t2t_jax.model.weights import Shapes, misfit, weight_shapes
 from t2t_jax.settings import from_dict
-from t2t_jax.storage.lazy_weights import StoredWeights
-from t2t_jax.storage.weights_file import checksum, open_weights_file, write_weights_file
+from t2t_jax.storage.tensors import (
+    StoredWeights,
+    changed,
+    checksum,
+    open_weights_file,
+    write_weights_file,
+)
 
 CONFIG_FILE = "config.json"
 RESULTS_FILE = "results.json"  # in a work folder, only while its run is finished
@@ -63,7 +71,14 @@ class ModelSpec(NamedTuple):
 
     @classmethod
     def load(cls, folder: epath.Path, allow_import: AllowImport = None) -> "ModelSpec":
-        """Reads the folder. It imports nothing, and a factory that is not allowed never will."""
+        """Reads the folder, and imports any factory that it names, if that is allowed."""
+        settings, vocabulary = cls.peek(folder)
+        require_allowed(settings.model.factory, folder, allow_import)
+        return cls(dataclasses.replace(settings, model=with_factory(settings.model)), vocabulary)
+
+    @classmethod
+    def peek(cls, folder: epath.Path) -> "ModelSpec":
+        """Reads the folder to compare its settings. Build no model from the result."""
         path = folder / CONFIG_FILE
         require(path.exists(), f"{path} does not exist. Restore it, or name another folder.")
         content = read_json(path)
@@ -71,18 +86,29 @@ class ModelSpec(NamedTuple):
             settings = from_dict(ModelSettings, content)
         except UserError as error:
             raise UserError(f"{path} is damaged, or from a later release. {error}") from error
-        if name := settings.model.factory:
-            factory = Factory.stored(name, folder, allow_import)
-            model = dataclasses.replace(settings.model, factory=factory)
-            settings = dataclasses.replace(settings, model=model)
         return cls(settings, Vocabulary.load(folder))
 
     def save(self, folder: epath.Path) -> None:
         self.vocabulary.save(folder)
-        write_json(folder / CONFIG_FILE, dataclasses.asdict(self.settings))
+        settings = dataclasses.asdict(self.settings)
+        del settings["model"]["build"]
+        write_json(folder / CONFIG_FILE, settings)
 
-    def check(self, weights: StoredWeights, fingerprint: str | None, where: epath.Path) -> None:
-        """Refuses weights that were made for another vocabulary or another model."""
+    @property
+    def fingerprint(self) -> str:
+        return self.vocabulary.fingerprint
+
+    @property
+    def shapes(self) -> Shapes:
+        return weight_shapes(self.settings.model)
+
+    def checked(
+        self, stored: StoredWeights, fingerprint: str | None, where: epath.Path
+    ) -> StoredWeights:
+        """Merges any adapters, and refuses weights of another vocabulary or another model."""
+        weights = {name: weight for name, weight in stored.items() if not is_adapter(name)}
+        for name, (a, b) in low_rank_terms(dict(stored)).items():
+            weights[name] = changed(weights[name], functools.partial(_plus_product, a, b))
         require(
             fingerprint == self.vocabulary.fingerprint,
             f"{where} was trained with another vocabulary than the one beside it. "
@@ -93,6 +119,11 @@ class ModelSpec(NamedTuple):
             mend = f"Has {factory} changed since? Use the code that it was trained with."
         wrong = misfit(self.settings.model, weights)
         require(not wrong, f"{where} does not fit its {CONFIG_FILE}: {wrong}. {mend}")
+        return weights
+
+
+def _plus_product(a: Any, b: Any, kernel: np.ndarray) -> np.ndarray:
+    return kernel + np.asarray(a) @ np.asarray(b)
 
 
 def save_model(folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None:
@@ -107,9 +138,7 @@ def read_model(
     folder = model_folder_in(folder)
     spec, path = ModelSpec.load(folder, allow_import), folder / WEIGHTS_FILE
     file = open_weights_file(path)
-    weights = file.tensors()
-    spec.check(weights, file.metadata.get("vocabulary"), path)
-    return spec, weights
+    return spec, spec.checked(file.tensors(), file.metadata.get("vocabulary"), path)
 
 
 def model_folder_in(folder: epath.Path) -> epath.Path:

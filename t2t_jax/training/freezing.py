@@ -6,14 +6,10 @@ import fnmatch
 import re
 from collections.abc import Collection
 
-import jax
-
 from t2t_jax.errors import require
-from t2t_jax.model import TransformerConfig
-from t2t_jax.model.low_rank import kernel_of, new_adapters
-from t2t_jax.model.weights import abstract_model, weight_shapes
-from t2t_jax.storage.frozen import Shapes
-from t2t_jax.training.config import TrainConfig
+from t2t_jax.model.lora import kernel_of
+from t2t_jax.model.weights import Shapes
+from t2t_jax.training.config import TrainerConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,19 +21,15 @@ class Partition:
 
 
 def partition(
-    model: TransformerConfig, config: TrainConfig, new: Collection[str] = ()
+    shapes: Shapes, config: TrainerConfig, adapters: Shapes | None = None, new: Collection[str] = ()
 ) -> Partition:
-    """Splits the weights. Even under LoRA, the `new` ones are trained in full."""
-    shapes = weight_shapes(model)
+    """Splits the weights. Even with LoRA's `adapters`, the `new` ones are trained in full."""
     named = {name for pattern in config.frozen_patterns for name in _matching(pattern, shapes)}
     trained = {name: shape for name, shape in shapes.items() if name not in named}
-    if config.lora_rank:
-        adapters = jax.eval_shape(
-            lambda: new_adapters(abstract_model(model), config.lora_rank, jax.random.key(0))
-        )
+    if adapters is not None:
         trained = {name: shape for name, shape in trained.items() if name in new} | {
-            name: adapter.shape
-            for name, adapter in adapters.items()
+            name: shape
+            for name, shape in adapters.items()
             if kernel_of(name) in trained and kernel_of(name) not in new
         }
     require(trained, "train.freeze leaves nothing to train. Take out a pattern.")

@@ -1,4 +1,4 @@
-"""Two ways to compute the gradient of a batch that is sharded and split into micro-batches."""
+"""The gradient of a batch that is sharded and split into micro-batches."""
 
 import functools
 from collections.abc import Callable
@@ -13,23 +13,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from t2t_jax.model import Weights
-from t2t_jax.parallel.sharding import BATCH_AXES, gather, on_each_device, weight_spec
-from t2t_jax.training.loss import LossSums
+from t2t_jax.parallel.sharding import BATCH_AXES, on_each_device, weight_spec
 
 Rows = Any  # a tree of arrays whose first axis is the batch's rows
-Loss = Callable[[Weights, Rows], tuple[Float[Array, ""], LossSums]]
-
-
-def gradients_by_compiler(
-    loss: Loss, weights: Weights, frozen: Weights, rows: Rows, parts: int, mesh: Mesh
-) -> tuple[Weights, LossSums]:
-    """Returns the gradients and loss sums, with the collectives that the compiler inserts.
-
-    Those collectives run again for each of the `parts` micro-batches.
-    """
-    return _accumulated(
-        lambda weights, rows: loss(gather(frozen | weights, mesh), rows), weights, rows, parts
-    )
+Sums = Any  # a tree of totals over the rows
+Loss = Callable[[Weights, Rows], tuple[Float[Array, ""], Sums]]
 
 
 def gradients_by_device(
@@ -38,9 +26,10 @@ def gradients_by_device(
     frozen: Weights,
     rows: Rows,
     parts: int,
+    no_sums: Sums,
     mesh: Mesh,
     dtype: DTypeLike,
-) -> tuple[Weights, LossSums]:
+) -> tuple[Weights, Sums]:
     """Returns the gradients and loss sums, accumulated per device in float32 and all-reduced once.
 
     Matrices are communicated in `dtype`. With FSDP, each micro-batch all-gathers them and
@@ -67,25 +56,28 @@ def gradients_by_device(
         sent = gradient.astype(dtype) if gradient.ndim > 1 else gradient
         return jax.lax.psum(sent, replica_axes).astype(gradient.dtype)
 
-    def total(shards: Weights, frozen: Weights, rows: Rows) -> tuple[Weights, LossSums]:
-        def local_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], LossSums]:
+    def total(shards: Weights, frozen: Weights, rows: Rows) -> tuple[Weights, Sums]:
+        def local_loss(shards: Weights, rows: Rows) -> tuple[Float[Array, ""], Sums]:
             return loss(jax.tree.map(gathered, frozen | shards, frozen_specs | specs), rows)
 
-        gradients, sums = _accumulated(local_loss, shards, rows, parts)
+        gradients, sums = accumulated(local_loss, shards, rows, parts, no_sums)
         return jax.tree.map(summed, gradients, specs), jax.lax.psum(sums, tuple(axes))
 
     in_specs = specs, frozen_specs, P(BATCH_AXES)
     return on_each_device(total, mesh, in_specs, (specs, P()))(weights, frozen, rows)
 
 
-def _accumulated(loss: Loss, weights: Weights, rows: Rows, parts: int) -> tuple[Weights, LossSums]:
+def accumulated(
+    loss: Loss, weights: Weights, rows: Rows, parts: int, no_sums: Sums
+) -> tuple[Weights, Sums]:
+    """Returns the gradients and sums of `parts` micro-batches, whose collectives each has anew."""
     gradient = functools.partial(jax.grad(loss, has_aux=True), weights)
     if parts == 1:
         gradients, sums = gradient(rows)
         return optax.tree.cast(gradients, jnp.float32), sums
     # A micro-batch takes every k-th row, so that it is spread over all devices.
     rows = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), rows)
-    zeros = optax.tree.zeros_like(weights, jnp.float32), LossSums(*jnp.zeros(3))
+    zeros = optax.tree.zeros_like(weights, jnp.float32), no_sums
     return jax.lax.scan(
         lambda total, part: (optax.tree.add(total, gradient(part)), None), zeros, rows
     )[0]

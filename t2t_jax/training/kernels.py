@@ -10,7 +10,6 @@ from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.errors import UserError, require
 from t2t_jax.layers import Mask, SegmentMask, scaled_dot_product_attention
 from t2t_jax.layers.attention import AttentionFunction, Heads, Scores, head_sizes
@@ -57,7 +56,7 @@ def _obstacle(kernel: str, model: Architecture, chip: Chip) -> str:
     d_k, d_v = head_sizes(model.d_model, model.num_heads, model.d_k, model.d_v)
     if kernel != "xla" and model.attention_dropout:
         return "has no attention dropout"
-    if kernel != "xla" and (settings := obstacles(model, Capability.FUSED_ATTENTION)):
+    if kernel != "xla" and (settings := obstacles(model, "FUSED_ATTENTION")):
         return f"does not go with {settings[0]}"
     if kernel == "cudnn" and (chip.compute_capability or 0) < 8:
         return "needs an NVIDIA GPU of compute capability 8.0 or more"

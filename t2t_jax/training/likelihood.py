@@ -6,19 +6,19 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.data.rows import Batch
+from t2t_jax.errors import require
 from t2t_jax.model import DecoderOutput, EncoderOutput, Transformer
-from t2t_jax.model.by_position import by_position, of_token
 from t2t_jax.model.decoder_kind import TrainingInputs
+from t2t_jax.model.outputs import by_position, of_token
 from t2t_jax.model.support import supports
-from t2t_jax.training.loss import LossSums, output_loss
-from t2t_jax.training.step_context import StepContext
+from t2t_jax.training.loss import LossSums
+from t2t_jax.training.step import Figures, StepContext
 
 # Chooses what the decoder is given in place of the target.
 InputPolicy = Callable[[Transformer, EncoderOutput, Batch, StepContext], TrainingInputs]
-# Reads the decoder's attention, and returns a sum over the batch that is added to the loss.
-AttentionPenalty = Callable[[DecoderOutput], Float[Array, ""]]
+# Returns a sum over the batch, which is added to the loss.
+ExtraLoss = Callable[[Transformer, Batch, DecoderOutput], Float[Array, ""]]
 
 
 def reference_inputs(
@@ -32,32 +32,43 @@ def reference_inputs(
 
 @dataclasses.dataclass(frozen=True)
 class Likelihood:
-    """Extensions may change what the decoder is given, and add a penalty on its attention."""
+    """Extensions may change what the decoder is given, and add losses of their own."""
 
     smoothing: float
-    inputs: InputPolicy = reference_inputs
-    penalty: AttentionPenalty | None = None
-    fused_loss: Callable[..., LossSums] = output_loss
+    inputs: InputPolicy
+    extra_losses: dict[str, ExtraLoss]
+    with_attention: bool  # whether those read it
+    fused_loss: Callable[..., LossSums]
 
-    def __call__(self, model: Transformer, batch: Batch, context: StepContext) -> LossSums:
+    def __call__(
+        self, model: Transformer, batch: Batch, context: StepContext
+    ) -> tuple[LossSums, Figures]:
         keys, segments = context.dropout_keys, batch.target_segments
         source = model.run_encoder(batch.source, batch.source_segments, keys)
         tokens, counted, weight = self.inputs(model, source, batch, context)
-        wanted = {"with_attention": True} if self.penalty else {}
+        wanted = {"with_attention": True} if self.with_attention else {}
         decoded = model.run_decoder(source, tokens, segments, keys, **wanted)
         loss, nll = self._cross_entropy(model, decoded, batch.target, counted)
-        added = model.decoder_kind.auxiliary_loss(decoded)
-        if source.halting:
-            added += source.halting.loss.sum(where=source.segments > 0)
-        if self.penalty:
-            added += self.penalty(decoded)
-        return LossSums(weight * loss + added, weight * nll, (segments > 0).sum(dtype=jnp.float32))
+
+        extra = model.decoder_kind.extra_losses(decoded)
+        extra |= {name: own(model, batch, decoded) for name, own in self.extra_losses.items()}
+        figures, is_token = {}, source.segments > 0
+        for name, term in source.terms.items():
+            if name.endswith("_loss"):
+                extra[name] = term.sum(where=is_token)
+            else:
+                figures[f"mean_{name}"] = jnp.stack([term.sum(where=is_token), is_token.sum()])
+        count = (segments > 0).sum(dtype=jnp.float32)
+        for name, total in extra.items():
+            require(jnp.shape(total) == (), f"{name} must return one number: a sum over the batch.")
+            figures[name] = jnp.stack([total, count])
+        return LossSums(weight * loss + sum(extra.values()), weight * nll, count), figures
 
     def _cross_entropy(
         self, model: Transformer, decoded: DecoderOutput, target: Array, counted: Array
     ) -> tuple[Array, Array]:
         """Returns the summed loss with smoothing and without it."""
-        if supports(model.config, Capability.FUSED_LOSS):
+        if supports(model.config, "FUSED_LOSS"):
             bias = None if model.output_bias is None else model.output_bias[...]
             inputs = decoded.features, model.output_table, target, counted, self.smoothing
             return self.fused_loss(*inputs, bias=bias)[:2]

@@ -6,16 +6,44 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 
-from t2t_jax.data.rows import Batch
 from t2t_jax.errors import UserError, require
 from t2t_jax.model import Weights
-from t2t_jax.training.best import Best
+from t2t_jax.training.config import TrainerConfig
 from t2t_jax.training.step import Tally, Trainer, TrainState
 
 log = logging.getLogger(__name__)
+
+
+_STORED_AS = ("step", "bleu", "perplexity", "measure")  # in a checkpoint's notes
+
+
+class Best(NamedTuple):
+    step: int = 0  # 0 until there has been a validation
+    score: float = -1.0
+    perplexity: float = 0.0
+    measure: str = ""  # tells validation sets and metrics apart, whose scores cannot be compared
+
+    @classmethod
+    def from_notes(cls, notes: dict[str, Any]) -> "Best":
+        return cls(*(notes[key] for key in _STORED_AS))
+
+    def as_notes(self) -> dict[str, Any]:
+        return dict(zip(_STORED_AS, self, strict=True))
+
+    def updated(self, step: int, score: float, perplexity: float) -> "Best":
+        """Returns the better of the two. Perplexity breaks ties, as while a score is still 0."""
+        better = not self.step or (score, -perplexity) > (self.score, -self.perplexity)
+        finite = math.isfinite(score) and math.isfinite(perplexity)
+        return Best(step, score, perplexity, self.measure) if better and finite else self
+
+    def out_of_patience(self, step: int, config: TrainerConfig) -> bool:
+        validations_since = step // config.eval_every - self.step // config.eval_every
+        return bool(self.step and config.patience and validations_since >= config.patience)
+
 
 MOST_SKIPS_IN_A_ROW = 5
 _CLIMB, _FAR = 1.5, 3  # factors of the loss
@@ -30,20 +58,18 @@ class Hooks:
     save: Callable[[int, TrainState, Best], None]
     should_stop: Callable[[int], bool]
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
-    validate: Callable[[Weights], Metrics] | None = None  # gives valid_perplexity, and `ranked_by`
-    ranked_by: str = "valid_bleu"
-    guessing_nll: float = math.inf  # what a token costs a model that knows nothing
-    statistics: Callable[[TrainState, Batch], Metrics] = lambda state, batch: {}
+    validate: Callable[[Weights], Metrics] | None = None
+    ranked_by: str = ""  # the one of its metrics that tells the best step
     after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
 
 def train(
-    trainer: Trainer, state: TrainState, best: Best, batches: Iterator[Batch], hooks: Hooks
+    trainer: Trainer, state: TrainState, best: Best, batches: Iterator[object], hooks: Hooks
 ) -> tuple[int, Best]:
     """Trains until the steps or the patience run out, or a stop is asked for. Returns the step."""
-    config = trainer.config
+    config, guessing_nll = trainer.config, trainer.guessing_nll or math.inf
     step = int(state.step)
-    meter = _Meter(float(state.tally.sums.tokens))
+    meter = _Meter(trainer, float(state.tally.sums.tokens))
     stopping, lowest, last_good = False, math.inf, step
     while step < config.steps and not stopping and not best.out_of_patience(step, config):
         asked, batch = time.monotonic(), next(batches)
@@ -66,19 +92,21 @@ def train(
         tally = jax.device_get(state.tally)
         _require_few_skips(tally, step)
         nll = float(tally.sums.nll / max(tally.sums.tokens, 1))
-        is_sound, lowest = nll <= hooks.guessing_nll, min(lowest, nll or math.inf)
+        is_sound, lowest = nll <= guessing_nll, min(lowest, nll or math.inf)
         # A model may begin worse than guessing, so it takes a climb, or an end that is far worse.
-        if (not is_sound and nll > _CLIMB * lowest) or (last and nll > _FAR * hooks.guessing_nll):
+        if (not is_sound and nll > _CLIMB * lowest) or (last and nll > _FAR * guessing_nll):
             raise _diverged(step, nll, last_good)
         if line_due or last:
             metrics = meter.read(tally) | {"learning_rate": float(trainer.schedule(step - 1))}
-            metrics |= hooks.statistics(state, batch)
             if tally.skipped:
                 log.warning("Step %d: skipped %d non-finite gradient(s).", step, tally.skipped)
             if hooks.validate and (validation_due or last):
                 with meter.outside_steps(counts_for_speed=False):
-                    metrics |= hooks.validate(state.model_weights())
-                best = best.updated(step, metrics[hooks.ranked_by], metrics["valid_perplexity"])
+                    metrics |= hooks.validate(state.frozen | state.weights)
+                if hooks.ranked_by:
+                    best = best.updated(
+                        step, metrics[hooks.ranked_by], metrics.get("valid_perplexity", 0)
+                    )
             with meter.outside_steps():
                 hooks.report(step, metrics | {"outside_steps": meter.share_outside()})
         # An extra line at the last step keeps its tally, so that training on logs the same means.
@@ -110,9 +138,10 @@ def _require_few_skips(tally: Tally, step: int) -> None:
 
 
 class _Meter:
-    """Turns a tally into means per token and speed since the last line, and times all else."""
+    """Turns a tally into means and the speed since the last line, and times all else."""
 
-    def __init__(self, earlier_tokens: float) -> None:
+    def __init__(self, trainer: Trainer, earlier_tokens: float) -> None:
+        self._trainer = trainer
         self._earlier_tokens = earlier_tokens  # those that a resumed tally already holds
         self._first_start = self._start = time.monotonic()
         self.outside = 0.0  # seconds for which the devices had no step to run
@@ -134,10 +163,12 @@ class _Meter:
         now = time.monotonic()
         speed = (tokens - self._earlier_tokens) / (now - self._start)
         self._earlier_tokens, self._start = 0.0, now
-        return {
-            "loss": loss / tokens if tokens else math.nan,
-            "perplexity": math.exp(min(nll / tokens, 700)) if tokens else math.nan,
-            "tokens_per_second": speed,
+        means = {"loss": loss / (tokens or math.nan)}
+        if self._trainer.guessing_nll:
+            means["perplexity"] = math.exp(min(nll / (tokens or math.nan), 700))
+        means |= {name: float(x) / (float(n) or math.nan) for name, (x, n) in tally.figures.items()}
+        return means | {
+            f"{self._trainer.unit}_per_second": speed,
             "gradient_norm": float(tally.gradient_norm),
             "skipped": int(tally.skipped),
             "seconds": now - self._first_start,

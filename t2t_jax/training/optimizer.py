@@ -1,31 +1,83 @@
-"""Adam (section 5.3), with what later recipes add to it, and Adafactor and Muon."""
+"""Adam (section 5.3), with what later recipes add to it, or Adafactor, Muon or the user's own."""
 
+from typing import Any
+
+import jax
 import optax
 from jax.sharding import Mesh
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
+from t2t_jax.errors import require
 from t2t_jax.model import Weights
-from t2t_jax.training.config import TrainConfig
+from t2t_jax.plugins import own_function, own_name
+from t2t_jax.training.config import OPTIMIZERS, TrainerConfig
 from t2t_jax.training.muon import scale_by_muon
+from t2t_jax.training.schedule import DECAYS, Schedule, warmup_schedule
+
+
+def make_schedule(config: TrainerConfig, default_peak: float) -> Schedule:
+    if config.schedule not in DECAYS:
+        return own_function("train.schedule", config.schedule)
+    peak = config.learning_rate or default_peak
+    return warmup_schedule(peak, config.warmup_steps, str(config.schedule), config.decay_end)
 
 
 def make_optimizer(
-    config: TrainConfig, mesh: Mesh, dtype: DTypeLike
-) -> optax.GradientTransformation:
-    """Returns the transformation from gradients to updates, before the learning rate.
-
-    The training step clips the gradients and applies the learning rate itself.
-    """
+    config: TrainerConfig, schedule: Schedule, mesh: Mesh, dtype: DTypeLike
+) -> optax.GradientTransformationExtraArgs:
+    """Returns the transformation from gradients to updates, which also takes the `step`."""
+    if config.optimizer not in OPTIMIZERS:
+        return _own_optimizer(config, schedule)
     adam = optax.scale_by_adam(config.adam_b1, config.adam_b2, config.adam_epsilon)
     # Shazeer and Stern (2018), without their relative step sizes, so that a rate means as in Adam.
     adafactor = optax.chain(optax.scale_by_factored_rms(), optax.clip_by_block_rms(1.0))
     muon = optax.partition({"kernel": scale_by_muon(mesh, dtype), "other": adam}, _kinds)
+
+    def descend(updates: Weights, state: Any, _: Weights, *, step: ArrayLike) -> tuple[Any, Any]:
+        return optax.tree.scale(-schedule(step), updates), state
+
     # The chain is the same for all settings, so that a checkpoint still fits when they change.
     return optax.chain(
         optax.identity(),  # checkpoints have a place for the state of clipping
-        {"adam": adam, "adafactor": adafactor, "muon": muon}[config.optimizer],
+        {"adam": adam, "adafactor": adafactor, "muon": muon}[str(config.optimizer)],
         optax.add_decayed_weights(config.weight_decay, mask=_matrices),
+        optax.GradientTransformationExtraArgs(optax.identity().init, descend),
     )
+
+
+def _own_optimizer(
+    config: TrainerConfig, schedule: Schedule
+) -> optax.GradientTransformationExtraArgs:
+    label = f"train.optimizer={own_name(config.optimizer)}"
+    own = own_function("train.optimizer", config.optimizer)(schedule)
+    require(
+        isinstance(own, optax.GradientTransformation),
+        f"{label} must turn a schedule into an Optax optimizer, and gives {own!r:.40}.",
+    )
+
+    def init(weights: Weights) -> optax.OptState:
+        state = own.init(weights)
+        for part in jax.tree.leaves(
+            state, lambda x: isinstance(x, optax.contrib.ScheduleFreeState)
+        ):
+            require(
+                not isinstance(part, optax.contrib.ScheduleFreeState)
+                and not jax.dtypes.issubdtype(jax.typeof(part).dtype, jax.dtypes.prng_key),
+                f"{label} cannot be used. An optimizer's state may hold no random key, and "
+                "the weights that it updates must be those to evaluate, unlike Schedule-Free's.",
+            )
+        return state
+
+    def update(
+        gradients: Weights, state: Any, weights: Weights, *, step: ArrayLike
+    ) -> tuple[Any, Any]:
+        updates, state = own.update(gradients, state, weights)
+        decay, decays = schedule(step) * config.weight_decay, _matrices(weights)
+        return {
+            name: x - decay * decays[name] * weights[name] for name, x in updates.items()
+        }, state
+
+    return optax.GradientTransformationExtraArgs(init, update)
 
 
 def _kinds(weights: Weights) -> dict[str, str]:

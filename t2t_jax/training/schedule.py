@@ -11,7 +11,7 @@ from t2t_jax.errors import require, require_choice
 
 Schedule = Callable[[ArrayLike], Float[Array, "..."]]
 
-DECAYS = ("inverse_sqrt", "linear", "cosine")
+DECAYS = ("inverse_sqrt", "linear", "cosine", "constant")
 
 
 def paper_schedule(d_model: int, warmup_steps: int = 4000) -> Schedule:
@@ -43,7 +43,7 @@ def warmup_schedule(
     Args:
         peak: The highest learning rate.
         warmup_steps: The step at which the learning rate peaks.
-        decay: "inverse_sqrt", "linear" or "cosine".
+        decay: "inverse_sqrt", "linear", "cosine" or "constant".
         decay_steps: The step at which linear or cosine decay reaches 0, counting the warm-up.
 
     Returns:
@@ -57,12 +57,17 @@ def warmup_schedule(
     require_choice("decay", decay, DECAYS)
     require(warmup_steps >= 1, f"warmup_steps is {warmup_steps}; it must be at least 1.")
     span = (decay_steps or 0) - warmup_steps
-    require(decay == "inverse_sqrt" or span > 0, "decay_steps must be more than warmup_steps.")
+    require(
+        decay in ("inverse_sqrt", "constant") or span > 0,
+        "decay_steps must be more than warmup_steps.",
+    )
 
     def schedule(steps_done: ArrayLike) -> Float[Array, "..."]:
         step = jnp.asarray(steps_done) + 1
         if decay == "inverse_sqrt":
             decay_factor = jnp.sqrt(warmup_steps / step)
+        elif decay == "constant":
+            decay_factor = jnp.ones(())
         else:
             progress = jnp.clip((step - warmup_steps) / span, 0, 1)
             decay_factor = (

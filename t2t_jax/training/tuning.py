@@ -1,24 +1,21 @@
 """Chooses between the plain and the fast form of each part of the step."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable
 
+import jax
+import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from t2t_jax.compatibility import Capability
 from t2t_jax.layers import Execution
 from t2t_jax.layers.fast import lean_normalise, lean_relu
-from t2t_jax.model import Transformer, TransformerConfig
-from t2t_jax.model.support import supports
-from t2t_jax.model.weights import Weights, cast_linear
+from t2t_jax.model import TransformerConfig, Weights
 from t2t_jax.parallel.chips import Chip
-from t2t_jax.training.cpu_product import use_cpu_product
+from t2t_jax.parallel.sharding import weight_spec
 from t2t_jax.training.fast_loss import fast_output_loss
-from t2t_jax.training.gradients import Loss, Rows, gradients_by_compiler, gradients_by_device
-from t2t_jax.training.grouping import grouped, grouped_norm
 from t2t_jax.training.loss import LossSums, output_loss
 
 _LOGITS_SHARE = 1 / 32  # of a device's memory; their exponentials take as much again
@@ -36,7 +33,7 @@ class Tuning:
     loss: bool
     exchange: bool  # of gradients between devices
     grouping: bool  # of weights of one shape
-    compiler: bool  # the options of `kernels.compiler_options`, and `cpu_product`
+    compiler: bool  # the options of `kernels.compiler_options`
 
     @classmethod
     def all(cls, on: bool) -> "Tuning":
@@ -51,7 +48,7 @@ class Tuning:
         """Leaves out what gains too little in the model's dtype, or could change its result."""
         if model.dtype == "float32":  # little would be saved, and the rounding would change
             return dataclasses.replace(self, norm=False, loss=False, grouping=False)
-        grouping = self.grouping and supports(model, Capability.EARLY_CAST)
+        grouping = self.grouping and not model.factory  # it casts weights early
         return dataclasses.replace(self, grouping=grouping)
 
     def execution(self, plain: Execution) -> Execution:
@@ -61,32 +58,32 @@ class Tuning:
             relu=lean_relu if self.relu else plain.relu,
         )
 
-    def set_products(self, model: Transformer, chip: Chip) -> None:
-        if self.compiler and chip.platform == "cpu":
-            use_cpu_product(model)
-
     def output_loss(self, chip: Chip) -> Callable[..., LossSums]:
         fast = functools.partial(fast_output_loss, most_bytes=_LOGITS_SHARE * chip.memory)
         return fast if self.loss else output_loss
-
-    def gradients(
-        self,
-        loss: Loss,
-        weights: Weights,
-        frozen: Weights,
-        rows: Rows,
-        parts: int,
-        mesh: Mesh,
-        dtype: str,
-    ) -> tuple[Weights, LossSums]:
-        if self.grouping:
-            weights = cast_linear(grouped(weights), dtype)
-        if self.exchange and mesh.shape["tensor"] == 1:
-            return gradients_by_device(loss, weights, frozen, rows, parts, mesh, dtype)
-        return gradients_by_compiler(loss, weights, frozen, rows, parts, mesh)
 
     def gradient_norm(self, gradients: Weights) -> Float[Array, ""]:
         return grouped_norm(gradients) if self.grouping else optax.tree.norm(gradients)
 
     def grouped(self, updates: Weights) -> Weights:
         return grouped(updates) if self.grouping else updates
+
+
+def grouped_norm(gradients: Weights) -> Float[Array, ""]:
+    """Computes the Euclidean norm with one reduction for each shape, not one for each weight."""
+    squares = collections.defaultdict(list)
+    for name, gradient in gradients.items():  # mixing shardings would need communication
+        squares[gradient.shape, weight_spec(name)].append(jnp.square(gradient))
+    return jnp.sqrt(sum(jnp.sum(sum(group)) for group in squares.values()))
+
+
+def grouped(arrays: Weights) -> Weights:
+    """Returns the same values, but makes XLA fuse the next operations on arrays of one shape.
+
+    XLA fuses loops that read the same array, unless it is a scalar. So each array is multiplied by
+    a shared row of ones, which an optimisation barrier keeps XLA from simplifying away.
+    """
+    counts = collections.Counter(x.shape for x in arrays.values())
+    ones = {shape[-1]: jnp.ones(shape[-1]) for shape in counts}
+    ones = jax.lax.optimization_barrier(ones)
+    return {name: x * ones[x.shape[-1]] if counts[x.shape] > 1 else x for name, x in arrays.items()}

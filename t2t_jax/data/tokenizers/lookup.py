@@ -7,19 +7,25 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from t2t_jax.data.tokenizers import sidecars
-from t2t_jax.data.tokenizers.sentence_pieces import LANGUAGE_TAG, Tokenizer
+from t2t_jax.data.tokenizers.sentence_pieces import SentencePieceTokenizer
+from t2t_jax.data.tokenizers.tokenizer import LANGUAGE_TAG, Tokenizer
 from t2t_jax.errors import require
 
 
-class LookupTokenizer(Tokenizer):
+def renumbered(tokenizer: Tokenizer, ids: Mapping[str, int]) -> Tokenizer:
+    """Returns a tokenizer with the same pieces, but the ids of a vocab.json."""
+    return tokenizer if ids == tokenizer.ids else RenumberedTokenizer(tokenizer.serialized, ids)
+
+
+def extended(tokenizer: Tokenizer, added: Mapping[str, int]) -> Tokenizer:
+    """Returns a tokenizer with the same pieces, followed by a T5's added tokens."""
+    return ExtendedTokenizer(tokenizer.serialized, added) if added else tokenizer
+
+
+class LookupTokenizer(SentencePieceTokenizer):
     """A tokenizer that looks up ids by piece, since they are not all SentencePiece's own."""
 
-    can_sample = False
-
-    def reserving(self, symbols: Sequence[str]) -> "Tokenizer":
-        missing = " ".join(symbol for symbol in symbols if symbol not in self.ids)
-        require(not missing, f"A pretrained model's vocabulary cannot be given {missing}.")
-        return self
+    can_sample, reserving = False, Tokenizer.reserving
 
     def _encode(self, sentences: Sequence[str], **sampling: Any) -> list[list[int]]:
         return [

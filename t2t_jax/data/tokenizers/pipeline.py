@@ -8,14 +8,13 @@ from typing import Any
 import tokenizers
 
 from t2t_jax.data.tokenizers import sidecars
-from t2t_jax.data.tokenizers.lookup import LookupTokenizer
-from t2t_jax.data.tokenizers.sentence_pieces import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.errors import UserError
 
 Pipeline = dict[str, Any]  # the content of a tokenizer.json
 
 
-class PipelineTokenizer(LookupTokenizer):
+class PipelineTokenizer(Tokenizer):
     """A tokenizer.json. A special token's name in a sentence is text like any other."""
 
     has_pipeline = True

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.attention import Heads, MultiHeadAttention, Scores
 
@@ -40,15 +39,6 @@ class AdditiveAttention(MultiHeadAttention):
     >>> attention(jnp.ones((1, 3, 16)), jnp.ones((1, 5, 10))).shape
     (1, 3, 16)
     """
-
-    traits = Traits(
-        ~(
-            Capability.DOT_PRODUCT
-            | Capability.FUSED_ATTENTION
-            | Capability.PAGED_CACHE
-            | Capability.EXPORT
-        )
-    )
 
     def __init__(self, d_model: int, num_heads: int, *, rngs: nnx.Rngs, **options: Any) -> None:
         super().__init__(d_model, num_heads, rngs=rngs, **options)

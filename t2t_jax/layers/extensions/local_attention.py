@@ -4,14 +4,12 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.attention import AttentionFunction, Heads, Scores, attention_weights
 from t2t_jax.layers.dropout import DropoutKey, dropout
-from t2t_jax.layers.masks import Mask, MaskRule, Positions
-from t2t_jax.layers.patterns import AttentionPattern
+from t2t_jax.layers.masks import Mask, MaskRule, Positions, spelled_out
 
 
 @jax.tree_util.register_dataclass
@@ -32,36 +30,14 @@ class WindowMask(MaskRule):
         queries, keys = (jnp.clip(x, 0, self.length - 1) for x in (queries, keys))
         if isinstance(other, MaskRule):
             return near & other.at(queries, keys)
-        return near if other is None else near & other[:, queries % other.shape[1], keys]
+        if other is None:
+            return near
+        other = spelled_out(other)
+        require(other.ndim == 3, "Attention within a window takes one mask for all heads.")
+        return near & other[:, queries % other.shape[1], keys]
 
     def dense(self) -> Bool[Array, "#batch length length"]:
         return self.at(*jnp.indices((self.length, self.length), sparse=True))
-
-
-@dataclasses.dataclass(frozen=True)
-class LocalAttention(AttentionPattern):
-    """Lets each position attend only to those at most `window` away."""
-
-    traits = Traits(
-        ~(Capability.POSITION_BIAS | Capability.PAGED_CACHE | Capability.EXPORT),
-        needs=Capability.DOT_PRODUCT,
-    )
-
-    window: int
-
-    def mask(self, given: Mask | None, length: int, causal: bool) -> WindowMask:
-        return WindowMask(given, length, self.window, causal)
-
-    def cached_mask(
-        self, visible: Bool[Array, "batch queries keys"], offsets: Int[Array, "1 queries keys"]
-    ) -> Bool[Array, "batch queries keys"]:
-        return visible & (offsets >= -self.window)
-
-    def attention_function(self, attend: AttentionFunction) -> AttentionFunction:
-        return BlockAttention(attend)
-
-    def keys_per_query(self, length: int, causal: bool) -> int:
-        return min(length, (2 if causal else 3) * self.window)
 
 
 @dataclasses.dataclass(frozen=True)

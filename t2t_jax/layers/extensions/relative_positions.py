@@ -6,13 +6,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.errors import require
 from t2t_jax.layers.embedding import look_up
-from t2t_jax.layers.positions import AttentionPositions, PositionalEncoding
 
 
-class RelativePositionBias(AttentionPositions):
+class RelativePositionBias(nnx.Module):
     """Learns one number for each head and each bucket of offsets from query to key.
 
     Half of the buckets hold one distance each. The others widen logarithmically up to
@@ -21,8 +19,6 @@ class RelativePositionBias(AttentionPositions):
     >>> RelativePositionBias(2, causal=False, rngs=nnx.Rngs(0))(jnp.zeros((1, 3, 5), int)).shape
     (1, 2, 3, 5)
     """
-
-    traits = Traits(~Capability.FUSED_ATTENTION, needs=Capability.POSITION_BIAS)
 
     def __init__(
         self,
@@ -59,16 +55,3 @@ class RelativePositionBias(AttentionPositions):
         wide = exact + (far * (each_way - exact) + 1e-9).astype(int)  # 1e-9: exact borders
         bucket = np.where(distance < exact, distance, np.minimum(wide, each_way - 1))
         return bucket if self.causal else bucket + each_way * (offsets > 0)
-
-
-class RelativePositions(PositionalEncoding):
-    """Adds nothing to the embeddings, and gives each stack a `RelativePositionBias`."""
-
-    traits = RelativePositionBias.traits
-
-    def __init__(self, num_heads: int, buckets: int, distance: int, *, rngs: nnx.Rngs) -> None:
-        self.num_heads, self.buckets, self.distance = num_heads, buckets, distance
-
-    def in_attention(self, *, causal: bool, rngs: nnx.Rngs) -> RelativePositionBias:
-        sizes = {"num_buckets": self.buckets, "max_distance": self.distance}
-        return RelativePositionBias(self.num_heads, causal=causal, rngs=rngs, **sizes)

@@ -4,34 +4,20 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.layers import SegmentMask
 from t2t_jax.layers.attention import attention_weights
 from t2t_jax.layers.linear import Linear
-from t2t_jax.model.head import OutputHead
 from t2t_jax.model.outputs import DecoderOutput, Logits
 
 _NEVER = 1e-30  # for the tokens that the source lacks, since log(0) has no gradient
 
 
-class PointerGenerator(OutputHead):
+class PointerGenerator(nnx.Module):
     """P(y) = g softmax(logits)[y] + (1 - g) (the attention on the source's tokens that are y).
 
     The attention is one head of its own. The gate g sees the decoder's output and what it reads.
     """
 
-    traits = Traits(
-        Capability.STEPWISE
-        | Capability.CACHE
-        | Capability.FUSED_ATTENTION
-        | Capability.EARLY_CAST
-        | Capability.ATTENTION_WEIGHTS
-        | Capability.POSITION_BIAS
-        | Capability.POSITIONS_IN_ATTENTION
-        | Capability.DOT_PRODUCT
-        | Capability.ENCODER_STATES
-        | Capability.TEACHER_FORCING
-    )
     weight_prefix = "pointer"
 
     def __init__(self, d_model: int, *, rngs: nnx.Rngs) -> None:

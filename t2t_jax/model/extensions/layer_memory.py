@@ -6,20 +6,17 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.layers.residual import Vectors
-from t2t_jax.model.memory import LayerMemory, MemorySource
+from t2t_jax.model.outputs import LayerMemory
 
 
-class ParallelLayers(MemorySource):
+class ParallelLayers(nnx.Module):
     """Decoder layer i of D attends to encoder layer ceil(i E / D) of E, counting from 1.
 
     So the two last layers always meet, and with equal depths layer i sees layer i (He et al. 2018).
     """
 
-    traits = Traits(~Capability.EXPORT, needs=Capability.ENCODER_STATES)
-
-    def __init__(self, encoder_layers: int, decoder_layers: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, encoder_layers: int, decoder_layers: int) -> None:
         numbers = range(1, decoder_layers + 1)
         self.chosen = tuple((i * encoder_layers - 1) // decoder_layers for i in numbers)
 
@@ -27,15 +24,13 @@ class ParallelLayers(MemorySource):
         return jnp.stack([layer_outputs[index] for index in self.chosen], 1)
 
 
-class WeightedLayers(MemorySource):
+class WeightedLayers(nnx.Module):
     """Each decoder layer attends to its own learned mean of all layers (Bapna et al. 2018).
 
     The weights are a softmax, and start out equal.
     """
 
-    traits = ParallelLayers.traits
-
-    def __init__(self, encoder_layers: int, decoder_layers: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, encoder_layers: int, decoder_layers: int) -> None:
         self.logits = nnx.Param(jnp.zeros((decoder_layers, encoder_layers)))
 
     def __call__(self, layer_outputs: Sequence[Vectors]) -> LayerMemory:

@@ -5,9 +5,9 @@ import dataclasses
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from t2t_jax.compatibility import Capability, needing
+from t2t_jax.data.rows import Batch
 from t2t_jax.layers.segments import Segments, segment_lengths, segment_positions
-from t2t_jax.model import DecoderOutput
+from t2t_jax.model import DecoderOutput, Transformer
 
 WIDTH = 0.2  # g, as a share of the sentence
 
@@ -19,11 +19,11 @@ class GuidedAttention:
     That attention is the mean of all layers and heads.
     """
 
-    traits = needing(Capability.TEACHER_FORCING | Capability.ATTENTION_WEIGHTS)
-
     weight: float
 
-    def __call__(self, decoded: DecoderOutput) -> Float[Array, ""]:
+    def __call__(
+        self, model: Transformer, batch: Batch, decoded: DecoderOutput
+    ) -> Float[Array, ""]:
         assert decoded.cross_attention is not None
         attention = decoded.cross_attention.mean((0, 2))
         apart = _progress(decoded.source.segments)[:, None] - _progress(decoded.segments)[..., None]

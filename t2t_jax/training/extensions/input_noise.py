@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Key
 
-from t2t_jax.compatibility import Capability, needing
 from t2t_jax.data.rows import Batch
 from t2t_jax.model import EncoderOutput, Transformer
 from t2t_jax.model.decoder_kind import TrainingInputs
 from t2t_jax.training.likelihood import InputPolicy
-from t2t_jax.training.step_context import StepContext
+from t2t_jax.training.step import StepContext
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,8 +20,6 @@ class InputNoise:
     Half of them are dropped, which leaves the padding token in their place. The others are
     replaced by a token that is drawn evenly from the vocabulary.
     """
-
-    traits = needing(Capability.TEACHER_FORCING | Capability.STEPWISE)
 
     rate: float
     clean: InputPolicy

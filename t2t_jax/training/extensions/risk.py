@@ -1,28 +1,95 @@
 """Minimum-risk training (Shen et al. 2016): the expected error of the model's own samples."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Key
 
-from t2t_jax.compatibility import Capability, Traits
 from t2t_jax.data.rows import Batch
+from t2t_jax.data.tokenizers.tokenizer import Tokenizer
+from t2t_jax.decoding import sample
+from t2t_jax.decoding.combinators import force_token
 from t2t_jax.errors import require
-from t2t_jax.layers.segments import most_sentences, sentence_lengths, sentence_sums
-from t2t_jax.metrics.utility import bleu_utility, chrf_utility
+from t2t_jax.layers import DecoderCache
+from t2t_jax.layers.segments import Segments, most_sentences, sentence_lengths, sentence_sums
+from t2t_jax.metrics.scorer import bleu_utility, chrf_utility
 from t2t_jax.model import Transformer, get_weights, with_weights
-from t2t_jax.model.by_position import by_position, of_token
-from t2t_jax.model.low_rank import merged
-from t2t_jax.model.outputs import EncoderOutput
+from t2t_jax.model.lora import merged
+from t2t_jax.model.outputs import EncoderOutput, by_position, of_token
+from t2t_jax.model.transformer import cached_step
 from t2t_jax.parallel.sharding import by_rows, on_each_device
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
-from t2t_jax.training.extensions.packed_samples import Samples, sample_rows
 from t2t_jax.training.loss import LossSums
-from t2t_jax.training.step_context import StepContext
+from t2t_jax.training.step import Figures, StepContext
+
+STRETCH = 1.5  # a sample ends at this many times its reference's length, so that all of them fit
+
+
+class Samples(NamedTuple):
+    tokens: Int[Array, "rows samples length"]
+    segments: Int[Array, "rows samples length"]
+
+
+class _Cursor(NamedTuple):
+    """Where each sample wrote its last token."""
+
+    cache: DecoderCache
+    sentence: Int[Array, "rows samples"]
+    position: Int[Array, "rows samples"]
+
+
+def sample_rows(
+    model: Transformer,
+    source: EncoderOutput,
+    references: Segments,
+    keys: Key[Array, " rows"],
+    tokenizer: Tokenizer,
+    count: int,
+    temperature: float,
+) -> Samples:
+    """Draws `count` samples of each row, translating its sentences one after the other."""
+    config, eos_id = model.config, tokenizer.eos_id
+    capacity = int(STRETCH * references.shape[1])
+    caps = (STRETCH * sentence_lengths(references, most_sentences(references))).astype(int)
+    banned = tokenizer.banned(config.vocab_size)
+
+    def step(
+        cursor: _Cursor, tokens: Array, parents: Array, slot: Array
+    ) -> tuple[Float[Array, "rows samples vocab"], _Cursor]:
+        anew = tokens == eos_id
+        sentence, position = cursor.sentence + anew, jnp.where(anew, 0, cursor.position + 1)
+        cache = cursor.cache._replace(ancestors=cursor.cache.ancestors & ~anew[:, :, None])
+        tokens = jnp.where(anew, config.start_id, tokens)
+        log_probs, cache = cached_step(model, source, sentence, cache, tokens, parents, position)
+
+        cap = jnp.take_along_axis(caps, sentence - 1, axis=1, mode="fill", fill_value=0)
+        forced = jnp.select([cap == 0, position + 1 >= cap], [config.pad_id, eos_id], -1)
+        allowed = jnp.where(forced[:, :, None] < 0, jnp.where(banned, -jnp.inf, log_probs), 0)
+        return force_token(forced, allowed), _Cursor(cache, sentence, position)
+
+    zeros = jnp.zeros((len(references), count), int)
+    start = _Cursor(
+        model.decoder.init_cache(source.for_decoder, capacity=capacity, beams=count), zeros, zeros
+    )
+    tokens = sample(
+        step,
+        start,
+        caps.sum(1),
+        keys,
+        capacity=capacity,
+        start_id=eos_id,
+        eos_id=config.pad_id,  # a row ends after its last sentence
+        num_samples=count,
+        temperature=temperature,
+    ).tokens
+    sentence = 1 + (tokens == eos_id).cumsum(-1) - (tokens == eos_id)
+    return Samples(tokens, jnp.where(sentence <= references.max(1)[:, None, None], sentence, 0))
+
 
 BySample = Float[Array, "rows samples sentences"]
 
@@ -33,12 +100,6 @@ class MinimumRisk:
     Q is P^sharpness, normalised over those samples. Each sentence counts as often as its
     reference has tokens. There is no dropout, so that P is the model that drew them.
     """
-
-    traits = Traits(
-        ~Capability.TEACHER_FORCING,
-        needs=Capability.STEPWISE | Capability.CACHE,
-        advice="Its loss is of samples alone, and takes no other term. Do without one of the two.",
-    )
 
     def __init__(self, config: TrainConfig, spec: ModelSpec, mesh: Mesh) -> None:
         settings, vocabulary = spec
@@ -53,7 +114,9 @@ class MinimumRisk:
             else chrf_utility()
         )
 
-    def __call__(self, model: Transformer, batch: Batch, context: StepContext) -> LossSums:
+    def __call__(
+        self, model: Transformer, batch: Batch, context: StepContext
+    ) -> tuple[LossSums, Figures]:
         source = model.run_encoder(batch.source, batch.source_segments)
         lengths = sentence_lengths(batch.target_segments, most_sentences(batch.target_segments))
         samples = self.draw(model, source, batch, context)
@@ -63,7 +126,7 @@ class MinimumRisk:
         q = jax.nn.softmax(self._config.risk_sharpness * log_probs, axis=1, where=~repeated)
         risk = (q * errors).sum(1)
         nll = -log_probs.sum(1) / jnp.maximum(sizes.sum(1), 1)
-        return LossSums(*((x * lengths).sum(dtype=jnp.float32) for x in (risk, nll, 1)))
+        return LossSums(*((x * lengths).sum(dtype=jnp.float32) for x in (risk, nll, 1))), {}
 
     def draw(
         self, model: Transformer, source: EncoderOutput, batch: Batch, context: StepContext

@@ -5,19 +5,16 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from t2t_jax.compatibility import Capability, needing
 from t2t_jax.data.rows import Batch
 from t2t_jax.model import EncoderOutput, Transformer
-from t2t_jax.model.by_position import by_position
 from t2t_jax.model.decoder_kind import TrainingInputs
-from t2t_jax.training.step_context import StepContext
+from t2t_jax.model.outputs import by_position
+from t2t_jax.training.step import StepContext
 
 
 @dataclasses.dataclass(frozen=True)
 class ScheduledSampling:
     """Shows the decoder some of its own predictions, so that it learns to go on after a mistake."""
-
-    traits = needing(Capability.TEACHER_FORCING | Capability.STEPWISE)
 
     highest_rate: float
     ramp_steps: int  # in which the rate rises from 0

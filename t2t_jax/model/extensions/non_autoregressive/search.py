@@ -7,20 +7,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from t2t_jax.decoding import DecodeConfig, Hypotheses
 from t2t_jax.decoding.beam import pick_beams
 from t2t_jax.decoding.config import num_paths
 from t2t_jax.decoding.padding import Padded, width_for
 from t2t_jax.decoding.token_rules import TokenRules
-from t2t_jax.model.by_position import by_position
-from t2t_jax.model.extensions.non_autoregressive.mask_predict import mask_predict
-from t2t_jax.model.outputs import EncoderDecoder, EncoderOutput
+from t2t_jax.model.outputs import EncoderOutput, Model, by_position
 from t2t_jax.parallel.sharding import replicated
 
 # Makes the model from its weights within a compiled program, of which it is a static argument.
-Build = Callable[[Any], EncoderDecoder]
+Build = Callable[[Any], Model]
 
 
 def search(
@@ -46,7 +44,7 @@ def _likeliest_lengths(
     model = build(weights)
     encoded = model.run_encoder(source.tokens, source.segments)
     choices, log_probs = (x[:, 0] for x in model.decoder_kind.length_choices(encoded, 1))
-    possible = (choices >= 2) & (choices <= model.position_embedding.limit)
+    possible = (choices >= 2) & (choices <= model.config.position_limit)
     possible &= source.lengths[:, None] > 0
     best = jax.lax.top_k(jnp.where(possible, log_probs, -jnp.inf), count)[1]
     lengths = pick_beams(choices * possible, best)
@@ -86,3 +84,36 @@ def _fill(
     best = jax.lax.top_k(scores, count)[1]
     found = jax.tree.map(lambda x: pick_beams(x, best), found)
     return jax.lax.with_sharding_constraint(found, replicated(mesh))
+
+
+Tokens = Int[Array, "batch width"]
+# From sequences with blanks to the likeliest token for each position, and its log-probability.
+Fill = Callable[[Tokens], tuple[Tokens, Float[Array, "batch width"]]]
+
+
+def mask_predict(
+    fill: Fill,
+    lengths: Int[Array, " batch"],
+    *,
+    width: int,
+    rounds: int,
+    blank_id: int,
+    eos_id: int,
+) -> tuple[Tokens, Float[Array, " batch"]]:
+    """Returns sequences of these lengths, which count the end token, and their mean log P.
+
+    Of N words, round r of R (from 0) predicts the N (R - r) / R that are least likely so far.
+    """
+    words, index = jnp.maximum(lengths - 1, 0)[:, None], jnp.arange(width)
+    is_word = index < words
+
+    def refine(r: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        tokens, log_probs = best
+        rank = jnp.where(is_word, log_probs, jnp.inf).argsort(1).argsort(1)
+        blank = rank < words * (rounds - r) // rounds
+        new_tokens, new_log_probs = fill(jnp.where(blank, blank_id, tokens))
+        return jnp.where(blank, new_tokens, tokens), jnp.where(blank, new_log_probs, log_probs)
+
+    start = jnp.where(index == words, eos_id, blank_id).astype(int), jnp.zeros_like(is_word, float)
+    tokens, log_probs = jax.lax.fori_loop(0, rounds, refine, start)
+    return tokens, log_probs.sum(1) / jnp.maximum(words[:, 0], 1)

@@ -1,0 +1,230 @@
+"""Finds the source and the target among a file's columns, by their labels or by their content."""
+
+import collections
+import dataclasses
+import logging
+import re
+from collections.abc import Sequence
+
+from t2t_jax.data.corpora.malformed import OnMalformed, refuse
+from t2t_jax.errors import UserError
+from t2t_jax.languages import find_language, naming
+
+log = logging.getLogger(__name__)
+
+Columns = tuple[int, int]  # the indices of the source and target columns, from 0
+
+_ROLES = (
+    {"source", "src", "original", "input"},
+    {"target", "tgt", "trg", "translation", "translated", "reference", "ref", "output"},
+)
+_FILLERS = {"text", "texts", "sentence", "sentences", "sent", "segment", "phrase", "column", "col"}
+_KEYS = {"id", "no", "nr", "idx", "index", "key"}  # "id" and "no" are also language codes
+_LABEL = re.compile(r"[^.!?。！？,;]{1,40}|\w+(\.\w+)+")
+_NUMBER_OR_ID = re.compile(r"[\W\d]*|\S*\d\S*|\w+://\S*", re.ASCII)
+
+
+@dataclasses.dataclass(frozen=True)
+class CorpusFile:
+    """A file that holds both sides of a corpus, with the languages or columns to read."""
+
+    path: str
+    languages: tuple[str, str]
+    encoding: str = "utf-8"
+    columns: tuple[str, ...] = ()  # labels, or numbers from 1
+    on_malformed: OnMalformed = refuse
+    blank_rows: bool = False  # whether they count as empty pairs
+    quiet: bool = False
+    _warned: set[str] = dataclasses.field(default_factory=set, compare=False)
+
+    def warn(self, message: str) -> None:
+        """Logs a warning only once, although a corpus is read many times."""
+        if not self.quiet and message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s%s", self.path, message)
+
+    def malformed(self, message: str) -> None:
+        """Refuses the file for one of its lines, or returns if such lines are to be skipped."""
+        self.on_malformed(UserError(f"{self.path}, {message}"))
+
+    def blanks(self, rows: int) -> list[tuple[str, str]]:
+        """Returns what stands for rows that hold no pair."""
+        return [("", "")] * (rows * self.blank_rows)
+
+    def unclear(self, cause: str) -> UserError:
+        """Returns the error for a file whose source and target columns cannot be found."""
+        return UserError(
+            f"{self.path}: {cause}.\nCheck the source and target languages, or name the two "
+            f"columns by label or by number, as in {self.path}#SOURCE,TARGET."
+        )
+
+
+def by_labels(file: CorpusFile, labels: Sequence[str]) -> Columns:
+    """Returns the columns that the user chose, or else those labelled with the two languages."""
+    found = (
+        _chosen_columns(file, labels) if file.columns else _language_columns(file.languages, labels)
+    )
+    if len(found[0]) == len(found[1]) == 1 and found[0] != found[1]:
+        if not file.columns and (tags := _language_tags(labels, found[0] + found[1])):
+            file.warn(f": {tags[0]!r} is not read. All pairs count as {'-'.join(file.languages)}.")
+        return found[0][0], found[1][0]
+    source, target = file.columns or file.languages
+    shown = ", ".join(f"{label!r:.40}" for label in labels[:20])
+    raise file.unclear(f"it is not clear which of {shown} are {source} and {target}")
+
+
+def _language_tags(labels: Sequence[str], used: list[int]) -> list[str]:
+    """Returns the labels of unused columns that may give each pair its own direction."""
+    others = (label for i, label in enumerate(labels) if i not in used)
+    return [label for label in others if {"lang", "language"} & set(_words(label))]
+
+
+def require_sentences(file: CorpusFile, label: str, cells: Sequence[str]) -> None:
+    """Refuses a column of ids whose label was mistaken for Indonesian or Norwegian."""
+    if label.strip().lower() in _KEYS and not file.columns and cells and all(map(_is_id, cells)):
+        raise file.unclear(f"its column {label!r} holds ids, and no sentences")
+
+
+def _chosen_columns(file: CorpusFile, labels: Sequence[str]) -> list[list[int]]:
+    return [
+        _exact_matches(name, labels) or [i for i in range(len(labels)) if name == str(i + 1)]
+        for name in file.columns
+    ]
+
+
+def _exact_matches(name: str, labels: Sequence[str]) -> list[int]:
+    return [i for i, label in enumerate(labels) if label.strip().lower() == name.lower()]
+
+
+def _language_columns(languages: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
+    """Returns each language's candidate columns: by code or name, or else by role ("source")."""
+    words = _distinctive_words(labels)
+    # The column "en_id" holds neither English sentences nor the English of Indonesia.
+    codes = ["" if "id" in each[1:] and each[0] != "id" else _without_role(each) for each in words]
+    # A role decides only if it is the whole label: "Source (French)" is not English.
+    roles = [[i for i, each in enumerate(words) if each and role >= set(each)] for role in _ROLES]
+    named = [
+        _exact_matches(x, labels) or (naming(x, codes) if any(codes) else []) for x in languages
+    ]
+    # Next to two language columns, a "source" column holds the pair's provenance.
+    if any(named) and not all(named) and sum(bool(_major_language(x)) for x in codes) > 1:
+        return named
+    return [columns or role for columns, role in zip(named, roles, strict=True)]
+
+
+def _distinctive_words(labels: Sequence[str]) -> list[list[str]]:
+    """Returns each label's words, without shared affixes such as "raw" in "de_raw", "en_raw"."""
+    words = [_words(label) for label in labels]
+    counts = collections.Counter(word for each in words if len(each) > 1 for word in set(each))
+    shared = {word for word, count in counts.items() if count > 1 and _meaning(word) is None}
+    shortened = [[word for word in each if word not in shared] for each in words]
+    # "source_lang" must not be shortened to "source" if another column has that label.
+    return [each if short in words else short for each, short in zip(words, shortened, strict=True)]
+
+
+def _words(label: str) -> list[str]:
+    """Returns a label's words without fillers: "sentence_deu" and "GermanText1" have one each."""
+    if not _LABEL.fullmatch(label.strip()):
+        return []
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-z])\d$", " ", label.strip())
+    return [
+        word for word in re.findall(r"[^-\s_.:/()\[\]]+", spaced.lower()) if word not in _FILLERS
+    ]
+
+
+def _without_role(words: list[str]) -> str:
+    return " ".join(word for word in words if not any(word in role for role in _ROLES))
+
+
+def names_both(file: CorpusFile, cells: Sequence[str]) -> bool:
+    """Returns whether a row holds the labels of both wanted columns."""
+    chosen = [name for name in file.columns if not name.isdigit()]
+    if all(_exact_matches(name, cells) for name in chosen or file.languages):
+        return True
+    if chosen:
+        return False
+    if sum(map(_is_label, cells)) < 2:
+        return False
+    source, target = _language_columns(file.languages, cells)
+    return bool(source and target and source != target)
+
+
+def is_header(file: CorpusFile, cells: Sequence[str]) -> bool:
+    """Returns whether a first row holds labels, even if they are not the wanted ones."""
+    if sum(map(_is_label, cells)) < 2:
+        return False
+    words = _distinctive_words([cell.partition("(")[0] for cell in cells])
+    meanings = {
+        _meaning(" ".join(x) or c) for x, c in zip(words, cells, strict=True) if _is_label(c)
+    }
+    names = [_without_role(_words(cell)) for cell in cells]
+    # The row "German", "deutsch" is a dictionary entry, whereas "German", "Mine" is a header.
+    return len(meanings - {None}) > 1 or (
+        None in meanings
+        and any(_exact_matches(x, cells) or naming(x, names) for x in file.languages)
+    )
+
+
+def _is_label(cell: str) -> bool:
+    return bool(_LABEL.fullmatch(cell.strip())) and len(_words(cell)) <= 3
+
+
+def _meaning(label: str) -> str | None:
+    """Returns the role, key or language that a label names, or None for other text."""
+    name = _without_role(_words(label))
+    if not name or name in _KEYS:
+        return label.strip().lower()
+    return _major_language(name)
+
+
+def _major_language(name: str) -> str | None:
+    """Returns the two-letter code of the language that `name` stands for, if it has one.
+
+    Other languages are ignored: most short words are the code or name of one of seven thousand.
+    """
+    language = find_language(name) if name and name not in _KEYS else None
+    return language.language if language and len(str(language.language)) == 2 else None
+
+
+def by_content(file: CorpusFile, rows: Sequence[Sequence[str]]) -> Columns:
+    """Returns the chosen columns of a headerless table, or else the two that hold sentences."""
+    width = max(map(len, rows), default=0)
+    if file.columns:
+        return by_labels(file, max(rows, key=len) if rows else file.columns)
+    numbers = [int(row[0]) for row in rows if re.fullmatch("[0-9]{1,18}", row[0].strip())]
+    keyed = len(rows) > 1 and [x - numbers[0] for x in numbers] == list(range(len(rows)))
+    filled = {
+        i: cells
+        for i in range(width)
+        if (cells := [row[i].strip() for row in rows if i < len(row) and row[i].strip()])
+        and (i < 2 or keyed or 2 * len(cells) > len(rows))
+    }
+    if len(filled) <= 2:
+        if keyed and len(rows) > 2:
+            raise file.unclear("its first column seems to count the lines, and there is one other")
+        first, second = filled if len(filled) == 2 else (0, 1)
+        return first, second
+    texts = [i for i, cells in filled.items() if _holds_text(cells[1:] or cells)]
+    if texts[:2] == [0, 1]:
+        if len(texts) > 2:
+            file.warn(
+                f" has no header, so the first two of its {len(texts)} columns of text are read. "
+                f"To choose, name them as in {file.path}#1,2."
+            )
+        return 0, 1
+    numbered = [i for i, cells in filled.items() if all(map(_is_id, cells[1:] or cells))]
+    if len(texts) != 2 or not all(_is_id(filled[i][0]) for i in numbered):
+        raise file.unclear(f"it has {width} columns, and no header that names the languages")
+    return texts[0], texts[1]
+
+
+def _is_id(cell: str) -> bool:
+    return cell.isascii() and bool(_NUMBER_OR_ID.fullmatch(cell))
+
+
+def _holds_text(cells: Sequence[str]) -> bool:
+    """Returns whether a column holds text, and not numbers, ids, URLs or a few repeated tags."""
+    tags = 2 * len(set(cells)) <= len(cells) and all(
+        re.fullmatch(r"[\w-]+", x, re.A) for x in cells
+    )
+    return not tags and not all(map(_is_id, cells))

@@ -1,0 +1,135 @@
+"""Reads XML test sets: IWSLT's and NIST's have one side per file, and WMT's have all sides."""
+
+import codecs
+import itertools
+import re
+from collections.abc import Iterator
+from typing import IO, Any
+
+from t2t_jax.data.corpora.columns import CorpusFile, by_labels
+from t2t_jax.data.corpora.compression import reading
+from t2t_jax.errors import UserError, require
+
+XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+_SIDES = ("src", "ref", "hyp", "srcset", "refset", "tstset")
+_LINE_BREAK = re.compile(r"\s*\n\s*")
+
+_BLOCK = 2**16
+_UTF_16 = {b"\xff\xfe": "utf-16", b"\xfe\xff": "utf-16", b"<\0": "utf-16-le", b"\0<": "utf-16-be"}
+_CONTROL = re.compile(
+    rb"(?!\x1b[$(])[\0-\x08\x0b\x0c\x0e-\x1f]|"  # ISO-2022-JP has a use for those escapes
+    rb"&#(?:x0*((?i:1?[0-9a-f]|fff[ef]))|0*([12]?\d|3[01]));"
+)
+_MENDED = {9: b"&#9;", 10: b"&#10;", 13: b"&#13;", 30: b"-", 31: b""}  # the last are Word's hyphens
+
+
+def elements(path: str, *tags: str) -> Iterator[Any]:
+    """Yields each element with one of these tags, and frees it when the next one is requested."""
+    from lxml import etree
+
+    try:
+        with reading(path) as stream:
+            wide = _UTF_16.get(head := stream.read(2))
+            options = {"resolve_entities": "internal", "remove_comments": True}
+            parser = etree.XMLPullParser(
+                tag=[f"{{*}}{tag}" for tag in tags], encoding=wide and "utf-8", **options
+            )
+            for block in _without_controls(head, stream, wide):
+                parser.feed(block)
+                for _, element in parser.read_events():
+                    yield element
+                    element.clear(keep_tail=True)
+                    while element.getprevious() is not None:
+                        del element.getparent()[0]
+            parser.close()
+    except (etree.XMLSyntaxError, UnicodeError) as error:
+        sgml = " A test set with bare ampersands needs a name that ends in .sgm." * ("seg" in tags)
+        cause = getattr(error, "msg", error)
+        raise UserError(f"{path} is not well-formed XML ({cause}). Mend it.{sgml}") from error
+
+
+def _without_controls(head: bytes, stream: IO[bytes], wide: str | None) -> Iterator[bytes]:
+    """Puts spaces for control characters, which XML forbids and translators' tools write anyway."""
+
+    def mended(found: re.Match[bytes]) -> bytes:
+        code = int(found[1], 16) if found[1] else int(found[2] or found[0][0])
+        return _MENDED.get(code, b" ")
+
+    blocks: Iterator[bytes] = itertools.chain([head], iter(lambda: stream.read(_BLOCK), b""))
+    if wide:
+        blocks = map(str.encode, codecs.iterdecode(blocks, wide))
+    rest = b""
+    for block in blocks:
+        text = rest + block
+        rest = re.search(rb"(&[#\w]*|\x1b)?\Z", text[-16:])[0]  # type: ignore[index]
+        yield _CONTROL.sub(mended, text.removesuffix(rest))  # a reference may go on in the next
+    yield rest
+
+
+def text_of(element: Any) -> str:
+    return _LINE_BREAK.sub(" ", "".join(element.itertext()).strip())
+
+
+def read_segments(path: str) -> Iterator[str]:
+    """Yields the sentences of an XML file that holds one side."""
+    first = None
+    for segment in elements(path, "seg"):
+        side = _side_of(segment)
+        first = first or side
+        require(
+            side == first,
+            f"{path} is XML with more than one text: {first} and {side}. "
+            "Give WMT's file as --data, or put each text in a file of its own.",
+        )
+        yield text_of(segment)
+    require(first, f"{path} is XML without <seg> elements. Save it with one sentence on each line.")
+
+
+def _side_of(segment: Any) -> str:
+    for side in segment.iterancestors(*_SIDES, "tuv"):
+        language = side.get(XML_LANG)
+        names = [side.get(key) for key in ("lang", "translator", "system", "refid", "sysid")]
+        return f"<{' '.join(filter(None, [side.tag, language, *names]))}>"
+    return "<seg>"
+
+
+def read_test_set(file: CorpusFile) -> Iterator[tuple[str, ...]]:
+    """Yields each source of a WMT test set with its references. Skips what sacreBLEU skips."""
+    require(not file.columns, f"{file.path} has no columns to choose. Leave out the part from #.")
+    translators = _translators(file)
+    for document in _documents(file):
+        references = {ref.get("translator", ""): _by_id(ref) for ref in document.iter("ref")}
+        for number, source in _by_id(document.find("src")).items():
+            texts = [references.get(name, {}).get(number, "") for name in translators]
+            if any(texts):
+                yield source, *texts
+
+
+def _documents(file: CorpusFile) -> Iterator[Any]:
+    documents = elements(file.path, "doc")
+    return (x for x in documents if "testsuite" not in x.attrib and x.find("src") is not None)
+
+
+def _translators(file: CorpusFile) -> list[str]:
+    """Returns the names of the reference translators, and checks the file's direction."""
+    translators, directions = set(), set()
+    for document in _documents(file):
+        for reference in document.iter("ref"):
+            translators.add(reference.get("translator", ""))
+            directions.add((document.find("src").get("lang", ""), reference.get("lang", "")))
+    require(
+        translators,
+        f"{file.path} is XML without both <src> and <ref>. Name two files as SOURCE,TARGET; "
+        "a translation memory's name must end in .tmx.",
+    )
+    for direction in directions:
+        require(
+            by_labels(file, direction) == (0, 1),
+            f"{file.path} runs from {direction[0]} to {direction[1]}. "
+            "Check the source and target languages.",
+        )
+    return sorted(translators)
+
+
+def _by_id(side: Any) -> dict[str | int, str]:
+    return {x.get("id", place): text_of(x) for place, x in enumerate(side.iter("seg"))}

@@ -1,0 +1,84 @@
+"""Packs several sentence pairs into each fixed-length row, so that little of it is padding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Int
+
+from t2t_jax.data.preparation.tokens import Lengths, TokenPairs
+from t2t_jax.data.rows import BLOCK_ROWS, Rows
+
+# Pairs are packed within groups of this size, which keeps the time linear.
+_GROUP, _GROUPS_AT_ONCE = 1024, 128
+_SHORTEST_FITTED, _LONGEST_FITTED = 32, 256
+
+
+def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
+    """Returns the shortest source and target row lengths that pack well and fit nearly all pairs.
+
+    Short rows make attention cheaper. The two lengths are in the ratio of the languages' mean
+    sentence lengths, so that both sides fill up together.
+    """
+    mean = lengths.mean(0)
+    ratio = float(np.clip(mean[0] / mean[1], 1 / 4, 4))
+    in_target_tokens = np.maximum(lengths[:, 0] / ratio, lengths[:, 1])
+    longest = np.quantile(in_target_tokens, 0.999, method="higher")
+    target = np.clip(max(longest, 3 * mean[1]), _SHORTEST_FITTED, _LONGEST_FITTED)
+    target = 8 * int(np.ceil(target / 8))
+    return 2 * int(np.ceil(target * ratio / 2)), target
+
+
+def packed_rows(
+    pairs: TokenPairs, row_lengths: tuple[int, int], pad_ids: tuple[int, int]
+) -> Iterator[Rows]:
+    """Packs the pairs, and yields their rows a few thousand at a time."""
+    rows = pack(pairs.lengths, row_lengths)
+    by_row = np.argsort(rows, kind="stable")
+    bounds = np.searchsorted(rows[by_row], range(BLOCK_ROWS, rows.max() + 1, BLOCK_ROWS))
+    for chosen in np.split(by_row, bounds):
+        part, sides = pairs.take(chosen), []
+        for side, (length, pad_id) in enumerate(zip(row_lengths, pad_ids, strict=True)):
+            used = np.bincount(rows[chosen] % BLOCK_ROWS, weights=part.lengths[:, side])
+            sides.append(np.full((len(used), length), pad_id, part.tokens.dtype))
+            sides[side][np.arange(length) < used[:, None]] = part.side(side)
+        yield np.hstack(sides)
+
+
+def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:
+    """Returns the index of the row that each pair is packed into. Each pair must fit a row."""
+    sizes = np.zeros((-(-len(lengths) // _GROUP), min(len(lengths), _GROUP), 2), np.int16)
+    sizes.reshape(-1, 2)[: len(lengths)] = lengths
+    typical = (0.9 * lengths.mean(0)).astype(np.int16)
+    parts = np.split(sizes, range(_GROUPS_AT_ONCE, len(sizes), _GROUPS_AT_ONCE))
+    rows = np.concatenate([_pack_groups(part, row_lengths, typical) for part in parts])
+    counts = rows.max(1) + 1
+    return (rows + (np.cumsum(counts) - counts)[:, None]).reshape(-1)[: len(lengths)]
+
+
+def _pack_groups(
+    sizes: Int[np.ndarray, "groups pairs 2"], row_lengths: tuple[int, int], typical: np.ndarray
+) -> Int[np.ndarray, "groups pairs"]:
+    """Returns each pair's row within its group, filling one row at a time in all groups at once.
+
+    A row begins with the longest remaining pair. Then it takes a pair that fills it exactly, or
+    else one that leaves room for a typical pair, or else the one that wastes least.
+    """
+    group, sentinel = np.arange(len(sizes)), np.int16(2**15 - 1)
+    sources, targets = sizes[:, :, 0].copy(), sizes[:, :, 1].copy()
+    empty = np.array(row_lengths, np.int16)
+    room, row = np.tile(empty, (len(sizes), 1)), np.zeros(len(sizes), np.int64)
+    rows = np.zeros(sources.shape, np.int64)
+    for _ in range(sizes.shape[1]):
+        full = ~((sources <= room[:, :1]) & (targets <= room[:, 1:])).any(1)
+        room[full], row = empty, row + full
+        source_left, target_left = room[:, :1] - sources, room[:, 1:] - targets
+        begun = (room != empty).any(1, keepdims=True)
+        leaves_room = begun & (source_left >= typical[0]) & (target_left >= typical[1])
+        # Among pairs that leave room, prefer those that leave it evenly on both sides.
+        uneven = np.abs(source_left - target_left - (typical[0] - typical[1])) > 2
+        waste = np.where(leaves_room, uneven + np.int16(1), source_left + target_left)
+        pair = np.where((source_left | target_left) < 0, sentinel, waste).argmin(1)
+        rows[group, pair] = row
+        room -= sizes[group, pair]
+        sources[group, pair] = sentinel
+    return rows

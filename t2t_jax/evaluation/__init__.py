@@ -1,0 +1,1 @@
+"""Scores translations and models, follows a run, and compares runs."""

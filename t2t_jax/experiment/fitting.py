@@ -1,0 +1,207 @@
+"""Trains any Flax model, with a loss and batches of the user's own."""
+
+import contextlib
+import dataclasses
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from flax import nnx
+from jax.sharding import Mesh
+
+from t2t_jax.errors import UserError, require
+from t2t_jax.experiment.config import as_json, with_overrides
+from t2t_jax.experiment.workdir import Workdir, state_changes
+from t2t_jax.files import bucket_settings, read_json, write_json
+from t2t_jax.model.custom import require_only_parameters
+from t2t_jax.model.weights import Module, Shapes, Weights, get_weights, holding
+from t2t_jax.parallel.mesh import MeshConfig, make_mesh
+from t2t_jax.parallel.processes import on_leader, write_for_all
+from t2t_jax.parallel.sharding import any_spec, filled_rows, put_rows
+from t2t_jax.settings import from_dict
+from t2t_jax.storage.checkpoints import saved_steps
+from t2t_jax.storage.tensors import StoredWeights
+from t2t_jax.training.config import TrainerConfig
+from t2t_jax.training.freezing import partition
+from t2t_jax.training.job import Callback, Job, Validated, Validation, checked_callbacks
+from t2t_jax.training.loss import LossSums
+from t2t_jax.training.step import Figures, StepContext, Trainer
+
+_RATE = 1e-3
+_DEFAULTS = {"steps": 1000, "schedule": "constant", "warmup_steps": 100, "learning_rate": _RATE}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FitConfig:
+    seed: int = 0
+    train: TrainerConfig = TrainerConfig()
+    mesh: MeshConfig = MeshConfig()
+
+
+@bucket_settings()
+def fit(
+    make_model: Callable[[nnx.Rngs], Module],
+    loss: Callable[..., tuple[Any, ...]],
+    batches: Callable[[int], Any],
+    workdir: str | os.PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    evaluate: Callable[[Module], Mapping[str, Any]] | None = None,
+    callbacks: Iterable[Callback] = (),
+) -> Module:
+    """Trains a model on the mesh, and returns it. The same call again resumes the run.
+
+    Args:
+        make_model: A function of `rngs`. Its module may hold only parameters.
+        loss: A function of `(model, batch, dropout_key)`. It returns the loss's total over the
+            batch, the count to divide it by, and optionally a dictionary of other totals to log.
+        batches: A function from the step, counted from 0, to a pytree of arrays with rows first.
+        workdir: The folder that keeps the run.
+        overrides: Values for `seed` and for dotted keys of `train` and `mesh`.
+        evaluate: A function from the model to numbers by name, which are logged as valid_NAME.
+        callbacks: Functions of `(step, metrics)`, which process 0 calls with each logged line.
+
+    Raises:
+        UserError: If an argument is wrong, or the folder holds another run.
+        Interrupted: If Ctrl-C or SIGTERM has stopped the run, which has saved a checkpoint.
+    """
+    callbacks, folder = checked_callbacks(callbacks), Workdir(workdir)
+    config = from_dict(
+        FitConfig, with_overrides(FitConfig, {"train": dict(_DEFAULTS)}, overrides or {})
+    )
+    train, mesh = config.train, make_mesh(config.mesh)
+    require(callable(batches), "batches must be a function of the step, so that a run can resume.")
+    require(
+        (evaluate and train.metric)
+        or not (train.metric or train.patience or train.final_weights == "best"),
+        "To know the best step, pass `evaluate`, and name one of its results in train.metric.",
+    )
+    empty, first = _new_model(make_model, config.seed)
+    owner = _Owner({name: weight.shape for name, weight in first.items()})
+
+    def batch(step: int) -> Any:
+        return _on_mesh(batches(step), mesh, train.micro_batches)
+
+    def validate(weights: Weights) -> Validated:
+        scores = evaluate and evaluate(holding(empty, weights))
+        if not isinstance(scores, Mapping) or train.metric not in ("", *scores):
+            raise UserError(
+                f"evaluate gives {scores!r:.60}. It must give numbers by name, "
+                "any train.metric among them."
+            )
+        summary = ", ".join(f"{name} {float(x):.4g}" for name, x in scores.items())
+        return Validated({f"valid_{name}": float(x) for name, x in scores.items()}, summary, {})
+
+    trainer = _OwnTrainer(empty, loss, batch(0), owner.shapes, config, mesh)
+    with contextlib.ExitStack() as stack:
+        on_leader(lambda: stack.enter_context(folder.locked()))
+        write_for_all(folder.path, lambda: _begin(folder, config, owner.shapes))
+        job = Job(trainer, folder.path, owner, first)
+        validation = Validation(validate, train.metric and f"valid_{train.metric}", train.metric)
+        steps = itertools.count(job.steps_done)
+        last = job.run(map(batch, steps), validation if evaluate else None, callbacks)
+        results = {
+            "parameters": sum(map(math.prod, owner.shapes.values())),
+            "steps": saved_steps(folder.checkpoints)[-1],
+            **{name: score for name, score in last.items() if name.startswith("valid_")},
+            "minutes": last.get("seconds", 0) / 60,
+        }
+        on_leader(lambda: write_json(folder.results, results))
+        return holding(
+            empty, {name: jnp.asarray(np.asarray(x)) for name, x in job.final_weights().items()}
+        )
+
+
+def _new_model(make_model: Callable[[nnx.Rngs], Module], seed: int) -> tuple[Module, StoredWeights]:
+    """Returns the model without its weights, and those in the host's memory."""
+    model = make_model(nnx.Rngs(seed))
+    require(isinstance(model, nnx.Module), f"make_model gives {model!r:.40}, not an nnx.Module.")
+    require_only_parameters("The model", model)
+    weights = jax.device_get(get_weights(model))
+    for name, weight in weights.items():
+        require(weight.dtype == np.float32, f"{name} is {weight.dtype}; keep weights in float32.")
+    return holding(model, jax.eval_shape(lambda x: x, weights)), weights
+
+
+def _on_mesh(batch: Any, mesh: Mesh, micro_batches: int) -> Any:
+    batch = jax.tree.map(np.asarray, batch)
+    sizes = {x.shape[:1] for x in jax.tree.leaves(batch)}
+    require(
+        len(sizes) == 1 and sizes.isdisjoint({(), (0,)}),
+        "A batch must hold NumPy arrays, each with the same number of rows as its first axis.",
+    )
+    ((rows,),), multiple = sizes, filled_rows(1, mesh, micro_batches)
+    require(
+        rows % multiple == 0,
+        f"A batch has {rows} rows. These devices and micro-batches need a multiple of {multiple}.",
+    )
+    return put_rows(batch, mesh, rows)
+
+
+def _begin(folder: Workdir, config: FitConfig, shapes: Shapes) -> None:
+    """Refuses a folder that holds another run, and stores this one's settings."""
+    weights = {name: list(shape) for name, shape in shapes.items()}
+    if not folder.config_file.exists():
+        folder.require_new()
+    else:
+        stored = read_json(folder.config_file)
+        require("weights" in stored, f"{folder.path} is not a folder of `fit`. Name another.")
+        if saved_steps(folder.checkpoints):
+            before = stored.pop("weights")
+            changes = [
+                f"{name} was {before.get(name, 'absent')}, is now {weights.get(name, 'absent')}"
+                for name in sorted(before | weights)
+                if before.get(name) != weights.get(name)
+            ]
+            folder.require_unchanged(
+                changes[:3] + state_changes(from_dict(FitConfig, stored).train, config.train)
+            )
+    folder.results.unlink(missing_ok=True)
+    write_json(folder.config_file, as_json(config) | {"weights": weights})
+
+
+class _Owner(NamedTuple):
+    shapes: Shapes
+    fingerprint: str = ""
+
+    def checked(self, stored: StoredWeights, fingerprint: str, where: epath.Path) -> StoredWeights:
+        return stored
+
+
+class _OwnTrainer(Trainer):
+    """It leaves the splitting to the compiler, so the loss sees whole micro-batches on any mesh."""
+
+    rule = staticmethod(any_spec)
+
+    def __init__(
+        self,
+        empty: Any,
+        loss: Callable[..., Any],
+        batch: Any,
+        shapes: Shapes,
+        config: FitConfig,
+        mesh: Mesh,
+    ) -> None:
+        self._empty, self._loss = empty, loss
+        keys = jax.random.split(jax.random.key(0))
+        context = StepContext(jnp.array(0), keys, keys)
+        _, figures = jax.eval_shape(self.loss, get_weights(empty), batch, context)
+        super().__init__(
+            config.train, mesh, config.seed, partition(shapes, config.train), _RATE, list(figures)
+        )
+
+    def loss(self, weights: Weights, batch: Any, context: StepContext) -> tuple[LossSums, Figures]:
+        found: Any = self._loss(holding(self._empty, weights), batch, context.dropout_keys[0])
+        total, count, others, *_ = (*found, {}, None) if type(found) is tuple else [found] * 3
+        require(
+            isinstance(others, dict) and not any(map(jnp.ndim, (total, count, *others.values()))),
+            'loss must return single numbers, as (total, count) or (total, count, {"name": x}).',
+        )
+        figures = {name: jnp.array([x, count], jnp.float32) for name, x in others.items()}
+        return LossSums(*jnp.array([total, 0, count], jnp.float32)), figures

@@ -1,0 +1,198 @@
+"""Deals the sentences out to the cores, each of which fills its steps with live beams."""
+
+import bisect
+import dataclasses
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding.config import beam_margin, num_paths
+from t2t_jax.decoding.host_beam import HostBeamSearch
+from t2t_jax.decoding.padding import round_up
+from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.inference.batching import Found, Ids, bytes_per_slot
+from t2t_jax.inference.cpu import programs
+from t2t_jax.inference.cpu.attention import CHUNK, PAGE
+from t2t_jax.inference.cpu.pool import NOWHERE, Pool
+from t2t_jax.inference.cpu.threads import run_side_by_side, useful_threads
+from t2t_jax.model import TransformerConfig, Weights
+
+_MOST_ROWS = 512  # in a step, which gains nothing from more
+_FEWEST_SENTENCES = 16  # of a scheduler; with fewer, its steps would be half empty
+
+
+class PagedSearch(NamedTuple):
+    """The beam search of one model, whose weights are on a CPU."""
+
+    config: TransformerConfig
+    weights: Weights
+    rules: TokenRules
+
+    def __call__(
+        self, sources: Sequence[Ids], prefixes: Sequence[Ids], decode: DecodeConfig, count: int
+    ) -> list[Found]:
+        beams, margin = num_paths(decode, count), beam_margin(decode, count)
+        settings = self.rules.eos_id, beams, decode.length_penalty, count, margin
+        limit, sentences = self.config.position_limit, []
+        for source, prefix in zip(sources, prefixes, strict=True):
+            cap = int(min(max(len(source), len(prefix)) + decode.extra_length, limit))
+            sentences.append(Sentence(source, prefix, HostBeamSearch(cap, *settings)))
+        if sentences:
+            at_once = min(decode.batch_size, _MOST_ROWS // beams, round_up(len(sentences), 1, 8))
+            self._run(sentences, beams, beams * at_once)
+        return [list(sentence.search.finished) for sentence in sentences]
+
+    def _run(self, sentences: list["Sentence"], beams: int, rows: int) -> None:
+        ordered = sorted(sentences, key=source_length, reverse=True)
+        threads = useful_threads(len(ordered) // _FEWEST_SENTENCES, cache_bytes(self.config, rows))
+        # Fixed shares keep the rounding, and so the result, the same from run to run.
+        shares = (ordered[first::threads] for first in range(threads))
+        run_side_by_side([Scheduler(*self, share, beams, rows).steps() for share in shares])
+
+
+_ENCODED_TOGETHER = 128  # tokens; in a longer row, attention between sentences wastes more
+_FEWEST_ROWS = 8  # below this, a step takes as long as reading the weights
+
+
+@dataclasses.dataclass
+class Sentence:
+    """A sentence in search. Each beam's state has a bit for each slot that the beam attends to."""
+
+    source: Ids
+    prefix: Ids
+    search: HostBeamSearch
+    memory_pages: list[int] = dataclasses.field(default_factory=list)
+    past_pages: list[int] = dataclasses.field(default_factory=list)
+    positions: list[int] = dataclasses.field(default_factory=list)  # of what each slot holds
+
+    def take_slots(self) -> list[int]:
+        """Returns a slot for each live beam, from those that no live beam attends to."""
+        taken, slots = functools.reduce(operator.or_, (b.state for b in self.search.alive)), []
+        for _ in self.search.alive:
+            slot = (~taken & (taken + 1)).bit_length() - 1
+            taken |= 1 << slot
+            self.positions[slot : slot + 1] = [self.search.length]
+            slots.append(slot)
+        return slots
+
+
+def source_length(sentence: Sentence) -> int:
+    return len(sentence.source)
+
+
+def cache_bytes(config: TransformerConfig, rows: int) -> int:
+    """Returns the size of a scheduler's two pools, before any growth."""
+    return 2 * _pages(rows) * PAGE * bytes_per_slot(config)
+
+
+def _pages(rows: int) -> int:
+    return round_up(2 * rows, 2 * CHUNK, 2)
+
+
+class Scheduler:
+    """Advances the sentences' searches, with at most `rows` beams in a step.
+
+    The longest sentences start first, so that no long one is left to end alone.
+    """
+
+    def __init__(
+        self,
+        config: TransformerConfig,
+        weights: Weights,
+        rules: TokenRules,
+        sentences: Sequence[Sentence],
+        beams: int,
+        rows: int,
+    ) -> None:
+        self._config, self._beams, self._rows = config, beams, rows
+        (device,) = weights["embedding.table"].devices()
+        self._weights, self._rules = jax.device_put((weights, rules), device)
+        self._waiting = sorted(sentences, key=source_length)
+        self._busy: list[Sentence] = []
+        self._past, self._memory = (Pool(config, _pages(rows), device) for _ in range(2))
+
+    def steps(self) -> Iterator[None]:
+        """Yields after each step, until all searches have ended."""
+        while self._waiting or self._busy:
+            while self._waiting and self._has_room():
+                self._encode()
+            self._step()
+            yield
+
+    def _has_room(self) -> bool:
+        return sum(len(sentence.search.alive) for sentence in self._busy) < self._rows
+
+    def _encode(self) -> None:
+        """Fills one row with the longest of the waiting sentences that fit, and encodes it."""
+        least = _ENCODED_TOGETHER if self._rows > self._beams else 64
+        width = round_up(source_length(self._waiting[-1]), least, 2)
+        columns: list[tuple[int, int, int]] = []
+        while fitting := bisect.bisect(self._waiting, width - len(columns), key=source_length):
+            self._busy.append(sentence := self._waiting.pop(fitting - 1))
+            for index, token in enumerate(sentence.source):
+                slot = self._memory.place(sentence.memory_pages, index)
+                columns.append((token, len(self._busy), slot))
+        row = np.array(columns + [(0, 0, NOWHERE)] * (width - len(columns)), np.int32).T
+        self._memory.layers = programs.encode(
+            self._config, self._weights, self._memory.layers, *row
+        )
+
+    def _step(self) -> None:
+        """Advances the oldest sentences by a token, as far as there are rows. The others wait."""
+        rows: list[tuple[int, int, int, int]] = []
+        states: list[int] = []
+        moving: list[tuple[Sentence, slice]] = []
+        for sentence in self._busy:
+            search, prefix = sentence.search, sentence.prefix
+            if len(rows) + len(search.alive) > self._rows:
+                continue
+            moving.append((sentence, slice(len(rows), len(rows) + len(search.alive))))
+            forced = prefix[search.length] if search.length < len(prefix) else -1
+            for beam, slot in zip(search.alive, sentence.take_slots(), strict=True):
+                token = beam.tokens[-1] if beam.tokens else self._config.start_id
+                rows.append(
+                    (token, search.length, forced, self._past.place(sentence.past_pages, slot))
+                )
+                states.append(beam.state | 1 << slot)
+
+        size = self._rows
+        while size // 4 >= max(len(rows), _FEWEST_ROWS):
+            size //= 4
+        columns = np.array(rows + [(0, 0, -1, NOWHERE)] * (size - len(rows)), np.int32).T
+        likeliest, self._past.layers = programs.step(
+            self._config, HostBeamSearch.choices(self._beams), self._weights, self._rules,
+            self._past.layers, self._memory.layers, programs.Rows(*columns),
+            self._page_tables(moving, states),
+        )  # fmt: skip
+        log_probs, tokens = map(np.asarray, likeliest)
+        for sentence, own in moving:
+            sentence.search.advance(log_probs[own], tokens[own], states[own])
+            if not sentence.search.alive:
+                self._past.free += sentence.past_pages
+                self._memory.free += sentence.memory_pages
+        self._busy = [sentence for sentence in self._busy if sentence.search.alive]
+
+    def _page_tables(
+        self, moving: list[tuple[Sentence, slice]], states: list[int]
+    ) -> programs.PageTables:
+        whole_sources = [
+            x for s, _ in moving for x in [2 ** len(s.source) - 1] * len(s.search.alive)
+        ]
+        offsets: Any = np.zeros(self._past.size * PAGE, np.int32)
+        start = 0
+        for sentence, _ in moving:
+            span = slice(start, start + len(sentence.positions))
+            offsets[span] = np.subtract(sentence.positions, sentence.search.length)
+            start += len(sentence.past_pages) * PAGE
+        return programs.PageTables(
+            self._past.table([(s.past_pages, own) for s, own in moving], states, self._beams),
+            offsets.reshape(-1, 1, PAGE),
+            self._memory.table(
+                [(s.memory_pages, own) for s, own in moving], whole_sources, self._beams
+            ),
+        )

@@ -1,0 +1,1 @@
+"""What a job will need and cost, on hardware that is not there yet."""

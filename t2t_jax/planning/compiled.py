@@ -1,0 +1,190 @@
+"""What the compiler says that a config will need, on hardware that is not there."""
+
+import contextlib
+import dataclasses
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from etils import epath
+from jax.sharding import Mesh
+
+from t2t_jax.data.rows import Batch
+from t2t_jax.decoding import DecodeConfig
+from t2t_jax.decoding.config import num_paths
+from t2t_jax.decoding.padding import Padded
+from t2t_jax.decoding.token_rules import TokenRules
+from t2t_jax.errors import UserError, require
+from t2t_jax.experiment.setup import RunSetup
+from t2t_jax.files import write_whole
+from t2t_jax.inference import programs
+from t2t_jax.inference.batching import filling_batch_size, stored_batch_size
+from t2t_jax.model.lora import is_adapter
+from t2t_jax.model.support import require_support
+from t2t_jax.parallel.chips import chip_of
+from t2t_jax.parallel.mesh import make_mesh
+from t2t_jax.parallel.sharding import by_rows, filled_rows, replicated
+from t2t_jax.planning import gpu_targets, tpu_targets
+from t2t_jax.planning.gpu_targets import card_of
+from t2t_jax.planning.hlo import collectives
+from t2t_jax.planning.plan import cost, model_and_row_length, plan, step_seconds
+from t2t_jax.planning.roofline import Speed, estimate
+from t2t_jax.training.translation import TranslationTrainer
+
+log = logging.getLogger(__name__)
+
+
+_GPU_SHARE = 0.75  # of a GPU's memory, which is all that JAX takes by default
+_MEASURED_OVER_ESTIMATED = 1.26  # of the base model's step with cuDNN, on one H200
+
+
+class _TooLargeError(Exception):
+    pass
+
+
+def plan_for_target(
+    setup: RunSetup, target: str, slices: int, search: bool, hlo: epath.Path | None = None
+) -> dict[str, Any]:
+    """Adds to `plan` the compiler's figures for the real step, and for beam search if asked."""
+    config = setup.config
+    if search:
+        require_support(config.model, "STEPWISE", "--search")
+    require(not (hlo and hlo.is_dir()), f"{hlo} is a folder; name a file for --hlo.")
+    with compile_only_devices(target, slices) as devices:
+        figures, mesh = plan(setup, len(devices)), make_mesh(config.mesh, devices)
+        model, length = model_and_row_length(setup)
+        parts = setup.partition(model)
+
+        def make_trainer(attention: str) -> TranslationTrainer:
+            train = dataclasses.replace(config.train, attention=attention)
+            return TranslationTrainer(
+                model, train, mesh, config.seed, length, setup.spec, parts=parts
+            )
+
+        trainer = make_trainer(config.train.attention)
+        rows = filled_rows(figures["rows"], mesh, config.train.micro_batches)
+        figures |= {
+            "target": target,
+            "attention": trainer.attention,
+            "compiled_attention": trainer.attention,
+            "dtype": trainer.model.dtype,
+            "empty_rows": rows - figures["rows"],
+        }
+
+        log.info("Compiling the training step for %s, which may take minutes", target)
+        remedy = "Raise train.micro_batches or mesh.fsdp, set train.remat, or take more devices."
+        with _fitting(f"The training step does not fit on {target}", remedy):
+            step: Any
+            try:
+                step = compile_for(trainer.chip.platform, lower_step(trainer, rows, length))
+            except jax.errors.JaxRuntimeError as error:
+                if "deviceless cuDNN" not in str(error):  # which JAX 0.12 cannot compile
+                    raise
+                figures["compiled_attention"] = "xla"
+                step = compile_for("gpu", lower_step(make_trainer("xla"), rows, length))
+            if hlo:
+                write_whole(hlo, step.as_text().encode())
+            figures |= _measure(step, mesh)
+        speed = _step_seconds(step, figures["flops_per_step"], target, mesh)
+        figures |= cost(config.train, mesh.size, *speed)
+        if search:
+            log.info("Compiling beam search")
+            sentences, lowered = lower_search(trainer, config.decode, length)
+            with _fitting(f"Beam search does not fit on {target}", "Lower decode.batch_size."):
+                compiled = compile_for(trainer.chip.platform, lowered)
+                figures["search"] = {"sentences": sentences} | _measure(compiled, mesh)
+    return figures
+
+
+def lower_step(trainer: TranslationTrainer, rows: int, length: int) -> jax.stages.Lowered:
+    batch = Batch(*[_integers(trainer.mesh, rows, length)] * 4)
+    return trainer.step.lower(trainer.abstract_state, batch)
+
+
+def lower_search(
+    trainer: TranslationTrainer, decode: DecodeConfig, length: int
+) -> tuple[int, jax.stages.Lowered]:
+    """Returns how many sources of that length a batch holds, and the search of such a batch."""
+    mesh, models, state = trainer.mesh, (trainer.model,), trainer.abstract_state
+    filling = filling_batch_size(
+        models, mesh, num_paths(decode, 1), length, length + decode.extra_length
+    )
+    rows = filled_rows(stored_batch_size(decode) or filling, mesh)
+    flags: Any = jax.ShapeDtypeStruct((trainer.model.vocab_size,), bool, sharding=replicated(mesh))
+    padded = Padded(_integers(mesh, rows, length), _integers(mesh, rows))
+    shaping, traced = programs.split_settings(decode)
+    return rows, programs.search.lower(
+        models,
+        shaping,
+        1,
+        mesh,
+        [{name: x for name, x in (state.frozen | state.weights).items() if not is_adapter(name)}],
+        TokenRules(trainer.model.start_id, flags, flags),
+        traced,
+        programs.Inputs(padded, padded, padded),
+    )
+
+
+def _integers(mesh: Mesh, *shape: int) -> Any:
+    return jax.ShapeDtypeStruct(shape, jnp.int32, sharding=by_rows(mesh))
+
+
+def _step_seconds(step: Any, flops: float, target: str, mesh: Mesh) -> tuple[float | None, str]:
+    chip = chip_of(mesh)
+    if chip.platform != "gpu" or not chip.peak_flops:
+        return step_seconds(flops, chip, mesh.size)
+    speed = Speed.below(chip.peak_flops, 1e12 * card_of(target).terabytes_per_second)
+    return _MEASURED_OVER_ESTIMATED * estimate(step.as_text(), speed).seconds, (
+        "the compiled kernels' arithmetic and memory traffic, without communication, "
+        f"times the {_MEASURED_OVER_ESTIMATED} by which one H200 was slower than that"
+    )
+
+
+def _measure(compiled: Any, mesh: Mesh) -> dict[str, Any]:
+    chip, text, memory = chip_of(mesh), compiled.as_text(), compiled.memory_analysis()
+    in_and_out = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    own = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
+    total = in_and_out - memory.alias_size_in_bytes + own
+    # Unlike the TPU's compiler, the GPU's compiles what will not fit.
+    if chip.platform == "gpu" and total > _GPU_SHARE * chip.memory:
+        raise _TooLargeError(
+            f"it needs {total / 1e9:.1f} GB, and JAX takes {_GPU_SHARE:.0%} of the "
+            f"{chip.memory / 1e9:.0f} unless XLA_CLIENT_MEM_FRACTION gives it more."
+        )
+    return {
+        "memory_per_device": total,
+        "scratch_per_device": memory.temp_size_in_bytes,
+        "collectives": collectives(text),
+        "collectives_in_open_loops": collectives(text, in_open_loops=True),
+    }
+
+
+@contextlib.contextmanager
+def _fitting(verdict: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, _TooLargeError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and not isinstance(error, _TooLargeError):
+            raise
+        figures = re.search(r"Used \S+ of \S+ \w+|[^\n]{0,200}(?=\n|$)", str(error))
+        raise UserError(f"{verdict}: {figures and figures[0]}\n{remedy}") from error
+
+
+@contextlib.contextmanager
+def compile_only_devices(target: str, slices: int = 1) -> Iterator[list[Any]]:
+    """Yields a target's compile-only devices. Trace and compile for them inside this context."""
+    if gpu_targets.is_gpu_target(target):
+        require(slices == 1, "--slices is for TPUs. Give all GPUs in the target, as in h100-32.")
+        with gpu_targets.compile_only_gpus(target) as devices:
+            yield devices
+    else:
+        yield tpu_targets.target_devices(target, slices)
+
+
+def compile_for(platform: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Compiles a lowered program for compile-only devices of this platform."""
+    # Triton's matrix products are autotuned on a real card, so cuBLAS takes their place.
+    return lowered.compile({"xla_gpu_enable_triton_gemm": False} if platform == "gpu" else None)

@@ -1,0 +1,200 @@
+"""Writes the JobSet that runs a command on GKE, with one pod on each host."""
+
+import logging
+import os
+import re
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from t2t_jax.errors import EXIT_INTERRUPTED, require
+from t2t_jax.experiment.config import Config, load_config, presets
+from t2t_jax.experiment.setup import check_config
+from t2t_jax.experiment.workdir import Workdir
+from t2t_jax.planning.gke_nodes import LABEL, Nodes
+
+log = logging.getLogger(__name__)
+
+
+Fields = dict[str, Any]
+
+_JOB = "host"
+_COORDINATOR_PORT = 8476
+# A wrong config and a transient fault both exit with status 1, so errors get a few retries.
+_RESTARTS_AFTER_ERRORS = 3
+_SECONDS_TO_SAVE = 120
+
+
+def jobset(
+    arguments: Sequence[str],
+    nodes: Nodes,
+    *,
+    name: str,
+    image: str,
+    service_account: str,
+    spot: bool,
+    selectors: Mapping[str, str],
+) -> Fields:
+    """Returns the manifest of a JobSet that runs `t2t-jax` with these arguments on the nodes."""
+    _require_names(name, nodes, image, service_account)
+    pod: Fields = {
+        "serviceAccountName": service_account,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": _SECONDS_TO_SAVE,
+        "nodeSelector": nodes.labels | dict(selectors),
+        "containers": [_container(_pod_arguments(arguments, name, nodes.hosts), nodes, image)],
+    }
+    if spot:
+        pod["nodeSelector"][f"{LABEL}gke-spot"] = "true"
+        pod["tolerations"] = [{"key": f"{LABEL}gke-spot", "operator": "Exists"}]
+    if nodes.platform == "cuda":
+        _configure_gpu_pod(pod)
+
+    metadata: Fields = {"name": name}
+    if nodes.platform == "tpu" and nodes.hosts > 1:  # all pods must share one slice's pool
+        exclusive = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+        metadata["annotations"] = {exclusive: f"{LABEL}gke-nodepool"}
+    interrupted = {
+        "name": "interrupted",
+        "action": "RestartJobSetAndIgnoreMaxRestarts",
+        "onJobFailureReasons": ["PodFailurePolicy"],
+    }
+    job = {"name": _JOB, "replicas": 1, "template": {"spec": _job(pod, nodes.hosts)}}
+    return {
+        "apiVersion": "jobset.x-k8s.io/v1alpha2",
+        "kind": "JobSet",
+        "metadata": metadata,
+        "spec": {
+            "network": {"enableDNSHostnames": True, "publishNotReadyAddresses": True},
+            "failurePolicy": {"maxRestarts": _RESTARTS_AFTER_ERRORS, "rules": [interrupted]},
+            "replicatedJobs": [job],
+        },
+    }
+
+
+def as_yaml(fields: Fields) -> str:
+    """Returns the manifest as YAML, with all strings but plain words quoted.
+
+    Without quotes, kubectl reads 1e-3 as a number and n as false.
+    """
+
+    class Dumper(yaml.SafeDumper):
+        def represent_str(self, data: str) -> yaml.ScalarNode:
+            plain = re.fullmatch(r"[A-Za-z][\w./-]+", data)
+            return self.represent_scalar("tag:yaml.org,2002:str", data, None if plain else '"')
+
+    Dumper.add_representer(str, Dumper.represent_str)
+    return yaml.dump(fields, Dumper=Dumper, sort_keys=False, width=1000)
+
+
+def _job(pod: Fields, hosts: int) -> Fields:
+    """Returns the Job's spec. Only an interruption fails it with the reason PodFailurePolicy."""
+    saved = {"operator": "In", "values": [EXIT_INTERRUPTED]}
+    evicted = {"type": "DisruptionTarget", "status": "True"}
+    return {
+        "completionMode": "Indexed",
+        "parallelism": hosts,
+        "completions": hosts,
+        # When a node vanishes, the other pods end with errors before Kubernetes misses it. Unlike
+        # backoffLimit, this lets the Job wait for the lost pod, which then matches a rule below.
+        "backoffLimitPerIndex": 0,
+        "podFailurePolicy": {
+            "rules": [
+                {"action": "FailJob", "onExitCodes": saved},
+                {"action": "FailJob", "onPodConditions": [evicted]},
+            ]
+        },
+        "template": {"spec": pod},
+    }
+
+
+def _pod_arguments(arguments: Sequence[str], name: str, hosts: int) -> list[str]:
+    # Kubernetes replaces $(NAME) by a variable, and $$ by $.
+    command, *rest = (word.replace("$", "$$") for word in arguments)
+    peers = [
+        f"--coordinator={name}-{_JOB}-0-0.{name}:{_COORDINATOR_PORT}",
+        f"--num-processes={hosts}",
+        "--process-id=$(JOB_COMPLETION_INDEX)",
+    ]
+    return [command, *(peers if hosts > 1 else []), *rest]
+
+
+def _container(arguments: list[str], nodes: Nodes, image: str) -> Fields:
+    resource = {"tpu": "google.com/tpu", "cuda": "nvidia.com/gpu"}[nodes.platform]
+    return {
+        "name": "t2t-jax",
+        "image": image,
+        "command": ["t2t-jax"],
+        "args": arguments,
+        # This makes an image for the wrong accelerator fail, and not fall back to the CPU.
+        "env": [{"name": "JAX_PLATFORMS", "value": f"{nodes.platform},cpu"}],
+        "resources": {"limits": {resource: nodes.chips_per_host}},
+    }
+
+
+def _configure_gpu_pod(pod: Fields) -> None:
+    (container,) = pod["containers"]
+    # GKE mounts the driver there, and does not tell the linker.
+    container["env"].append({"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"})
+    # NCCL needs more shared memory than a container's 64 MB.
+    container["volumeMounts"] = [{"name": "shared-memory", "mountPath": "/dev/shm"}]
+    pod["volumes"] = [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}]
+
+
+def _require_names(name: str, nodes: Nodes, image: str, service_account: str) -> None:
+    longest = 63 - len(f"-{_JOB}-0-{nodes.hosts - 1}-abcde")  # a pod's name is a DNS label
+    require(
+        re.fullmatch(r"[a-z]([a-z0-9-]*[a-z0-9])?", name) and len(name) <= longest,
+        f"--name is {name!r}; use at most {longest} small letters, digits and inner hyphens, "
+        "and begin with a letter.",
+    )
+    require(re.fullmatch(r"\S+", image), f"--image is {image!r}; name an image in a registry.")
+    require(
+        re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", service_account),
+        f"--service-account is {service_account!r}; name a Kubernetes service account, "
+        "as `kubectl get serviceaccounts` lists them.",
+    )
+
+
+def check_training(train: Namespace, devices: int) -> None:
+    """Checks a `train` command for GKE, without reading a corpus or opening the work folder."""
+    require(
+        re.match(r"gs://[^/]", train.workdir),
+        f"--workdir is {train.workdir}, but a pod's disk goes with the pod. Name gs://BUCKET/RUN.",
+    )
+    Workdir(train.workdir)  # which refuses names that checkpoints cannot have
+    require(
+        (train.coordinator, train.num_processes, train.process_id) == (None, None, None),
+        "The JobSet sets --coordinator, --num-processes and --process-id. Leave them out.",
+    )
+    config = load_config(train.config, train.overrides)
+    config.mesh.shape(devices)
+    data = config.data
+    data.require_corpora()
+    check_config(config, imports=False)
+    require(
+        data.tfds_dir or not any(name.startswith("tfds:") for name in _corpora(config)),
+        "Every pod would download and build TFDS's dataset, at every restart. Copy it to a "
+        "bucket, and add --config.data.tfds_dir=gs://BUCKET/tfds.",
+    )
+    if local := _local_paths(train.config, config):
+        log.warning(
+            "The pods see only buckets and the image, which must hold %s.", ", ".join(local)
+        )
+
+
+def _corpora(config: Config) -> list[str]:
+    return [entry.corpus for entry in config.data.all_entries()]
+
+
+def _local_paths(config_name: str, config: Config) -> list[str]:
+    data, start = config.data, config.train.init_from
+    names = [*_corpora(config), data.tfds_dir, data.vocab, data.source_vocab]
+    if config_name not in presets() and Path(config_name).parent != Path("configs"):
+        names.append(config_name)
+    if os.path.exists(start):  # or else it is a name on the Hugging Face Hub
+        names.append(start)
+    return [name for name in names if name and not re.match(r"\w+:", name)]

@@ -1,0 +1,140 @@
+"""Weights in safetensors files, each read only when it is needed, so no host holds them all."""
+
+import dataclasses
+import functools
+import json
+import math
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+
+from t2t_jax.errors import UserError, require
+from t2t_jax.files import replacing
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyWeight:
+    """A float32 array of a known shape, which `np.asarray` reads anew each time."""
+
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.read(), dtype or np.float32, copy=copy or None)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+
+# Weights by name. Each has a `shape`, and is a `LazyWeight` or an array of NumPy or JAX.
+StoredWeights = Mapping[str, Any]
+
+
+def changed(
+    weight: Any, change: Callable[[np.ndarray], np.ndarray], shape: tuple[int, ...] | None = None
+) -> LazyWeight:
+    """Returns `change(weight)` without reading it. `shape` is the result's, if that differs."""
+    return LazyWeight(shape or tuple(weight.shape), lambda: change(np.asarray(weight)))
+
+
+_DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+
+
+class TensorFile:
+    """An open file, which stays the same one if another command replaces it.
+
+    `mend` tells the user what to do if it is damaged.
+    """
+
+    def __init__(self, path: epath.Path, mend: str) -> None:
+        self._path, self._mend = path, mend
+        self._file, self._lock = path.open("rb"), threading.Lock()
+        weakref.finalize(self, self._file.close)
+        length = int.from_bytes(self._file.read(8), "little")
+        self._start = 8 + length
+        try:
+            header = json.loads(self._file.read(length) if length <= _LONGEST_HEADER else "")
+            self.metadata: dict[str, str] = header.pop("__metadata__", None) or {}
+            self._entries = {name: self._checked(name, **entry) for name, entry in header.items()}
+        except UserError:
+            raise
+        except (ValueError, TypeError, AttributeError) as error:
+            raise self._damaged("its header cannot be read") from error
+        end = max((end for *_, end in self._entries.values()), default=0)
+        if self._start + end != path.stat().length:
+            raise self._damaged("it is not as long as its header says")
+
+    def tensors(self) -> dict[str, LazyWeight]:
+        return {
+            name: LazyWeight(shape, functools.partial(self._read, dtype, shape, *span))
+            for name, (dtype, shape, *span) in self._entries.items()
+        }
+
+    def _checked(
+        self, name: str, dtype: str, shape: list[int], data_offsets: list[int]
+    ) -> tuple[Any, ...]:
+        require(
+            dtype in _DTYPES,
+            f"{name} in {self._path} is {dtype}. Use weights that are not quantised.",
+        )
+        (start, end), kind = data_offsets, np.dtype(_DTYPES[dtype])
+        if min(start, *shape, 0) < 0 or end - start != math.prod(shape) * kind.itemsize:
+            raise self._damaged(f"{name} does not fit its place")
+        return kind, tuple(shape), start, end
+
+    def _read(self, dtype: np.dtype, shape: tuple[int, ...], start: int, end: int) -> np.ndarray:
+        with self._lock:
+            self._file.seek(self._start + start)
+            content = self._file.read(end - start)
+        if len(content) != end - start:
+            raise self._damaged("it has changed while it was read")
+        return np.frombuffer(content, dtype).reshape(shape).astype(np.float32, copy=False)
+
+    def _damaged(self, reason: str) -> UserError:
+        return UserError(f"{self._path} is damaged ({reason}). {self._mend}")
+
+
+def write_tensors(path: epath.Path, tensors: StoredWeights, metadata: Mapping[str, str]) -> None:
+    """Writes the tensors in float32. Equal tensors and metadata give equal files."""
+    header: dict[str, Any] = {"__metadata__": dict(metadata)}
+    end = 0
+    for name, tensor in sorted(tensors.items()):
+        start, end = end, end + 4 * math.prod(tensor.shape)
+        header[name] = {"dtype": "F32", "shape": list(tensor.shape), "data_offsets": [start, end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with replacing(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in sorted(tensors):
+            file.write(np.ascontiguousarray(tensors[name], np.float32).data)
+
+
+def write_weights_file(path: epath.Path, weights: StoredWeights, **metadata: str) -> None:
+    write_tensors(path, weights, metadata | {"checksum": checksum(weights)})
+
+
+def open_weights_file(path: epath.Path) -> TensorFile:
+    """Opens a file, and reads it once to compare it with its checksum, if it has one."""
+    file = TensorFile(path, "Restore it from a copy.")
+    require(
+        "checksum" not in file.metadata or file.metadata["checksum"] == checksum(file.tensors()),
+        f"{path} is damaged: its weights do not match their checksum. Restore it from a copy. "
+        "If you changed them on purpose, remove `checksum` from the file's metadata.",
+    )
+    return file
+
+
+def checksum(weights: StoredWeights) -> str:
+    crc = 0
+    for name in sorted(weights):
+        weight = np.ascontiguousarray(weights[name], np.float32)
+        crc = zlib.crc32(weight.data, zlib.crc32(b"float32", crc))
+    return f"{crc:08x}"

@@ -1,0 +1,167 @@
+"""`t2t_jax.fit` on a model that is no Transformer, against a plain Flax loop."""
+
+import json
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+
+import t2t_jax
+from t2t_jax import Interrupted, UserError
+from t2t_jax.cli import main
+from t2t_jax.model import get_weights
+from tests.support.runs import Run, refusal
+
+SHORT = {
+    "train.steps": 8,
+    "train.log_every": 4,
+    "train.warmup_steps": 1,
+    "train.learning_rate": 0.05,
+}
+
+
+class Regression(nnx.Module):
+    def __init__(self, rngs, width=8):
+        self.first, self.output = nnx.Linear(3, width, rngs=rngs), nnx.Linear(width, 1, rngs=rngs)
+        self.adapter = nnx.LoRA(3, 2, width, rngs=rngs)  # whose names are those of our adapters
+        self.dropout = nnx.Dropout(0.2)
+
+    def __call__(self, x, key=None):
+        x = jnp.tanh(self.first(x) + self.adapter(x))
+        return self.output(x if key is None else self.dropout(x, rngs=key))[:, 0]
+
+
+def batches(step, rows=16):
+    x = np.random.default_rng(step).normal(size=(rows, 3)).astype("float32")
+    return {"x": x, "y": x.sum(1), "counted": x[:, 0] > -0.5}
+
+
+def loss(model, batch, key):
+    errors, counted = model(batch["x"], key) - batch["y"], batch["counted"]
+    return (
+        jnp.square(errors).sum(where=counted),
+        counted.sum(),
+        {"error": abs(errors).sum(where=counted)},
+    )
+
+
+def without_dropout(model, batch, key):
+    return loss(model, batch, None)
+
+
+def fit(folder, changes=None, loss=loss, model=Regression, batches=batches, **options):
+    return t2t_jax.fit(model, loss, batches, folder, overrides=SHORT | (changes or {}), **options)
+
+
+def logged(folder, *keys):
+    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [line[key] for line in lines for key in keys]
+
+
+def assert_alike(found, expected, atol):
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=atol),
+        get_weights(found),
+        get_weights(expected),
+    )
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"mesh.fsdp": 2, "mesh.tensor": 2, "train.micro_batches": 2}]
+)
+def test_it_trains_as_a_plain_loop_does(tmp_path, changes):
+    model, errors = Regression(nnx.Rngs(0)), []
+    optimizer = nnx.Optimizer(model, optax.adam(0.05, b2=0.98, eps=1e-9), wrt=nnx.Param)
+
+    @nnx.jit
+    def step(model, optimizer, batch):
+        _, count, totals = loss(model, batch, None)
+        optimizer.update(model, nnx.grad(lambda x: loss(x, batch, None)[0] / count)(model))
+        return totals["error"], count
+
+    errors = (
+        np.array([step(model, optimizer, batches(n)) for n in range(8)]).reshape(2, 4, 2).sum(1)
+    )
+    assert_alike(fit(tmp_path, changes, without_dropout), model, 1e-4)
+    assert logged(tmp_path, "error") == pytest.approx(errors[:, 0] / errors[:, 1], rel=1e-4)
+
+
+def test_a_stopped_run_goes_on_exactly_and_another_mesh_has_the_same_dropout(tmp_path):
+    def stopping(step):
+        if step == 5:
+            signal.raise_signal(signal.SIGTERM)
+        return batches(step)
+
+    changes = {"train.freeze": "first.*", "train.optimizer": optax.lion}
+    unbroken = fit(tmp_path / "a", changes)
+    with pytest.raises(Interrupted, match="step 6"):
+        fit(tmp_path / "b", changes, batches=stopping)
+    assert_alike(fit(tmp_path / "b", changes), unbroken, 0)
+    assert logged(tmp_path / "b", "loss", "error") == logged(tmp_path / "a", "loss", "error")
+    assert_alike(unbroken.first, Regression(nnx.Rngs(0)).first, 0)
+
+    shards = []
+
+    def evaluate(model):
+        shards.append(model.first.kernel[...].addressable_shards[0].data.shape)
+        return {}
+
+    fit(tmp_path / "c", changes | {"mesh.fsdp": 4}, evaluate=evaluate)
+    assert logged(tmp_path / "c", "loss") == pytest.approx(logged(tmp_path / "a", "loss"), rel=1e-4)
+    assert shards == [(3, 2)]
+
+
+def test_evaluate_chooses_the_best_step_and_compare_shows_it(tmp_path, capsys):
+    scores, seen = iter([1, 3, 2, 0]), []
+
+    def evaluate(model):
+        seen.append(jax.tree.map(np.array, model))
+        return {"score": next(scores)}
+
+    changes = {"train.metric": "score", "train.final_weights": "best", "train.patience": 2}
+    model = fit(tmp_path / "run", changes | {"train.eval_every": 1}, evaluate=evaluate)
+    assert logged(tmp_path / "run", "valid_score") == [1, 3, 2, 0]
+    assert_alike(model, seen[1], 0)
+    main(["compare", str(tmp_path)])
+    assert "valid_score" in capsys.readouterr().out
+
+
+def test_a_folder_of_another_run_is_refused_and_left_alone(tmp_path, copied):
+    fit(folder := tmp_path / "mine")
+    with pytest.raises(UserError, match=r"adapter\.lora_b was \[2, 8\], is now \[2, 4\]"):
+        fit(folder, model=lambda rngs: Regression(rngs, 4))
+    with pytest.raises(UserError, match="optimizer was 'adam', is now 'muon'"):
+        fit(folder, {"train.optimizer": "muon"})
+    assert (folder / "results.json").exists()
+    run = Run(tmp_path)
+    run.workdir = folder
+    assert "folder of `fit`" in refusal(*run.arguments())
+    before = copied.files()
+    with pytest.raises(UserError, match="not a folder of `fit`"):
+        fit(copied.workdir)
+    assert copied.files() == before
+
+
+MISTAKES = {
+    "no config key train.batch_tokens": {"changes": {"train.batch_tokens": 5}},
+    "name one of its results": {"changes": {"train.patience": 2}},
+    "a name or a function": {"changes": {"train.optimizer": optax.adam(0.1)}},
+    "not an nnx.Param": {"model": lambda rngs: nnx.BatchNorm(3, rngs=rngs)},
+    "float32": {"model": lambda rngs: nnx.Linear(3, 1, param_dtype=jnp.bfloat16, rngs=rngs)},
+    "must return single numbers": {"loss": lambda *x: loss(*x)[0]},
+    "named perplexity already": {"loss": lambda *x: (*loss(*x)[:2], {"perplexity": 1})},
+    "a function of the step": {"batches": iter([])},
+    "multiple of 8": {"batches": lambda step: batches(step, 12)},
+    "same number of rows": {"batches": lambda step: batches(step) | {"step": step}},
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named_before_anything_is_written(tmp_path, message):
+    with pytest.raises(UserError, match=message):
+        fit(tmp_path / "run", **MISTAKES[message])
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,129 @@
+"""Two processes of two CPU devices each, on the loopback address."""
+
+import contextlib
+import shutil
+import signal
+import subprocess
+
+import pytest
+from etils import epath
+
+from t2t_jax import Translator
+from t2t_jax.storage.checkpoints import saved_steps
+from tests.support.runs import COMMAND, Run, free_port, refusal, wait_for
+
+pytestmark = pytest.mark.pods
+
+LONG = {"train.steps": 10**6, "mesh.fsdp": 2}
+
+
+@contextlib.contextmanager
+def two_processes(arguments, environment):
+    flags = ["--coordinator", f"127.0.0.1:{free_port()}", "--num-processes", "2", "--process-id"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    env = environment | {"JAX_NUM_CPU_DEVICES": "2"}
+    processes = [
+        subprocess.Popen([*COMMAND, *arguments, *flags, i], env=env, **pipes) for i in "01"
+    ]
+    try:
+        yield processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+
+
+def outcomes(processes):
+    streams = [process.communicate(timeout=150) for process in processes]
+    return [process.returncode for process in processes], *zip(*streams, strict=True)
+
+
+def test_a_run_survives_sigterm_a_death_and_a_kill_in_a_save_and_ends_on_one_process(
+    tmp_path, pod_environment
+):
+    run = Run(tmp_path)
+    checkpoints = epath.Path(run.workdir / "checkpoints")
+
+    with two_processes(run.arguments(LONG), pod_environment) as (leader, follower):
+        wait_for(leader, lambda: run.has_logged(10))
+        follower.send_signal(signal.SIGTERM)
+        codes, _, errors = outcomes([leader, follower])
+    stopped = saved_steps(checkpoints)[-1]
+    assert codes == [75, 75], errors
+    assert f"Stopped and saved at step {stopped}." in errors[0]
+    assert "Step 2 of" not in errors[1]
+
+    with two_processes(run.arguments(LONG), pod_environment) as (leader, follower):
+        wait_for(leader, lambda: saved_steps(checkpoints)[-1] > stopped)
+        follower.kill()
+        assert outcomes([leader])[0] != [0]
+
+    earlier = set(checkpoints.glob("*tmp*"))
+    with two_processes(run.arguments(LONG), pod_environment) as (leader, follower):
+        later = saved_steps(checkpoints)[-1] + 4
+        wait_for(leader, lambda: any(set(checkpoints.glob(f"{later + 4}.*tmp*")) - earlier))
+        leader.kill()
+        assert outcomes([follower])[0] != [0]
+
+    steps = {"train.steps": max(30, run.metrics()[-1]["step"] + 4)}
+    assert "Resuming from step" in run.train(steps).stderr
+    (tmp_path / "unbroken").mkdir()
+    unbroken = Run(tmp_path / "unbroken")
+    unbroken.train(steps)
+    assert [step for step, _ in run.losses()] == [step for step, _ in unbroken.losses()]
+    for ours, theirs in zip(run.metrics(), unbroken.metrics(), strict=True):
+        assert ours["loss"] == pytest.approx(theirs["loss"], abs=1e-3)
+        assert ours.get("valid_perplexity", 0) == pytest.approx(
+            theirs.get("valid_perplexity", 0), rel=1e-3
+        )
+
+
+def test_two_processes_translate_an_uneven_split_as_one_does(
+    random_model, tmp_path, pod_environment
+):
+    lines = ["one", "twenty-two", "", "seven hundred"]
+    (tmp_path / "in").write_text("\n".join(lines))
+    arguments = ["translate", "--model", random_model, "--input", tmp_path / "in"]
+    with two_processes(arguments, pod_environment) as processes:
+        codes, outputs, errors = outcomes(processes)
+    assert codes == [0, 0], errors
+    assert outputs == ("\n".join([*Translator.load(random_model).translate(lines), ""]), "")
+
+
+@pytest.mark.parametrize("technique", ["risk", "mask-predict"])
+def test_what_goes_by_way_of_the_host_gives_two_processes_the_results_of_one(
+    tmp_path, random_model, pod_environment, technique
+):
+    risk = {"train.objective": "risk", "train.risk_metric": "chrf", "train.init_from": random_model}
+    risk |= {"data.valid": "", "train.lora_rank": 2}  # whose frozen weights process 0 writes
+    changes = risk if technique == "risk" else {"model.autoregressive": False}
+    changes |= {"train.steps": 2}
+    run = Run(tmp_path)
+    with two_processes(run.arguments(changes), pod_environment) as processes:
+        codes, outputs, errors = outcomes(processes)
+    assert codes == [0, 0], errors
+    loss = run.metrics()[0]["loss"]
+    shutil.rmtree(run.workdir)
+    assert run.train(changes, env=pod_environment).stdout == outputs[0]
+    assert run.metrics()[0]["loss"] == pytest.approx(loss, abs=1e-4)
+
+
+def test_a_failed_preparation_ends_every_process(tmp_path, pod_environment):
+    with two_processes(
+        Run(tmp_path).arguments({"data.vocab_size": 9}), pod_environment
+    ) as processes:
+        codes, _, errors = outcomes(processes)
+    assert 0 not in codes
+    assert "data.vocab_size is 9" in errors[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--num-processes 2", "go together"),
+        ("--coordinator localhost --num-processes 2 --process-id 0", "HOST:PORT"),
+        ("--coordinator localhost:1 --num-processes 2 --process-id 2", "counts from 0"),
+    ],
+)
+def test_bad_flags_are_refused(flags, message):
+    assert message in refusal("translate", "--model", "any", *flags.split())
