@@ -61,7 +61,7 @@ class Recipe(NamedTuple):
     tokens: float = TOKENS
 
 
-ADAMW = Recipe(MODERN | {"train.learning_rate": 0.012}, warmup=0.2)
+ADAMW = Recipe(MODERN | {"train.learning_rate": 0.016}, warmup=0.4)
 MUON = {"train.optimizer": "muon", "train.learning_rate": 0.024, "train.weight_decay": 0.05}
 RECIPES = {
     "paper": Recipe({"model.d_ff": 384, "train.learning_rate": 0.004}, warmup=0.3),

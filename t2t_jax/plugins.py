@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -56,6 +57,23 @@ def own_name(own: Own) -> str:
     if isinstance(own, functools.partial):
         return own_name(own.func).replace(":", ":<partial>.")
     return f"{own.__module__}:{getattr(own, '__qualname__', f'<{type(own).__name__}>')}"
+
+
+def described(own: Own) -> str:
+    """Returns its name and, if that does not define it, the numbers that it was made with."""
+    name = own_name(own)
+    return f"{name} {_numbers(own)}" if callable(own) and "<" in name else name
+
+
+def _numbers(thing: Any, depth: int = 4) -> list[float]:
+    if isinstance(thing, int | float):
+        return [thing]
+    inner = thing if isinstance(thing, tuple) else ()  # a list may be a record that grows
+    if isinstance(thing, functools.partial):
+        inner = *thing.args, *thing.keywords.values()
+    elif inspect.isfunction(thing):
+        inner = *inspect.getclosurevars(thing).nonlocals.values(), *thing.__code__.co_consts
+    return [number for x in inner if depth for number in _numbers(x, depth - 1)]
 
 
 def import_name(key: str, function: Callable[..., Any]) -> str:

@@ -80,7 +80,11 @@ def _typed(key: str, value: Any, hint: Any) -> Any:
     if type(value) in allowed or (isinstance(value, str) and str in allowed):
         return value
     if Callable[..., Any] in allowed:
-        require(callable(value), f"{key} is {value!r:.60}; it must be a name or a function.")
+        require(
+            callable(value),
+            f"{key} must be a name or a function, such as lambda rate: "
+            "optax.adam(rate) for an optimizer.",
+        )
         return value
     for number in (int, float):  # 1e5 steps, or a dropout of 0
         if number in allowed and is_number and number(value) == value:

@@ -117,6 +117,7 @@ def table(runs: list[dict[str, Any]]) -> str:
 def plot(runs: list[Run], output: epath.Path) -> None:
     """Draws the loss and each validation score by the step, with a line for each run."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogFormatter
 
     from t2t_jax.plots import save_figure
 
@@ -134,7 +135,7 @@ def plot(runs: list[Run], output: epath.Path) -> None:
             if key.endswith("perplexity"):
                 panel.set_yscale("log")
                 panel.yaxis.set_major_formatter("{x:g}")
-                panel.yaxis.set_minor_formatter("")
+                panel.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
             panel.grid(alpha=0.3)
         # Given beside their lines, even names that begin with an underscore are shown.
         names = [printable(run.figures["run"]) for run in runs]

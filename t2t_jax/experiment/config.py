@@ -20,7 +20,7 @@ from t2t_jax.files import parse_json, require_format
 from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model.config import Architecture
 from t2t_jax.parallel.mesh import MeshConfig
-from t2t_jax.plugins import import_name, own_name
+from t2t_jax.plugins import described, import_name
 from t2t_jax.settings import from_dict, key_types, require_known
 from t2t_jax.training.config import TrainConfig
 
@@ -101,7 +101,7 @@ def as_json(config: Any) -> dict[str, Any]:
     """Returns a config's sections as plain values, with a name in place of each function."""
     values = {field.name: getattr(config, field.name) for field in dataclasses.fields(config)}
     sections = {key: as_json(x) for key, x in values.items() if dataclasses.is_dataclass(x)}
-    return values | sections | {key: own_name(x) for key, x in values.items() if callable(x)}
+    return values | sections | {key: described(x) for key, x in values.items() if callable(x)}
 
 
 def _loaded(source: ConfigSource, overrides: Mapping[str, Any]) -> Config:

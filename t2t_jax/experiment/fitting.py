@@ -99,10 +99,12 @@ def fit(
         return Validated({f"valid_{name}": float(x) for name, x in scores.items()}, summary, {})
 
     trainer = _OwnTrainer(empty, loss, batch(0), owner.shapes, config, mesh)
+    stored = as_json(config) | {"weights": {name: list(x) for name, x in owner.shapes.items()}}
     with contextlib.ExitStack() as stack:
         on_leader(lambda: stack.enter_context(folder.locked()))
-        write_for_all(folder.path, lambda: _begin(folder, config, owner.shapes))
+        write_for_all(folder.path, lambda: _claim(folder, config, stored))
         job = Job(trainer, folder.path, owner, first)
+        on_leader(lambda: folder.begin_training(stored, job.steps_done, job.finished))
         validation = Validation(validate, train.metric and f"valid_{train.metric}", train.metric)
         steps = itertools.count(job.steps_done)
         last = job.run(map(batch, steps), validation if evaluate else None, callbacks)
@@ -144,26 +146,23 @@ def _on_mesh(batch: Any, mesh: Mesh, micro_batches: int) -> Any:
     return put_rows(batch, mesh, rows)
 
 
-def _begin(folder: Workdir, config: FitConfig, shapes: Shapes) -> None:
-    """Refuses a folder that holds another run, and stores this one's settings."""
-    weights = {name: list(shape) for name, shape in shapes.items()}
+def _claim(folder: Workdir, config: FitConfig, stored: dict[str, Any]) -> None:
+    """Refuses a folder that holds another run, and marks one that holds none yet as this one's."""
     if not folder.config_file.exists():
         folder.require_new()
-    else:
-        stored = read_json(folder.config_file)
-        require("weights" in stored, f"{folder.path} is not a folder of `fit`. Name another.")
-        if saved_steps(folder.checkpoints):
-            before = stored.pop("weights")
-            changes = [
-                f"{name} was {before.get(name, 'absent')}, is now {weights.get(name, 'absent')}"
-                for name in sorted(before | weights)
-                if before.get(name) != weights.get(name)
-            ]
-            folder.require_unchanged(
-                changes[:3] + state_changes(from_dict(FitConfig, stored).train, config.train)
-            )
-    folder.results.unlink(missing_ok=True)
-    write_json(folder.config_file, as_json(config) | {"weights": weights})
+        write_json(folder.config_file, stored)
+    before = read_json(folder.config_file)
+    require("weights" in before, f"{folder.path} is not a folder of `fit`. Name another.")
+    if saved_steps(folder.checkpoints):
+        old, new = before.pop("weights"), stored["weights"]
+        changes = [
+            f"{name} was {old.get(name, 'absent')}, is now {new.get(name, 'absent')}"
+            for name in sorted(old | new)
+            if old.get(name) != new.get(name)
+        ]
+        folder.require_unchanged(
+            changes[:3] + state_changes(from_dict(FitConfig, before).train, config.train)
+        )
 
 
 class _Owner(NamedTuple):
@@ -197,11 +196,14 @@ class _OwnTrainer(Trainer):
         )
 
     def loss(self, weights: Weights, batch: Any, context: StepContext) -> tuple[LossSums, Figures]:
-        found: Any = self._loss(holding(self._empty, weights), batch, context.dropout_keys[0])
-        total, count, others, *_ = (*found, {}, None) if type(found) is tuple else [found] * 3
-        require(
-            isinstance(others, dict) and not any(map(jnp.ndim, (total, count, *others.values()))),
-            'loss must return single numbers, as (total, count) or (total, count, {"name": x}).',
+        found = self._loss(holding(self._empty, weights), batch, context.dropout_keys[0])
+        found = (*found, {}) if isinstance(found, tuple) and len(found) == 2 else found
+        match found:
+            case (total, count, dict(others)) if all(
+                map(jnp.isscalar, (total, count, *others.values()))
+            ):
+                figures = {name: jnp.array([x, count], jnp.float32) for name, x in others.items()}
+                return LossSums(*jnp.array([total, 0, count], jnp.float32)), figures
+        raise UserError(
+            'loss must return single numbers, as (total, count) or (total, count, {"name": total}).'
         )
-        figures = {name: jnp.array([x, count], jnp.float32) for name, x in others.items()}
-        return LossSums(*jnp.array([total, 0, count], jnp.float32)), figures

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from t2t_jax.data import feed
 from t2t_jax.data.preparation.augmentation import Augmentation
 from t2t_jax.errors import printable, require
-from t2t_jax.experiment.config import Config, ConfigSource, load_config
+from t2t_jax.experiment.config import Config, ConfigSource, as_json, load_config
 from t2t_jax.experiment.held_out import HeldOutSets
 from t2t_jax.experiment.preparation import Prepared, prepare, read_prepared
 from t2t_jax.experiment.setup import RunSetup, set_up_run
@@ -28,6 +28,7 @@ from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.processes import on_leader, write_for_all
 from t2t_jax.parallel.sharding import filled_rows, local_rows, put_rows, require_even_split
+from t2t_jax.plugins import own_name
 from t2t_jax.storage.checkpoints import saved_steps
 from t2t_jax.storage.frozen import read_frozen
 from t2t_jax.storage.model_folder import read_model, save_model
@@ -81,11 +82,8 @@ def train(
         on_leader(lambda: stack.enter_context(folder.locked()))
         write_for_all(folder.prepared, lambda: prepare(setup, folder))
         prepared = read_prepared(setup, folder)
-        spec, valid, test = (
-            prepared.spec,
-            HeldOutSets(settled, "valid"),
-            HeldOutSets(settled, "test"),
-        )
+        spec = prepared.spec
+        valid, test = HeldOutSets(settled, "valid"), HeldOutSets(settled, "test")
 
         job, last = _train(setup, folder, prepared, mesh, valid, callbacks, profile)
         write_for_all(folder.model, lambda: save_model(folder.model, spec, job.final_weights()))
@@ -146,7 +144,8 @@ def _train(
         not profiled or job.steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {job.steps_done + 1} to {config.train.steps}.",
     )
-    write_for_all(workdir.checkpoints, lambda: workdir.begin_training(config, spec))
+    on_leader(lambda: workdir.begin_training(as_json(config), job.steps_done, job.finished))
+    write_for_all(workdir.checkpoints, lambda: spec.save(workdir.checkpoints))
     _announce(trainer)
 
     real = config.train.batch_tokens // layout.longest
@@ -162,6 +161,10 @@ def _train(
 
     stored_rows = sum(corpus.blocks * corpus.block_rows for corpus in mixture.corpora)
     epoch_steps = stored_rows / (Augmentation.of(config.data).variants or 1) / real
+    steps, optimizer = config.train.steps, own_name(config.train.optimizer)
+    log.info(
+        "%d steps of %d rows, or %.3g epochs, by %s", steps, real, steps / epoch_steps, optimizer
+    )
     # How much of the backward pass frozen weights spare is up to the compiler.
     peak = None if parts.frozen else peak_flops(mesh)
     per_token = flops_per_row(model, *layout.lengths) / layout.target_length

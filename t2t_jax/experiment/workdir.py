@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+from typing import Any
 
 from etils import epath
 
@@ -25,15 +26,17 @@ log = logging.getLogger(__name__)
 
 # These change how a model is computed, and not what it is.
 _FREE_TO_CHANGE = ("dtype",)
+# These may change as a run goes on, and then change what it learns.
+_RECIPE = """seed optimizer schedule learning_rate warmup_steps adam_b1 adam_b2 adam_epsilon
+    weight_decay clip_norm batch_tokens label_smoothing extra_loss scheduled_sampling input_noise
+    guided_attention objective"""
 
 
 def state_changes(before: TrainerConfig, after: TrainerConfig) -> list[str]:
     """Lists the changes to those keys of `train` that decide what a checkpoint holds."""
 
     def deciding(config: TrainerConfig) -> dict[str, object]:
-        optimizer, rank = own_name(config.optimizer), getattr(config, "lora_rank", 0)
-        # A function may be renamed or moved. Resuming compares its state with the checkpoint's.
-        optimizer = "your own" if ":" in optimizer else optimizer
+        optimizer, rank = own_name(config.optimizer).split()[0], getattr(config, "lora_rank", 0)
         return {"optimizer": optimizer, "freeze": config.frozen_patterns, "lora_rank": rank}
 
     old, new = deciding(before), deciding(after)
@@ -70,10 +73,21 @@ class Workdir:
     def write_config(self, config: Config) -> None:
         write_json(self.config_file, as_json(config))
 
-    def begin_training(self, config: Config, spec: ModelSpec) -> None:
+    def begin_training(self, config: dict[str, Any], steps_done: int, finished: bool) -> None:
+        """Stores a config, unless it would only put another label on what has been trained."""
+        before = read_json(self.config_file) if steps_done else config
+        old, new = ({"seed": x["seed"]} | x["train"] for x in (before, config))
+        changes = [
+            f"{'train.' * (key != 'seed')}{key} was {old[key]!r}, is now {new[key]!r}"
+            for key in _RECIPE.split()
+            if old.get(key, new.get(key)) != new.get(key)
+        ]
+        if finished:
+            self.require_unchanged(changes, " Or raise train.steps, to train on with it.")
+        elif changes:
+            log.warning("From step %d on, the settings differ: %s.", steps_done, "; ".join(changes))
         self.results.unlink(missing_ok=True)
-        self.write_config(config)
-        spec.save(self.checkpoints)
+        write_json(self.config_file, config)
 
     def trained(self) -> ModelSpec | None:
         """Returns the settings of the model that the checkpoints hold, if there are any."""

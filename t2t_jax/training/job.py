@@ -61,6 +61,7 @@ class Job:
         state, self.best = resuming.resume(trainer, folder, owner, first, frozen)
         self.state = trainer.with_frozen(state, frozen.weights if frozen else {})
         self.steps_done = done = int(state.step)
+        self.finished = done == config.steps or self.best.out_of_patience(done, config)
         require(
             done <= config.steps,
             f"train.steps is {config.steps}, but {workdir} is at step {done}. "
@@ -81,7 +82,10 @@ class Job:
         derived: Callable[[int, Metrics], Metrics] = lambda step, metrics: {},
         profiled: range | None = None,
     ) -> dict[str, Any]:
-        """Trains, and logs `derived` figures too. In process 0, it returns the last line."""
+        """Trains, and logs `derived` figures too.
+
+        Process 0 gets the log's last line, with the best step's scores if the run ends in that.
+        """
         config, validated = self.trainer.config, list[Validated]()
         if validation and validation.measure != self.best.measure:
             self.best = Best(measure=validation.measure)
@@ -130,7 +134,10 @@ class Job:
             raise Interrupted(
                 f"Stopped and saved at step {step}. The same command goes on from there."
             )
-        return logs.last_line if is_leader() else {}
+        if not is_leader():
+            return {}
+        best = logs.lines.get(self.best.step, {}) if config.final_weights == "best" else {}
+        return logs.last_line | {name: x for name, x in best.items() if name.startswith("valid_")}
 
     def final_weights(self) -> StoredWeights:
         """Reads the weights that `train.final_weights` chooses."""

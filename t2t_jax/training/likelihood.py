@@ -36,7 +36,7 @@ class Likelihood:
 
     smoothing: float
     inputs: InputPolicy
-    extra_losses: dict[str, ExtraLoss]
+    extra_losses: list[tuple[str, ExtraLoss]]
     with_attention: bool  # whether those read it
     fused_loss: Callable[..., LossSums]
 
@@ -51,13 +51,18 @@ class Likelihood:
         loss, nll = self._cross_entropy(model, decoded, batch.target, counted)
 
         extra = model.decoder_kind.extra_losses(decoded)
-        extra |= {name: own(model, batch, decoded) for name, own in self.extra_losses.items()}
         figures, is_token = {}, source.segments > 0
         for name, term in source.terms.items():
             if name.endswith("_loss"):
                 extra[name] = term.sum(where=is_token)
             else:
                 figures[f"mean_{name}"] = jnp.stack([term.sum(where=is_token), is_token.sum()])
+        for name, own in self.extra_losses:
+            require(
+                name not in extra | figures,
+                f"The log has a figure named {name} already. Rename yours.",
+            )
+            extra[name] = own(model, batch, decoded)
         count = (segments > 0).sum(dtype=jnp.float32)
         for name, total in extra.items():
             require(jnp.shape(total) == (), f"{name} must return one number: a sum over the batch.")

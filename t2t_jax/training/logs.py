@@ -68,6 +68,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         self._figures = figures
         path = workdir / "metrics.jsonl"
         kept = [record for record in read_metrics(path) if record["step"] <= steps_done]
+        self.lines = {record["step"]: record for record in kept}
         self.last_line = kept[-1] if kept else {}
         self._earlier_seconds = self.last_line.get("seconds", 0)
         self._open = contextlib.ExitStack()
@@ -87,7 +88,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         """Logs a step's metrics, and returns them as they were logged."""
         metrics = metrics | {"seconds": self._earlier_seconds + metrics["seconds"]}
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        self.last_line = {"step": step} | dict.fromkeys(metrics) | finite
+        self.lines[step] = self.last_line = {"step": step} | dict.fromkeys(metrics) | finite
         self._file.append(_line(self.last_line))
         self.write_events(step, finite)
         self._show(step, metrics)

@@ -101,8 +101,13 @@ def train(
             if tally.skipped:
                 log.warning("Step %d: skipped %d non-finite gradient(s).", step, tally.skipped)
             if hooks.validate and (validation_due or last):
-                with meter.outside_steps(counts_for_speed=False):
-                    metrics |= hooks.validate(state.frozen | state.weights)
+                try:
+                    with meter.outside_steps(counts_for_speed=False):
+                        metrics |= hooks.validate(state.frozen | state.weights)
+                except Exception:
+                    if jax.process_count() == 1:  # others might not come to save
+                        hooks.save(step, state, best)
+                    raise
                 if hooks.ranked_by:
                     best = best.updated(
                         step, metrics[hooks.ranked_by], metrics.get("valid_perplexity", 0)

@@ -53,11 +53,11 @@ def _likelihood(
         inputs = ScheduledSampling(config.scheduled_sampling, ramp)
     if config.input_noise:
         inputs = InputNoise(config.input_noise, inputs)
-    extra: dict[str, ExtraLoss] = {}
+    extra: list[tuple[str, ExtraLoss]] = []
     if config.guided_attention:
-        extra["guided_attention_loss"] = GuidedAttention(config.guided_attention)
+        extra.append(("guided_attention_loss", GuidedAttention(config.guided_attention)))
     if config.extra_loss:
-        extra[_logged_as(config)] = own_function("train.extra_loss", config.extra_loss)
+        extra.append((_logged_as(config), own_function("train.extra_loss", config.extra_loss)))
     return Likelihood(
         config.label_smoothing, inputs, extra, bool(config.guided_attention), fused_loss
     )

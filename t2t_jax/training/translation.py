@@ -56,17 +56,13 @@ class TranslationTrainer(Trainer):
             Execution(attend=attend, remat=config.remat, scan=config.scan_layers)
         )
         self.objective = make_objective(config, mesh, spec, self.tuning.output_loss(chip))
-        parts, peak = (
-            parts or model_partition(model, config),
-            paper_peak(model.d_model, config.warmup_steps),
-        )
+        parts = parts or model_partition(model, config)
+        peak = paper_peak(model.d_model, config.warmup_steps)
         super().__init__(config, mesh, seed, parts, peak, figure_names(self.model, config))
 
     def new_weights(self) -> Weights:
-        new, rank = (
-            build_model(self.model, nnx.Rngs(self.key(0)), Execution()),
-            self.config.lora_rank,
-        )
+        new = build_model(self.model, nnx.Rngs(self.key(0)), Execution())
+        rank = self.config.lora_rank
         return get_weights(new) | (new_adapters(new, rank, self.key(3)) if rank else {})
 
     def loss(

@@ -127,7 +127,15 @@ def test_evaluate_chooses_the_best_step_and_compare_shows_it(tmp_path, capsys):
     assert logged(tmp_path / "run", "valid_score") == [1, 3, 2, 0]
     assert_alike(model, seen[1], 0)
     main(["compare", str(tmp_path)])
-    assert "valid_score" in capsys.readouterr().out
+    titles, _, row = capsys.readouterr().out.replace(" ", "").splitlines()
+    assert dict(zip(titles.split("|"), row.split("|"), strict=True))["valid_score"] == "3"
+
+
+def test_a_failed_evaluation_loses_no_step_and_changed_settings_are_named(tmp_path, caplog):
+    with pytest.raises(UserError, match="numbers by name"):
+        fit(tmp_path, evaluate=lambda model: 0.9)
+    fit(tmp_path, {"train.steps": 9, "train.learning_rate": 0.01})
+    assert "From step 8 on, the settings differ: train.learning_rate was 0.05" in caplog.text
 
 
 def test_a_folder_of_another_run_is_refused_and_left_alone(tmp_path, copied):
@@ -136,7 +144,12 @@ def test_a_folder_of_another_run_is_refused_and_left_alone(tmp_path, copied):
         fit(folder, model=lambda rngs: Regression(rngs, 4))
     with pytest.raises(UserError, match="optimizer was 'adam', is now 'muon'"):
         fit(folder, {"train.optimizer": "muon"})
+    with pytest.raises(UserError, match="seed was 0, is now 1"):
+        fit(folder, {"seed": 1})
+    with pytest.raises(UserError, match="is at step 8"):
+        fit(folder, {"train.steps": 4})
     assert (folder / "results.json").exists()
+    assert json.loads((folder / "config.json").read_text())["train"]["steps"] == 8
     run = Run(tmp_path)
     run.workdir = folder
     assert "folder of `fit`" in refusal(*run.arguments())
@@ -153,6 +166,7 @@ MISTAKES = {
     "not an nnx.Param": {"model": lambda rngs: nnx.BatchNorm(3, rngs=rngs)},
     "float32": {"model": lambda rngs: nnx.Linear(3, 1, param_dtype=jnp.bfloat16, rngs=rngs)},
     "must return single numbers": {"loss": lambda *x: loss(*x)[0]},
+    r"as \(total, count\)": {"loss": lambda *x: loss(*x)[::2]},
     "named perplexity already": {"loss": lambda *x: (*loss(*x)[:2], {"perplexity": 1})},
     "a function of the step": {"batches": iter([])},
     "multiple of 8": {"batches": lambda step: batches(step, 12)},

@@ -106,7 +106,7 @@ def test_a_metric_of_ones_own_chooses_the_best_checkpoint(copied, monkeypatch):
     changes |= {"train.eval_every": 1, "train.steps": 24}
     results = t2t_jax.train(config_of(copied, changes), copied.workdir)
     assert [line["valid_brevity"] for line in copied.metrics()[-4:]] == [-7, -3, None, -5]
-    assert results["valid_brevity"] == -5
+    assert results["valid_brevity"] == -3
     best = checkpoint_weights(copied.workdir / "checkpoints", 22)["embedding.table"]
     np.testing.assert_array_equal(t2t_jax.load_model(copied.workdir).transformer.output_table, best)
 

@@ -29,6 +29,10 @@ def size_loss(model, batch, decoded):
     return 0.1 * jnp.square(decoded.features).sum(where=batch.target_segments[..., None] > 0)
 
 
+def length_loss(model, batch, decoded):
+    return 0.0
+
+
 def halving(step):
     return 0.01 * 0.5**step
 
@@ -95,7 +99,10 @@ def test_lambdas_are_logged_and_resume_between_two_lines(tmp_path, capsys):
 
     again = "train", "--config", run.workdir / "config.json", "--workdir", run.workdir
     assert "only a Python program can pass again" in refusal(*again)
-    overrides["train.optimizer"] = optax.adam
+    overrides["train.schedule"] = optax.linear_schedule(0.007, 0, 6)
+    with pytest.raises(UserError, match=r"train\.schedule was .*0\.006.* is now .*0\.007"):
+        train()
+    overrides["train.optimizer"] = lambda rate: optax.adam(rate)
     with pytest.raises(UserError, match="another model or optimizer"):
         train()
     assert not list(run.workdir.glob("checkpoints/*damaged*"))
@@ -138,6 +145,7 @@ def test_an_extra_loss_whose_weight_would_depend_on_the_mesh_is_refused(loss):
         ({"optimizer": lambda rate: optax.noisy_sgd(rate, key=0)}, "no random key"),
         ({"optimizer": lambda rate: optax.adam}, "must turn a schedule into"),
         ({"extra_loss": lambda model, batch, decoded: decoded.features}, "one number"),
+        ({"extra_loss": length_loss, "model": small_config(autoregressive=False)}, "Rename"),
     ],
 )
 def test_what_cannot_work_is_refused(changes, message):
