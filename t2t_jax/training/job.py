@@ -11,6 +11,7 @@ from etils import epath
 
 from t2t_jax.errors import Interrupted, require
 from t2t_jax.model import Weights
+from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.processes import is_leader, stop_requests, write_for_all
 from t2t_jax.storage.checkpoints import CheckpointWriter, Owner, average_weights, saved_steps
 from t2t_jax.storage.frozen import read_frozen, write_frozen
@@ -109,6 +110,9 @@ class Job:
             should_stop = stack.enter_context(stop_requests())
             writer = stack.enter_context(CheckpointWriter(self.folder, self.owner, self._frozen))
             hooks = loop.Hooks(functools.partial(resuming.save, writer, config), should_stop)
+            if chip_of(self.trainer.mesh).platform == "cpu" and self.trainer.mesh.size > 1:
+                # With many steps queued, a CPU's devices can wait for each other until XLA aborts.
+                hooks.after_step.append(lambda step, state: jax.block_until_ready(state))
             if validation:
                 hooks.validate, hooks.ranked_by = validate, validation.ranked_by
             if is_leader():
