@@ -80,7 +80,8 @@ class Job:
         return (self.folder / "log").read_text() if (self.folder / "log").exists() else ""
 
     def has_ended(self):
-        return self["JobState"] not in ("PENDING", "RUNNING", "COMPLETING")
+        # Not by the other states, since a running job is for a moment SIGNALING, or REQUEUED.
+        return self["JobState"] in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL")
 
     def wait_for(self, condition):
         until(lambda: condition() or self.has_ended(), self.log)

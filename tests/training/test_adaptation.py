@@ -136,6 +136,7 @@ def test_a_lora_run_resumes_without_its_start_and_ends_in_a_plain_model(unbroken
         checkpoint_weights(checkpoints, 8)
 
 
+@pytest.mark.pods
 def test_a_bilingual_model_gains_a_language_and_keeps_its_rows(unbroken, tmp_path):
     run = Run(tmp_path)
     french = write(tmp_path / "french.tsv", ["one\tun", "two\tdeux"])

@@ -224,6 +224,7 @@ def test_risk_is_the_expected_error_of_the_distinct_samples(spec, metric):
     paper.check(*loss_and_gradients(objective, config, weights, batch, context), loss)
 
 
+@pytest.mark.pods
 @pytest.mark.parametrize(
     ("model", "switches"),
     [

@@ -66,6 +66,7 @@ def test_three_steps_are_those_of_a_plain_optax_loop(mesh, parts):
     assert float(state.tally.figures["size_loss"][0]) == pytest.approx(extras, rel=1e-4)
 
 
+@pytest.mark.pods
 def test_lambdas_are_logged_and_resume_between_two_lines(tmp_path, capsys):
     run = Run(tmp_path)
     overrides = SMALL | {
