@@ -138,8 +138,10 @@ def _train(
     )
     job = Job(trainer, workdir.path, spec, setup.first_weights(spec.vocabulary))
     if model.factory or config.train.extra_loss:
-        check_own_model(model, merged(job.state.frozen | job.state.weights))
-        check_extra_loss(model, config.train, merged(job.state.frozen | job.state.weights))
+        whole = merged(job.state.frozen | job.state.weights)
+        check_own_model(model, whole)
+        check_extra_loss(model, config.train, whole)
+        del whole  # whose merged kernels would stay on the devices
     require(
         not profiled or job.steps_done < profiled.start <= config.train.steps,
         f"--profile must start at a step from {job.steps_done + 1} to {config.train.steps}.",

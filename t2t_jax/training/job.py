@@ -93,8 +93,8 @@ class Job:
         if self.steps_done == config.steps:
             log.info("There is nothing left to train. A larger train.steps continues the run.")
 
-        def validate(weights: Weights) -> Metrics:
-            validated[:] = [validation.run(weights)] if validation else []
+        def validate(validation: Validation, weights: Weights) -> Metrics:
+            validated[:] = [validation.run(weights)]
             return validated[0].scores
 
         def report(step: int, metrics: Metrics) -> None:
@@ -114,7 +114,8 @@ class Job:
                 # With many steps queued, a CPU's devices can wait for each other until XLA aborts.
                 hooks.after_step.append(lambda step, state: jax.block_until_ready(state))
             if validation:
-                hooks.validate, hooks.ranked_by = validate, validation.ranked_by
+                hooks.validate = functools.partial(validate, validation)
+                hooks.ranked_by = validation.ranked_by
             if is_leader():
                 logs = MetricsLog(self.workdir, self.steps_done, config.steps, self.trainer.figures)
                 stack.enter_context(logs)
