@@ -25,7 +25,7 @@ from t2t_jax import TransformerConfig
 from t2t_jax.data.rows import Batch
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 from t2t_jax.parallel.sharding import replicated
-from t2t_jax.planning.tpu_targets import target_devices
+from t2t_jax.planning.targets import target_devices
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.translation import TranslationTrainer
 

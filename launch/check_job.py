@@ -16,19 +16,19 @@ from functools import partial
 from pathlib import Path
 
 from t2t_jax.cli.parser import parse
-from t2t_jax.data.corpora import multi30k
+from t2t_jax.data.corpora import public
 from t2t_jax.data.corpora.corpus import open_corpus
 from t2t_jax.data.corpora.formats import Languages
 from t2t_jax.errors import UserError, printable, require
 from t2t_jax.experiment.config import Config, load_config
 from t2t_jax.experiment.setup import check_config
 from t2t_jax.interop.loading import is_hub_name
-from t2t_jax.planning.gke_nodes import nodes_for
+from t2t_jax.planning.jobset import nodes_for
 
 Check = Callable[[], object]
 
 # The workers make or download these themselves.
-PUBLIC = ("numbers:", "sacrebleu:", *(f"{edition}:" for edition in multi30k.EDITIONS))
+PUBLIC = ("numbers:", "sacrebleu:", *(f"{edition}:" for edition in public.EDITIONS))
 MEND = (
     "The workers get only the files of the checkout that git does not ignore, and relative paths "
     "start there. Copy any other to the bucket with `gcloud storage cp`, and name it by gs://."

@@ -10,7 +10,7 @@ from typing import IO
 
 from tqdm import tqdm
 
-from t2t_jax.cleaning.reasons import REASONS
+from t2t_jax.cleaning import REASONS
 from t2t_jax.cleaning.rules import Rules
 from t2t_jax.cleaning.verdicts import verdicts
 from t2t_jax.cores import available_cores

@@ -73,8 +73,7 @@ def plan(options: Namespace) -> None:
     from t2t_jax.data.corpora.outputs import require_safe_output
     from t2t_jax.experiment.setup import set_up_run
     from t2t_jax.planning.compiled import plan_for_target
-    from t2t_jax.planning.plan import plan
-    from t2t_jax.planning.text import plan_text
+    from t2t_jax.planning.plan import plan, plan_text
 
     config = _config(options)
     config_only = config.train.objective != "risk"  # which reads its samples as text
@@ -92,8 +91,7 @@ def plan(options: Namespace) -> None:
 
 
 def jobset(options: Namespace) -> None:
-    from t2t_jax.planning.gke_nodes import nodes_for
-    from t2t_jax.planning.jobset import as_yaml, check_training, jobset
+    from t2t_jax.planning.jobset import as_yaml, check_training, jobset, nodes_for
 
     nodes = nodes_for(options.target)
     check_training(options.train, nodes.devices)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from t2t_jax import __version__
-from t2t_jax.cleaning.reasons import REASONS
+from t2t_jax.cleaning import REASONS
 
 _OVERRIDE = "--config."
 _MODEL = "a model folder, a work folder, or a Hugging Face model by folder or name"

@@ -16,12 +16,7 @@ Length = TypeVar("Length", float, Array)
 def length_penalty(length: Length, alpha: Length | float) -> Length:
     """Returns ((5 + length) / 6)^alpha, by which a hypothesis's log-probability is divided.
 
-    Args:
-        length: The number of tokens in the hypothesis, including the end token.
-        alpha: The strength of the penalty. 0 turns it off, and more favours longer hypotheses.
-
-    Returns:
-        The divisor, as a float or an array like `length`.
+    The length counts the end token. An alpha of 0 turns it off, and more favours longer hypotheses.
 
     >>> length_penalty(7.0, alpha=1.0)
     2.0

@@ -1,6 +1,7 @@
-"""Greedy search and sampling, which extend each hypothesis independently and never backtrack."""
+"""Greedy search and sampling, which never backtrack, and the choice among samples."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -24,16 +25,7 @@ def greedy_search(
 ) -> Hypotheses:
     """Decodes each input by taking the likeliest token at every position.
 
-    Args:
-        step: The model, as a function that scores the next token.
-        state: The step's initial state.
-        max_lengths: Each input's limit in tokens.
-        capacity: A static upper bound on `max_lengths`, and the length of the result's token axis.
-        start_id: The token that the step receives at position 0.
-        eos_id: The token that finishes a hypothesis.
-
-    Returns:
-        One hypothesis per input, scored by its log-probability.
+    The arguments are those of `beam_search`. The one hypothesis is scored by its log-probability.
 
     >>> chain = jnp.log(jnp.array([[0.0, 0.6, 0.4], [0.4, 0.3, 0.3], [1.0, 0.0, 0.0]]))
     >>> def step(state, tokens, parents, position):
@@ -66,13 +58,7 @@ def sample(
     traced arrays, so that one compiled program serves all their values.
 
     Args:
-        step: The model, as a function that scores each sample's next token.
-        state: The step's initial state.
-        max_lengths: Each input's limit in tokens.
-        keys: One random key per input.
-        capacity: A static upper bound on `max_lengths`, and the length of the result's token axis.
-        start_id: The token that the step receives at position 0.
-        eos_id: The token that finishes a hypothesis.
+        keys: One random key per input. The arguments not listed here are those of `beam_search`.
         num_samples: The number of samples per input.
         temperature: The divisor of the log-probabilities. Below 1, it sharpens the distribution.
         top_k: If given, keeps only this many of the likeliest tokens.
@@ -152,3 +138,27 @@ def _decode_loop(
     start = (jnp.array(0), state, zeros + start_id, zeros < caps, empty)
     hypotheses: Hypotheses = jax.lax.while_loop(lambda loop: loop[3].any(), advance, start)[-1]
     return hypotheses
+
+
+def rank_by_expected_utility(
+    samples: Sequence[str], utility: Callable[[str, str], float]
+) -> list[tuple[str, float]]:
+    """Ranks sampled translations by their mean utility against all the samples.
+
+    Args:
+        samples: Translations of one sentence. A repeated sample counts each time as a reference.
+        utility: A function that scores a candidate against a reference. Higher is better.
+
+    Returns:
+        The distinct samples, best first, each with its mean utility.
+
+    >>> rank_by_expected_utility(["ab", "abc", "bc"], lambda a, b: len(set(a) & set(b)) * 3)
+    [('abc', 7.0), ('ab', 5.0), ('bc', 5.0)]
+    """
+    counts = Counter(samples)
+    expected = {
+        candidate: sum(n * utility(candidate, sample) for sample, n in counts.items())
+        / len(samples)
+        for candidate in counts
+    }
+    return sorted(expected.items(), key=lambda item: -item[1])

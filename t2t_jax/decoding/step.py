@@ -1,7 +1,10 @@
-"""The interface of every search: it takes a `Step`, and returns `Hypotheses`."""
+"""The interface of every search, from a `Step` to `Hypotheses`, and steps made of others."""
 
-from typing import NamedTuple, Protocol, TypeVar
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
@@ -89,3 +92,62 @@ def checked_step(
         "step's first result", log_probs, jnp.floating, batch=batch, beams=beams, vocab=None
     )
     return log_probs.astype(jnp.float32), state
+
+
+def mean_probability(log_probs: Sequence[Float[Array, "*shape"]]) -> Float[Array, "*shape"]:
+    """Returns the log of the mean of several probabilities, given their logs."""
+    if len(log_probs) == 1:
+        return log_probs[0]
+    return jax.nn.logsumexp(jnp.stack(log_probs), 0) - math.log(len(log_probs))
+
+
+def ensemble(steps: Sequence[Step[Any]]) -> Step[tuple[Any, ...]]:
+    """Combines several models into one step that averages their probabilities.
+
+    The members must share a target vocabulary. The state is the tuple of their states.
+
+    >>> def constant(*probs):
+    ...     return lambda state, *inputs: (jnp.log(jnp.array([[probs]])), state)
+    >>> step = ensemble([constant(0.9, 0.1), constant(0.5, 0.5)])
+    >>> zeros = jnp.zeros((1, 1), int)
+    >>> log_probs, states = step((None, None), zeros, zeros, 0)
+    >>> print(f"{jnp.exp(log_probs[0, 0, 0]):.2f}")
+    0.70
+    """
+
+    def step(states: tuple[Any, ...], *inputs: Array) -> tuple[Array, tuple[Any, ...]]:
+        results = [member(state, *inputs) for member, state in zip(steps, states, strict=True)]
+        log_probs, states = zip(*results, strict=True)
+        return mean_probability(log_probs), states
+
+    return step
+
+
+def with_prefix(
+    step: Step[State], prefixes: Int[Array, "batch width"], lengths: Int[Array, " batch"]
+) -> Step[State]:
+    """Forces each hypothesis to begin with its input's prefix.
+
+    The prefixes are padded to one width, and a length of 0 leaves an input free. A prefix's
+    log-probability counts towards the score as usual.
+
+    >>> def step(state, tokens, parents, position):
+    ...     return jnp.log(jnp.array([[[0.9, 0.1]]])), state
+    >>> forced = with_prefix(step, prefixes=jnp.array([[1]]), lengths=jnp.array([1]))
+    >>> zeros = jnp.zeros((1, 1), int)
+    >>> [forced(None, zeros, zeros, position)[0].argmax().item() for position in (0, 1)]
+    [1, 0]
+    """
+
+    def forced(state: State, tokens: Array, parents: Array, position: Array) -> tuple[Array, State]:
+        log_probs, state = step(state, tokens, parents, position)
+        wanted = jnp.take(prefixes, position, axis=1, mode="clip")
+        return force_token(jnp.where(position < lengths, wanted, -1)[:, None], log_probs), state
+
+    return forced
+
+
+def force_token(token: Int[Array, "*batch"], scores: Float[Array, "*batch vocab"]) -> Array:
+    """Sets the scores of all tokens but `token` to -inf, except where `token` is negative."""
+    allowed = (token[..., None] < 0) | (jnp.arange(scores.shape[-1]) == token[..., None])
+    return jnp.where(allowed, scores, -jnp.inf)

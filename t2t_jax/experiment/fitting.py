@@ -1,6 +1,5 @@
 """Trains any Flax model, with a loss and batches of the user's own."""
 
-import contextlib
 import dataclasses
 import itertools
 import math
@@ -100,21 +99,15 @@ def fit(
 
     trainer = _OwnTrainer(empty, loss, batch(0), owner.shapes, config, mesh)
     stored = as_json(config) | {"weights": {name: list(x) for name, x in owner.shapes.items()}}
-    with contextlib.ExitStack() as stack:
-        on_leader(lambda: stack.enter_context(folder.locked()))
+    with folder.held():
         write_for_all(folder.path, lambda: _claim(folder, config, stored))
         job = Job(trainer, folder.path, owner, first)
         on_leader(lambda: folder.begin_training(stored, job.steps_done, job.finished))
         validation = Validation(validate, train.metric and f"valid_{train.metric}", train.metric)
         steps = itertools.count(job.steps_done)
         last = job.run(map(batch, steps), validation if evaluate else None, callbacks)
-        results = {
-            "parameters": sum(map(math.prod, owner.shapes.values())),
-            "steps": saved_steps(folder.checkpoints)[-1],
-            **{name: score for name, score in last.items() if name.startswith("valid_")},
-            "minutes": last.get("seconds", 0) / 60,
-        }
-        on_leader(lambda: write_json(folder.results, results))
+        scores = {name: score for name, score in last.items() if name.startswith("valid_")}
+        folder.finish({"parameters": sum(map(math.prod, owner.shapes.values())), **scores}, last)
         return holding(
             empty, {name: jnp.asarray(np.asarray(x)) for name, x in job.final_weights().items()}
         )

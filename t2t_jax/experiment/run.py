@@ -1,6 +1,5 @@
 """A run from end to end: it prepares the data, trains or resumes, writes the model and tests it."""
 
-import contextlib
 import logging
 import math
 import os
@@ -17,7 +16,7 @@ from t2t_jax.experiment.held_out import HeldOutSets
 from t2t_jax.experiment.preparation import Prepared, prepare, read_prepared
 from t2t_jax.experiment.setup import RunSetup, set_up_run
 from t2t_jax.experiment.workdir import Workdir
-from t2t_jax.files import bucket_settings, write_json
+from t2t_jax.files import bucket_settings
 from t2t_jax.inference import Translator
 from t2t_jax.model.custom import AllowImport
 from t2t_jax.model.lora import merged
@@ -29,8 +28,7 @@ from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.processes import on_leader, write_for_all
 from t2t_jax.parallel.sharding import filled_rows, local_rows, put_rows, require_even_split
 from t2t_jax.plugins import own_name
-from t2t_jax.storage.checkpoints import saved_steps
-from t2t_jax.storage.frozen import read_frozen
+from t2t_jax.storage.checkpoints import read_frozen, saved_steps
 from t2t_jax.storage.model_folder import read_model, save_model
 from t2t_jax.training.flops import flops_per_row, peak_flops
 from t2t_jax.training.freezing import Partition
@@ -78,8 +76,7 @@ def train(
     setup = set_up_run(load_config(config, overrides), folder, overrides or (), allow_import)
     settled, mesh = setup.config, make_mesh(setup.config.mesh)
     _require_trainable(settled, mesh)
-    with contextlib.ExitStack() as stack:
-        on_leader(lambda: stack.enter_context(folder.locked()))
+    with folder.held():
         write_for_all(folder.prepared, lambda: prepare(setup, folder))
         prepared = read_prepared(setup, folder)
         spec = prepared.spec
@@ -99,13 +96,10 @@ def train(
         results = {
             "variant": settled.variant,
             "parameters": count_parameters(spec.settings.model),
-            "steps": saved_steps(folder.checkpoints)[-1],
             **_with_each_set(last, [f"valid_{x}" for x in ("perplexity", "bleu", *own)]),
             **{f"test_{name}": score for name, score in tested.items()},
-            "minutes": last.get("seconds", 0) / 60,
         }
-        on_leader(lambda: write_json(folder.results, results))
-    return results | {"report": printable(report)}
+        return folder.finish(results, last) | {"report": printable(report)}
 
 
 def _require_trainable(config: Config, mesh: Mesh) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
@@ -13,10 +14,10 @@ from t2t_jax.experiment.config import Config, as_json
 from t2t_jax.experiment.task import task_changes
 from t2t_jax.files import filling, is_remote, locked, read_json, write_json
 from t2t_jax.model.custom import AllowImport
+from t2t_jax.parallel.processes import on_leader
 from t2t_jax.plugins import own_name
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.checkpoints import average_weights, saved_steps
-from t2t_jax.storage.literal_path import require_literal
 from t2t_jax.storage.model_folder import RESULTS_FILE, ModelSpec, save_model
 from t2t_jax.storage.tensors import StoredWeights
 from t2t_jax.training.config import TrainerConfig
@@ -51,7 +52,12 @@ class Workdir:
         self.path = epath.Path(path).expanduser()
         if not is_remote(self.path):
             self.path = self.path.resolve()  # Orbax takes absolute paths only
-        require_literal(self.path)
+        special = [mark for mark in "*?[#" if mark in str(self.path)]  # a risk even when deleting
+        require(
+            not (is_remote(self.path) and special),
+            f"{self.path} has {' and '.join(special)} in its name, which a bucket's clients take "
+            "for a pattern or a part of a URL. Choose a name without *, ?, [ and #.",
+        )
         self.config_file = self.path / "config.json"
         self.prepared = self.path / "prepared"
         self.checkpoints = self.path / "checkpoints"
@@ -137,6 +143,20 @@ class Workdir:
             f"{self.path} holds another run: {'; '.join(changes)}.\n"
             f"Name a new work folder, or undo the change.{mend}",
         )
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Locks the folder for all processes of a job."""
+        with contextlib.ExitStack() as stack:
+            on_leader(lambda: stack.enter_context(self.locked()))
+            yield
+
+    def finish(self, results: dict[str, Any], last_line: dict[str, Any]) -> dict[str, Any]:
+        """Writes the results, which mark the run as finished, and returns them."""
+        steps, minutes = saved_steps(self.checkpoints)[-1], last_line.get("seconds", 0) / 60
+        results = results | {"steps": steps, "minutes": minutes}
+        on_leader(lambda: write_json(self.results, results))
+        return results
 
     def locked(self, shared: bool = False) -> contextlib.AbstractContextManager[None]:
         return locked(self.path, f"Another command is running in {self.path}. Wait for it.", shared)

@@ -23,9 +23,9 @@ from t2t_jax.decoding import (
     with_prefix,
 )
 from t2t_jax.decoding.beam import pick_beams
-from t2t_jax.decoding.combinators import mean_probability
 from t2t_jax.decoding.config import beam_margin, num_paths
 from t2t_jax.decoding.padding import Padded
+from t2t_jax.decoding.step import mean_probability
 from t2t_jax.decoding.token_rules import TokenRules, with_rules
 from t2t_jax.layers.encoder import Terms
 from t2t_jax.model import (

@@ -8,7 +8,7 @@ from etils import epath
 from t2t_jax.errors import require
 from t2t_jax.files import filling, write_json
 from t2t_jax.interop import ct2
-from t2t_jax.interop.families import FAMILIES
+from t2t_jax.interop.families import FAMILIES, marian
 from t2t_jax.interop.hub import DIRECTIONS_FILE
 from t2t_jax.model.support import obstacles
 from t2t_jax.storage.model_folder import ModelSettings, ModelSpec
@@ -25,7 +25,9 @@ def export(
     parts = ", ".join(obstacles(settings.model, "EXPORT"))
     require(not parts, f"A model with {parts} cannot be written in another toolkit's format.")
     family = _family(settings) if format_name == "transformers" else format_name
-    keys = (ct2.inexpressible if is_ct2 else FAMILIES[family].inexpressible)(settings.model)
+    # The other formats get only the models that came from them.
+    check = {"ctranslate2": ct2.inexpressible, "marian": marian.inexpressible}.get(family)
+    keys = check(settings.model) if check else []
     named = ", ".join(f"model.{key}={getattr(settings.model, key)}" for key in keys)
     fits_other = not is_ct2 and not ct2.inexpressible(settings.model)
     mend = "Use --format ctranslate2." if fits_other else "Train with the default instead."

@@ -17,6 +17,8 @@ from t2t_jax.model.weights import Weights, with_weights
 
 log = logging.getLogger(__name__)
 
+_warn_once = functools.cache(log.warning)
+
 _LENGTH = 6
 _STACKS = ("encoder", "decoder")
 _TOLERANCE = 5e-3  # in log-probabilities, which float32 computes far more exactly
@@ -49,15 +51,9 @@ def check_own_model(config: TransformerConfig, weights: Weights) -> None:
         )
     if moved["packed"] > _TOLERANCE:
         _warn_once(
-            config.factory,
             f"With {label}, a sentence's result depends on the others in its row, or on its place "
             "there. Training packs several into a row, and search does not. Use the segments.",
         )
-
-
-@functools.cache
-def _warn_once(factory: str, message: str) -> None:
-    log.warning("%s", message)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -27,11 +27,11 @@ from t2t_jax.model.support import require_support
 from t2t_jax.parallel.chips import chip_of
 from t2t_jax.parallel.mesh import make_mesh
 from t2t_jax.parallel.sharding import by_rows, filled_rows, replicated
-from t2t_jax.planning import gpu_targets, tpu_targets
-from t2t_jax.planning.gpu_targets import card_of
+from t2t_jax.planning import targets
 from t2t_jax.planning.hlo import collectives
 from t2t_jax.planning.plan import cost, model_and_row_length, plan, step_seconds
 from t2t_jax.planning.roofline import Speed, estimate
+from t2t_jax.planning.targets import card_of
 from t2t_jax.training.translation import TranslationTrainer
 
 log = logging.getLogger(__name__)
@@ -176,12 +176,12 @@ def _fitting(verdict: str, remedy: str) -> Iterator[None]:
 @contextlib.contextmanager
 def compile_only_devices(target: str, slices: int = 1) -> Iterator[list[Any]]:
     """Yields a target's compile-only devices. Trace and compile for them inside this context."""
-    if gpu_targets.is_gpu_target(target):
+    if targets.is_gpu_target(target):
         require(slices == 1, "--slices is for TPUs. Give all GPUs in the target, as in h100-32.")
-        with gpu_targets.compile_only_gpus(target) as devices:
+        with targets.compile_only_gpus(target) as devices:
             yield devices
     else:
-        yield tpu_targets.target_devices(target, slices)
+        yield targets.target_devices(target, slices)
 
 
 def compile_for(platform: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:

@@ -3,33 +3,49 @@
 import contextlib
 import dataclasses
 import functools
+import glob
 import json
 import logging
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
+from etils.epath.gpath import PosixGPath
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import FORMAT_VERSION, is_remote, require_format
 from t2t_jax.model import Weights
 from t2t_jax.model.weights import Shapes
-from t2t_jax.storage.checksums import checksums
 from t2t_jax.storage.failures import is_transient, save_advice, short_cause
-from t2t_jax.storage.frozen import FROZEN_FILE, Frozen, read_frozen
-from t2t_jax.storage.literal_path import literal
-from t2t_jax.storage.tensors import StoredWeights
+from t2t_jax.storage.tensors import (
+    StoredWeights,
+    TensorFile,
+    checksums,
+    open_weights_file,
+    write_weights_file,
+)
 
 log = logging.getLogger(__name__)
 
 
 Tree = TypeVar("Tree")
 Keep = Callable[[list[int]], Collection[int]]  # from the steps on disk to the steps to keep
+
+
+FROZEN_FILE = "frozen.safetensors"
+
+
+class Frozen(NamedTuple):
+    """Frozen weights, which are written once beside the checkpoints and not into each."""
+
+    weights: StoredWeights
+    trained: Shapes  # what each checkpoint holds
+    checksum: str  # by which a checkpoint knows its own
 
 
 class Owner(Protocol):
@@ -280,3 +296,36 @@ def average_weights(folder: epath.Path, steps: Sequence[int], owner: Owner) -> S
         for name, weight in read(step).items():
             total[name] += np.asarray(weight)
     return {name: (weight / len(steps)).astype("float32") for name, weight in total.items()}
+
+
+def write_frozen(folder: epath.Path, weights: StoredWeights, trained: Shapes) -> None:
+    """Starts a run's folder of checkpoints, which may be left from one that never saved."""
+    if weights:
+        write_weights_file(folder / FROZEN_FILE, weights, trained=json.dumps(trained))
+    else:
+        (folder / FROZEN_FILE).unlink(missing_ok=True)
+
+
+def read_frozen(folder: epath.Path, needed: bool = False, verify: bool = True) -> Frozen | None:
+    """Opens the frozen weights, if there are any. Without `verify`, it reads only their shapes."""
+    path = folder / FROZEN_FILE
+    if not path.exists():
+        require(not needed, f"{path} is missing, and the checkpoints need it. Restore it.")
+        return None
+    file = open_weights_file(path) if verify else TensorFile(path, "Restore it from a copy.")
+    require("trained" in file.metadata, f"{path} is not a run's. Restore this run's own.")
+    trained = {name: tuple(shape) for name, shape in json.loads(file.metadata["trained"]).items()}
+    return Frozen(file.tensors(), trained, file.metadata.get("checksum", ""))
+
+
+class _LiteralPath(PosixGPath):  # type: ignore[misc]
+    def glob(self, pattern: str) -> Iterator[Self]:
+        return (self / name for name in glob.glob(pattern, root_dir=self))
+
+
+def literal(folder: epath.Path) -> epath.Path:
+    """Returns the folder as a path whose `glob` takes the folder's own name literally.
+
+    Orbax finds a checkpoint's parts by glob, and epath would make the folder part of the pattern.
+    """
+    return folder if is_remote(folder) else _LiteralPath(folder)

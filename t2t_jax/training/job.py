@@ -7,21 +7,36 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from etils import epath
 
 from t2t_jax.errors import Interrupted, require
 from t2t_jax.model import Weights
 from t2t_jax.parallel.chips import chip_of
-from t2t_jax.parallel.processes import is_leader, stop_requests, write_for_all
-from t2t_jax.storage.checkpoints import CheckpointWriter, Owner, average_weights, saved_steps
-from t2t_jax.storage.frozen import read_frozen, write_frozen
+from t2t_jax.parallel.processes import (
+    is_leader,
+    on_leader,
+    stop_requests,
+    true_everywhere,
+    write_for_all,
+)
+from t2t_jax.storage import checkpoints
+from t2t_jax.storage.checkpoints import (
+    CheckpointWriter,
+    DamagedCheckpointError,
+    Owner,
+    read_frozen,
+    saved_steps,
+    write_frozen,
+)
 from t2t_jax.storage.tensors import StoredWeights
-from t2t_jax.training import loop, resuming
+from t2t_jax.training import loop
 from t2t_jax.training.logs import MetricsLog
 from t2t_jax.training.loop import Best, Metrics
 from t2t_jax.training.step import Trainer, TrainState
 
 log = logging.getLogger(__name__)
+
 
 Callback = Callable[[int, Metrics], object]
 
@@ -59,7 +74,7 @@ class Job:
                 lambda: write_frozen(folder, trainer.initial_frozen(first), parts.trained),
             )
         self._frozen = frozen = read_frozen(folder, needed=True) if parts.frozen else None
-        state, self.best = resuming.resume(trainer, folder, owner, first, frozen)
+        state, self.best = self._resume(first)
         self.state = trainer.with_frozen(state, frozen.weights if frozen else {})
         self.steps_done = done = int(state.step)
         self.finished = done == config.steps or self.best.out_of_patience(done, config)
@@ -109,7 +124,7 @@ class Job:
         with contextlib.ExitStack() as stack:
             should_stop = stack.enter_context(stop_requests())
             writer = stack.enter_context(CheckpointWriter(self.folder, self.owner, self._frozen))
-            hooks = loop.Hooks(functools.partial(resuming.save, writer, config), should_stop)
+            hooks = loop.Hooks(functools.partial(self._save, writer), should_stop)
             if chip_of(self.trainer.mesh).platform == "cpu" and self.trainer.mesh.size > 1:
                 # With many steps queued, a CPU's devices can wait for each other until XLA aborts.
                 hooks.after_step.append(lambda step, state: jax.block_until_ready(state))
@@ -156,7 +171,59 @@ class Job:
             chosen[0] in steps,
             "No checkpoint is known as the best. Train further, or set train.final_weights=last.",
         )
-        return average_weights(self.folder, chosen, self.owner)
+        return checkpoints.average_weights(self.folder, chosen, self.owner)
+
+    def _save(self, writer: CheckpointWriter, step: int, state: TrainState, best: Best) -> None:
+        def keep(steps: list[int]) -> set[int]:
+            config = self.trainer.config
+            scheduled = config.scheduled_steps(steps)[-config.checkpoints_to_keep :]
+            return {best.step, *steps[-2:], *scheduled}  # two at least, to fall back on one
+
+        # A run may gain or lose figures when it resumes, so they are not among the arrays.
+        figures = {name: x.tolist() for name, x in jax.device_get(state.tally.figures).items()}
+        notes = {"best": best.as_notes(), "figures": figures}
+        writer.save(step, state.weights, _rest(state), notes, keep)
+
+    def _resume(self, first: StoredWeights | None) -> tuple[TrainState, Best]:
+        """Restores the newest checkpoint that every process can read, or else starts at step 0."""
+        if not (steps := saved_steps(self.folder)):
+            return self.trainer.initial_state(first), Best()
+        for step in reversed(steps):
+            if restored := self._restore(step):
+                for damaged in steps[steps.index(step) + 1 :]:
+                    on_leader(functools.partial(checkpoints.quarantine, self.folder, damaged))
+                log.info("Resuming from step %d", step)
+                return restored
+        raise DamagedCheckpointError(
+            f"No checkpoint in {self.folder} can be read. Restore one, or name a new work folder."
+        )
+
+    def _restore(self, step: int) -> tuple[TrainState, Best] | None:
+        """Gives every process None if one finds damage. Any other failure in one ends them all."""
+        abstract, found = self.trainer.abstract_state, None
+        with _warning_of_damage():
+            wanted = abstract.weights, _rest(abstract), self.owner, self._frozen
+            found = checkpoints.restore(self.folder, step, *wanted)
+        if true_everywhere(found is not None) and found:
+            weights, rest, notes = found
+            with _warning_of_damage():
+                checkpoints.verify(self.folder, step, notes, weights=weights, training=rest)
+                stored = notes.get("figures", {})
+                figures = {
+                    name: jax.device_put(np.float32(stored.get(name, [0, 0])), x.sharding)
+                    for name, x in abstract.tally.figures.items()
+                }
+                state = rest._replace(weights=weights, tally=rest.tally._replace(figures=figures))
+                return state, Best.from_notes(notes["best"])
+        return None
+
+
+@contextlib.contextmanager
+def _warning_of_damage() -> Iterator[None]:
+    try:
+        yield
+    except DamagedCheckpointError as error:
+        log.warning("%s", error)
 
 
 class _Profiler(contextlib.ExitStack):
@@ -175,3 +242,7 @@ class _Profiler(contextlib.ExitStack):
         elif step + 1 == self._steps.stop:
             jax.block_until_ready(state)
             self.close()
+
+
+def _rest(state: TrainState) -> TrainState:
+    return state._replace(weights={}, frozen={}, tally=state.tally._replace(figures={}))

@@ -9,6 +9,7 @@ import os
 import socket
 import struct
 import textwrap
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
@@ -17,9 +18,11 @@ from etils import epath
 from tqdm import tqdm
 
 from t2t_jax.errors import printable, require
-from t2t_jax.training.log_file import open_log
+from t2t_jax.files import is_remote, write_whole
+from t2t_jax.storage.failures import short_cause
 
 log = logging.getLogger(__name__)
+
 
 _SHOWN = {
     "learning_rate": "rate {:.2e}",
@@ -72,7 +75,7 @@ class MetricsLog(contextlib.AbstractContextManager["MetricsLog"]):
         self.last_line = kept[-1] if kept else {}
         self._earlier_seconds = self.last_line.get("seconds", 0)
         self._open = contextlib.ExitStack()
-        self._file = self._open.enter_context(open_log(path, b"".join(map(_line, kept))))
+        self._file = self._open.enter_context(LogFile(path, b"".join(map(_line, kept))))
         self.write_events = self._open.enter_context(
             event_writer(workdir / "tensorboard", purge_step=steps_done + 1)
         )
@@ -140,7 +143,7 @@ def event_writer(
     if purge_step is not None:
         start += _record(step=purge_step, session_log={"status": "START"})
     name = f"events.out.tfevents.{int(time.time())}.{socket.gethostname()}{suffix}"
-    with open_log(folder / name, start) as file:
+    with LogFile(folder / name, start) as file:
         yield write
 
 
@@ -161,3 +164,55 @@ def _record(**fields: Any) -> bytes:
     event = Event(wall_time=time.time(), **fields).SerializeToString()
     parts = struct.pack("<Q", len(event)), event
     return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+
+SECONDS_BETWEEN_UPLOADS = 1.0  # Cloud Storage allows an object one write a second
+_SECONDS_TO_FINISH = 60.0
+
+
+class LogFile(contextlib.AbstractContextManager["LogFile"]):
+    """An append-only file that starts with `content`. A failure to write it never ends a run.
+
+    A bucket is slow and cannot append, so there a thread uploads the file whole.
+    """
+
+    def __init__(self, path: epath.Path, content: bytes = b"") -> None:
+        self.path, self._content = path, bytearray(content)
+        self._written: int | None = None  # how many bytes the file holds, if that is known
+        self._warned = self._closing = False
+        self._uploader = threading.Thread(target=self._upload_until_closed, daemon=True)
+        (self._uploader.start if is_remote(path) else self._flush)()
+
+    def append(self, more: bytes) -> None:
+        self._content += more
+        if not is_remote(self.path):
+            self._flush()
+
+    def __exit__(self, *exception: object) -> None:
+        self._closing = True
+        self._uploader.join(_SECONDS_TO_FINISH) if is_remote(self.path) else self._flush()
+        if self._written != len(self._content):
+            log.warning("%s lacks its last lines.", self.path)
+
+    def _upload_until_closed(self) -> None:
+        while not self._closing:
+            self._flush()
+            time.sleep(SECONDS_BETWEEN_UPLOADS)
+        self._flush()
+
+    def _flush(self) -> None:
+        if (size := len(self._content)) == self._written:
+            return
+        try:
+            if self._written is None or is_remote(self.path):
+                write_whole(self.path, bytes(self._content[:size]))
+            else:
+                with self.path.open("ab") as file:
+                    file.write(self._content[self._written : size])
+        except Exception as error:  # a bucket's client raises many kinds
+            if not self._warned:
+                cause = short_cause(error)
+                log.warning("Could not write %s (%s). The run goes on.", self.path, cause)
+            self._written, self._warned = None, True
+        else:
+            self._written, self._warned = size, False

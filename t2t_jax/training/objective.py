@@ -19,10 +19,9 @@ from t2t_jax.model.weights import abstract_model
 from t2t_jax.plugins import own_function, own_name
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.extensions.decoder_inputs import InputNoise, ScheduledSampling
 from t2t_jax.training.extensions.guided_attention import GuidedAttention
-from t2t_jax.training.extensions.input_noise import InputNoise
 from t2t_jax.training.extensions.risk import MinimumRisk
-from t2t_jax.training.extensions.scheduled_sampling import ScheduledSampling
 from t2t_jax.training.likelihood import ExtraLoss, InputPolicy, Likelihood, reference_inputs
 from t2t_jax.training.loss import LossSums, output_loss
 from t2t_jax.training.step import Figures, StepContext

@@ -17,12 +17,7 @@ DECAYS = ("inverse_sqrt", "linear", "cosine", "constant")
 def paper_schedule(d_model: int, warmup_steps: int = 4000) -> Schedule:
     """Returns the schedule of equation 3: d_model^-0.5 * min(step^-0.5, step * warmup_steps^-1.5).
 
-    Args:
-        d_model: The model's width.
-        warmup_steps: The step at which the learning rate peaks.
-
-    Returns:
-        A function from the number of steps done (0 for the paper's step 1) to the learning rate.
+    It takes the number of steps done, which is 0 for the paper's step 1, as in Optax.
 
     >>> print(f"{paper_schedule(512)(3999):.2e}")
     6.99e-04
@@ -45,10 +40,6 @@ def warmup_schedule(
         warmup_steps: The step at which the learning rate peaks.
         decay: "inverse_sqrt", "linear", "cosine" or "constant".
         decay_steps: The step at which linear or cosine decay reaches 0, counting the warm-up.
-
-    Returns:
-        A function from the number of steps done to the learning rate. As in Optax, that number is 0
-            for the paper's step 1.
 
     >>> schedule = warmup_schedule(1.0, warmup_steps=2, decay="linear", decay_steps=4)
     >>> schedule(jnp.arange(4)).tolist()

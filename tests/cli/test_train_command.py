@@ -44,6 +44,17 @@ def test_a_run_leaves_what_the_manual_says(unbroken):
     assert load_config(str(unbroken.workdir / "config.json")).model.d_model == 16
 
 
+def test_mfu_is_the_share_of_the_chips_peak(tmp_path, monkeypatch):
+    monkeypatch.setattr("t2t_jax.experiment.run.peak_flops", lambda mesh: 1e12)
+    run = Run(tmp_path)
+    main(run.arguments({"train.steps": 2, "data.row_length": 20, "data.valid": ""}))
+    (line,) = run.metrics()
+    weights = safetensors.numpy.load(run.weights())
+    # Six FLOPs for each entry of a matrix, and for each of three attentions' two products.
+    per_token = 6 * (sum(x.size for x in weights.values() if x.ndim == 2) + 3 * 2 * 20 * 16)
+    assert line["mfu"] == pytest.approx(line["tokens_per_second"] * per_token / 1e12)
+
+
 @pytest.mark.pods
 def test_stops_kills_and_restarts_give_exactly_the_unbroken_run(unbroken, tmp_path):
     run = Run(tmp_path)

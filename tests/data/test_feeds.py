@@ -12,8 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from t2t_jax.data.feed import numpy_feed
-from t2t_jax.data.order import Mixture, mixed_rows
-from t2t_jax.data.philox import permutation, philox
+from t2t_jax.data.order import Mixture, mixed_rows, permutation, philox
 from t2t_jax.data.rows import Blocks, RowLayout
 
 SEEDS = st.integers(0, 2**31 - 1)

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from t2t_jax import UserError
-from t2t_jax.data.corpora import multi30k
+from t2t_jax.data.corpora import public
 from t2t_jax.data.corpora.corpus import open_corpus
 
 
@@ -20,11 +20,11 @@ def served(tmp_path, monkeypatch):
     for language, text in (("en", b"A dog.\n"), ("de", b"Ein Hund.\n")):
         name, content = f"raw/val.{language}.gz", gzip.compress(text)
         (folder / name).write_bytes(content)
-        monkeypatch.setitem(multi30k.SHA256, name, hashlib.sha256(content).hexdigest())
+        monkeypatch.setitem(public.SHA256, name, hashlib.sha256(content).hexdigest())
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setattr(multi30k, "SOURCE", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(public, "SOURCE", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.delenv("T2T_JAX_DATA", raising=False)

@@ -22,7 +22,7 @@ from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.experiment.vocabulary_growth import grown_vocabulary
 from t2t_jax.inference import streaming
 from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.text.sentences import split_sentences
+from t2t_jax.inference.text.line_splitting import split_sentences
 from t2t_jax.inference.text.translations import restore_unknowns, unknowns_in
 from t2t_jax.interop.families import t5
 from t2t_jax.storage.model_folder import ModelSpec

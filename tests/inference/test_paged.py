@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from t2t_jax import TransformerConfig, Translator
 from t2t_jax.data.corpora import numbers
 from t2t_jax.decoding import DecodeConfig
-from t2t_jax.inference.cpu import pool, programs
+from t2t_jax.inference.cpu import pages, programs
 from tests.support.models import (
     ROTARY_ADAPTIVE_PARALLEL,
     T5_OPTIONS,
@@ -38,9 +38,9 @@ def both(request, tmp_path_factory):
     ("count", "options"), [(3, {"target_prefix": "drei"}), (1, {"fast": True})], ids=str
 )
 def test_both_searches_find_the_same(both, count, options, monkeypatch):
-    sizes, table = set(), pool.Pool.table
+    sizes, table = set(), pages.Pool.table
     monkeypatch.setattr(
-        pool.Pool, "table", lambda self, *x: sizes.add(self.size) or table(self, *x)
+        pages.Pool, "table", lambda self, *x: sizes.add(self.size) or table(self, *x)
     )
     paged, plain = (
         [best for line in each.n_best(SENTENCES, count, **SETTINGS | options) for best in line]
@@ -55,26 +55,26 @@ def test_both_searches_find_the_same(both, count, options, monkeypatch):
 def test_a_pool_that_runs_out_grows_and_keeps_its_pages(both):
     options = {"beam_size": 1, "batch_size": 1, "max_source_length": 2000, "extra_length": 0}
     long = ["seven " * 300]  # of more than the first 16 pages
-    assert len(both[0].vocabulary.source.encode(long)[0]) > 16 * pool.PAGE
+    assert len(both[0].vocabulary.source.encode(long)[0]) > 16 * pages.PAGE
     paged, plain = (each.n_best(long, 1, **options)[0][0] for each in both)
     assert paged == (plain.text, pytest.approx(plain.score, rel=1e-4))
 
 
 @given(st.data())
 def test_a_page_table_shows_each_row_its_own_slots(data):
-    pages = pool.Pool(TransformerConfig(d_model=8, num_decoder_layers=1), 16, jax.devices()[0])
+    pool = pages.Pool(TransformerConfig(d_model=8, num_decoder_layers=1), 16, jax.devices()[0])
     readers, seen, expected = [], [], set()
-    for length in data.draw(st.lists(st.integers(1, 4 * pool.PAGE), min_size=1, max_size=4)):
+    for length in data.draw(st.lists(st.integers(1, 4 * pages.PAGE), min_size=1, max_size=4)):
         own, beams = [], data.draw(st.integers(1, 3))
-        places = [pages.place(own, slot) for slot in range(length)]
+        places = [pool.place(own, slot) for slot in range(length)]
         readers.append((own, slice(len(seen), len(seen) + beams)))
         for _ in range(beams):
             slots = data.draw(st.sets(st.integers(0, length - 1)))
             expected |= {(len(seen), places[slot]) for slot in slots}
             seen.append(sum(2**slot for slot in slots))
-    table = pages.table(readers, seen, 3)
-    shown = np.argwhere(table.visible & (table.rows != pool.NOWHERE)[..., None])
-    assert {(table.rows[n, k], table.numbers[n] * pool.PAGE + i) for n, k, i in shown} == expected
+    table = pool.table(readers, seen, 3)
+    shown = np.argwhere(table.visible & (table.rows != pages.NOWHERE)[..., None])
+    assert {(table.rows[n, k], table.numbers[n] * pages.PAGE + i) for n, k, i in shown} == expected
     assert table.used == sum(len(own) for own, _ in readers)
 
 

@@ -9,7 +9,7 @@ from t2t_jax import TransformerConfig
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.model.weights import weight_shapes
 from t2t_jax.parallel.mesh import MeshConfig, make_mesh
-from t2t_jax.planning import gpu_targets
+from t2t_jax.planning import targets
 from t2t_jax.planning.compiled import compile_for, compile_only_devices, lower_search
 from t2t_jax.planning.hlo import Program
 from t2t_jax.planning.roofline import estimate
@@ -19,7 +19,7 @@ from tests.support.runs import command
 
 pytestmark = [
     pytest.mark.gpu_compiler,
-    pytest.mark.skipif(not gpu_targets.has_compiler(), reason="needs the gpu-compiler extra"),
+    pytest.mark.skipif(not targets.has_compiler(), reason="needs the gpu-compiler extra"),
 ]
 
 ONE_LAYER = {"model.num_encoder_layers": 1, "model.num_decoder_layers": 1}

@@ -12,7 +12,7 @@ import yaml
 
 from t2t_jax.cli import main
 from t2t_jax.cli.parser import parse
-from t2t_jax.planning.tpu_targets import topology_of
+from t2t_jax.planning.targets import topology_of
 from tests.support.runs import COMMAND, free_port, refusal
 
 ROOT = Path(__file__).parents[2]

@@ -13,7 +13,7 @@ from t2t_jax.cli import main
 from t2t_jax.experiment.config import load_config, presets
 from t2t_jax.model import with_weights
 from t2t_jax.parallel.chips import Chip, chip_of
-from t2t_jax.planning import gpu_targets
+from t2t_jax.planning import targets
 from t2t_jax.planning.hlo import collectives
 from t2t_jax.planning.plan import step_seconds
 from t2t_jax.training.flops import flops_per_row
@@ -143,14 +143,14 @@ def test_an_unknown_slice_is_refused():
 )
 def test_a_gpu_target_that_cannot_be_planned_for_is_refused(arguments, message, monkeypatch):
     monkeypatch.setattr(os, "environ", dict(os.environ))  # the command sets some for the compiler
-    monkeypatch.setattr(gpu_targets, "has_compiler", lambda: False)
+    monkeypatch.setattr(targets, "has_compiler", lambda: False)
     assert message in refusal("plan", "--config", "demo", *arguments)
 
 
 def test_jax_still_asks_about_cudnn_where_we_answer():
     heads = jax.ShapeDtypeStruct((2, 128, 2, 64), jnp.bfloat16)
     attend = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
-    with gpu_targets.cudnn_answering_for(9):
+    with targets.cudnn_answering_for(9):
         assert "dot_product_attention_fwd" in str(jax.make_jaxpr(attend)(heads, heads, heads))
 
 

@@ -14,9 +14,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 from t2t_jax import UserError
 from t2t_jax.storage import checkpoints
 from t2t_jax.storage.checkpoints import CheckpointWriter, DamagedCheckpointError
-from t2t_jax.storage.checksums import checksums
-from t2t_jax.training import resuming
+from t2t_jax.storage.tensors import checksums
 from t2t_jax.training.config import TrainConfig
+from t2t_jax.training.job import Job
 from t2t_jax.training.loop import Best
 from t2t_jax.training.step import Tally, TrainState
 from tests.support.models import whole_model
@@ -31,20 +31,22 @@ def saved(random_model, tmp_path, request):
     folder = epath.Path(tmp_path / getattr(request, "param", "checkpoints"))
     spec, weights = whole_model(random_model)
     spec.save(folder)
+    job = Job.__new__(Job)  # of which only saving and restoring are used
+    job.trainer = types.SimpleNamespace(config=TrainConfig())
+    job.folder, job.owner, job._frozen = folder, spec, None
     with CheckpointWriter(folder, spec) as writer:
         for step in (1, 2):
             state = jax.device_put(
                 TrainState(np.int32(step), weights, NOISE, np.int32(0), Tally.empty())
             )
-            resuming.save(writer, TrainConfig(), step, state, Best())
-    trainer = types.SimpleNamespace(
-        abstract_state=jax.tree.map(ocp.utils.to_shape_dtype_struct, state),
-    )
+            job._save(writer, step, state, Best())
+    job.trainer.abstract_state = jax.tree.map(ocp.utils.to_shape_dtype_struct, state)
     return types.SimpleNamespace(
         folder=folder,
         spec=spec,
         state=state,
-        resume=lambda: int(resuming.resume(trainer, folder, spec)[0].step),
+        save=job._save,
+        resume=lambda: int(job._resume(None)[0].step),
     )
 
 
@@ -135,4 +137,4 @@ def test_a_failed_save_names_its_own_mend(saved, monkeypatch, error, mend):
         pytest.raises(UserError, match=mend),
         CheckpointWriter(saved.folder, saved.spec) as writer,
     ):
-        resuming.save(writer, TrainConfig(), 3, saved.state, Best())
+        saved.save(writer, 3, saved.state, Best())

@@ -13,13 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from t2t_jax import Transformer
-from t2t_jax.layers.fast import lean_normalise, lean_relu
 from t2t_jax.layers.residual import normalise
 from t2t_jax.parallel.sharding import put_rows
 from t2t_jax.training.config import TrainConfig
 from t2t_jax.training.fast_loss import fast_output_loss
 from t2t_jax.training.translation import TranslationTrainer
-from t2t_jax.training.tuning import grouped, grouped_norm
+from t2t_jax.training.tuning import grouped, grouped_norm, lean_normalise, lean_relu
 from tests.support.models import T5_OPTIONS, cpu_mesh, random_batch, random_weights, small_config
 
 seeds = st.integers(0, 10**6)

@@ -6,7 +6,7 @@ import pytest
 from etils import epath
 
 from t2t_jax.data.tensorflow_on_cpu import tf
-from t2t_jax.training import log_file
+from t2t_jax.training import logs
 from t2t_jax.training.logs import event_writer
 
 
@@ -29,7 +29,7 @@ def test_tensorflow_reads_the_events(tmp_path):
 
 def test_a_log_warns_once_of_a_failure_and_then_makes_up_for_it(tmp_path, caplog):
     folder = tmp_path / "run"
-    with log_file.open_log(epath.Path(folder / "log"), b"1\n") as file:
+    with logs.LogFile(epath.Path(folder / "log"), b"1\n") as file:
         file.append(b"2\n")
         assert (folder / "log").read_bytes() == b"1\n2\n"
         folder.rename(tmp_path / "away")
@@ -53,9 +53,9 @@ def test_appending_never_waits_for_a_bucket(monkeypatch, caplog, recovers):
         if len(uploads) == 1 or not recovers:
             raise RuntimeError("412")
 
-    monkeypatch.setattr(log_file, "write_whole", upload)
-    monkeypatch.setattr(log_file, "SECONDS_BETWEEN_UPLOADS", 0)
-    with log_file.open_log(epath.Path("gs://bucket/log"), b"1") as file:
+    monkeypatch.setattr(logs, "write_whole", upload)
+    monkeypatch.setattr(logs, "SECONDS_BETWEEN_UPLOADS", 0)
+    with logs.LogFile(epath.Path("gs://bucket/log"), b"1") as file:
         started.wait()
         file.append(b"2")
         file.append(b"3")

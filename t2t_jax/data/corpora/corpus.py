@@ -8,16 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from etils import epath
 
-from t2t_jax.data.corpora import (
-    csv_and_tsv,
-    formats,
-    markup,
-    memories,
-    multi30k,
-    numbers,
-    records,
-    sacrebleu_sets,
-)
+from t2t_jax.data.corpora import csv_and_tsv, formats, markup, memories, numbers, public, records
 from t2t_jax.data.corpora.columns import CorpusFile
 from t2t_jax.data.corpora.compression import COMPRESSIONS, suffix
 from t2t_jax.data.corpora.formats import Languages, Pair
@@ -101,12 +92,12 @@ def open_corpus(
         dataset = Split(name, languages, tfds_dir)
         return _corpus(f"tfds:{dataset.identity}", dataset.read)
     if scheme == "sacrebleu":
-        files = sacrebleu_sets.files(*_split_columns(split), languages)
+        files = public.sacrebleu_files(*_split_columns(split), languages)
         return _corpus(
             name, lambda: zip(*formats.read_parallel(files, "utf-8"), strict=True), files
         )
-    if scheme in multi30k.EDITIONS:
-        return _aligned(name, multi30k.files(scheme, split, languages), "utf-8")
+    if scheme in public.EDITIONS:
+        return _aligned(name, public.multi30k_files(scheme, split, languages), "utf-8")
     return _open_files(name, languages, encoding, on_malformed, blank_rows)
 
 

@@ -15,7 +15,7 @@ from t2t_jax.errors import require
 from t2t_jax.files import is_stream
 from t2t_jax.languages import base_language, find_language
 
-log = logging.getLogger(__name__)
+_warn_once = functools.cache(logging.getLogger(__name__).warning)
 
 
 # The model's languages, by Wikipedia's codes.
@@ -138,8 +138,3 @@ def check_languages(corpus: Corpus, languages: Languages, multilingual: bool) ->
             for side, other in zip(("sources", "targets"), found, strict=True):
                 if other not in ("", "und"):
                     _warn_once(f"The {side} of {name} seem to be in {other}. Check its languages.")
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)

@@ -6,9 +6,8 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from t2t_jax.data.tokenizers import sidecars
 from t2t_jax.data.tokenizers.sentence_pieces import SentencePieceTokenizer
-from t2t_jax.data.tokenizers.tokenizer import LANGUAGE_TAG, Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import ADDED_FILE, IDS_FILE, LANGUAGE_TAG, Tokenizer
 from t2t_jax.errors import require
 
 
@@ -50,7 +49,7 @@ class RenumberedTokenizer(LookupTokenizer):
         self.tags = [piece for piece in self.pieces if LANGUAGE_TAG.fullmatch(piece)]
 
     def _files(self) -> dict[str, Any]:
-        return super()._files() | {sidecars.IDS: {"ids": self.ids}}
+        return super()._files() | {IDS_FILE: {"ids": self.ids}}
 
     def grown(self, symbols: Sequence[str], characters: Sequence[str]) -> Tokenizer:
         # A tag is taken off before the text is segmented, and a language's token is not text.
@@ -92,7 +91,7 @@ class ExtendedTokenizer(LookupTokenizer):
         self._added_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")
 
     def _files(self) -> dict[str, Any]:
-        return super()._files() | {sidecars.ADDED: {"ids": self.added}}
+        return super()._files() | {ADDED_FILE: {"ids": self.added}}
 
     def grown(self, symbols: Sequence[str], characters: Sequence[str]) -> Tokenizer:
         serialized = self._serialized_with(symbols, characters, self.pieces)

@@ -7,8 +7,7 @@ from typing import Any
 
 import tokenizers
 
-from t2t_jax.data.tokenizers import sidecars
-from t2t_jax.data.tokenizers.tokenizer import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import PIPELINE_FILE, Tokenizer
 from t2t_jax.errors import UserError
 
 Pipeline = dict[str, Any]  # the content of a tokenizer.json
@@ -54,7 +53,7 @@ class PipelineTokenizer(Tokenizer):
         return pipeline | unused | {"model": model}
 
     def _files(self) -> dict[str, Any]:
-        return {sidecars.PIPELINE: self.serialized}
+        return {PIPELINE_FILE: self.serialized}
 
     def grown(self, symbols: Sequence[str], characters: Sequence[str]) -> Tokenizer:
         pipeline = _with_added_in_vocab(json.loads(self.serialized))

@@ -9,8 +9,7 @@ from typing import Any
 
 import sentencepiece
 
-from t2t_jax.data.tokenizers import sidecars
-from t2t_jax.data.tokenizers.tokenizer import LANGUAGE_TAG, Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import LANGUAGE_TAG, TAGS_FILE, Tokenizer
 from t2t_jax.errors import UserError
 
 
@@ -137,7 +136,7 @@ class TaggedTokenizer(SentencePieceTokenizer):
         self._leading_tag = re.compile(f"({'|'.join(map(re.escape, tags))}) ?")
 
     def _files(self) -> dict[str, Any]:
-        return super()._files() | {sidecars.TAGS: {"tags": self.tags}}
+        return super()._files() | {TAGS_FILE: {"tags": self.tags}}
 
     @property
     def identity(self) -> bytes:

@@ -11,10 +11,18 @@ import numpy as np
 from etils import epath
 from jaxtyping import Bool
 
-from t2t_jax.data.tokenizers import sidecars
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import write_json, write_whole
 from t2t_jax.languages import known
+
+# The endings of the files beside a vocabulary's `.model` file, which say what else it has.
+IDS_FILE = ".ids.json"  # other ids for the pieces
+ADDED_FILE = ".added.json"  # tokens that are found before the text is segmented
+TAGS_FILE = ".tags.json"  # our own language tags
+LANGUAGES_FILE = ".languages.json"  # a pretrained model's language tokens
+PIPELINE_FILE = ".tokenizer.json"  # in place of the `.model` file
+
+ENDINGS = (".model", IDS_FILE, ADDED_FILE, TAGS_FILE, LANGUAGES_FILE, PIPELINE_FILE)
 
 LANGUAGE_TAG = re.compile(r">>[^<\s]+<<")
 T5_TAG = re.compile(r"<2[^>\s]+>")
@@ -55,8 +63,8 @@ class Tokenizer(abc.ABC):
     def save(self, path: epath.Path) -> None:
         files = self._files()
         if self.languages:
-            files[sidecars.LANGUAGES] = {"tokens": self.languages, "as_tags": self.needs_tag}
-        for ending in sidecars.ALL:
+            files[LANGUAGES_FILE] = {"tokens": self.languages, "as_tags": self.needs_tag}
+        for ending in ENDINGS:
             file = path if ending == ".model" else path.with_suffix(ending)
             if (content := files.get(ending)) is None:
                 file.unlink(missing_ok=True)
@@ -100,14 +108,7 @@ class Tokenizer(abc.ABC):
         return [x for x, ids in encoded if self.unk_id not in ids and x not in self.decode(ids)]
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """Converts sentences to token ids.
-
-        Args:
-            sentences: A list of sentences, even if there is only one.
-
-        Returns:
-            One list of ids per sentence, unpadded and ending in `eos_id`.
-        """
+        """Returns the ids of each sentence in a list, unpadded and ending in `eos_id`."""
         require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
         encoded = self._encode(sentences)
         return [[*self.first_ids, *ids] for ids in encoded] if self.first_ids else encoded
@@ -117,15 +118,10 @@ class Tokenizer(abc.ABC):
         return [*(self.pieces[token] for token in self.first_ids), *self._split(sentence)]
 
     def decode(self, ids: Sequence[int], unknowns: Iterable[str] = ()) -> str:
-        """Converts the token ids of one sentence to text.
+        """Returns one line of text, in which any line break from byte pieces is a space.
 
-        Args:
-            ids: The token ids. End tokens, padding and ids beyond the vocabulary are skipped.
-            unknowns: The texts that replace the unknown tokens, in order. Any further unknown
-                tokens are left out.
-
-        Returns:
-            One line of text. Line breaks, which byte pieces can produce, become spaces.
+        End tokens, padding and ids beyond the vocabulary are skipped. `unknowns` are the texts of
+        the unknown tokens, in order, and any further ones are left out.
         """
         replacements, silent = iter(unknowns), self._silent_ids
         pieces = [

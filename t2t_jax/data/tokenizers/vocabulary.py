@@ -5,10 +5,17 @@ import hashlib
 
 from etils import epath
 
-from t2t_jax.data.tokenizers import sidecars
 from t2t_jax.data.tokenizers.lookup import extended, renumbered
 from t2t_jax.data.tokenizers.sentence_pieces import SentencePieceTokenizer, TaggedTokenizer
-from t2t_jax.data.tokenizers.tokenizer import Tokenizer
+from t2t_jax.data.tokenizers.tokenizer import (
+    ADDED_FILE,
+    ENDINGS,
+    IDS_FILE,
+    LANGUAGES_FILE,
+    PIPELINE_FILE,
+    TAGS_FILE,
+    Tokenizer,
+)
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import read_json
 
@@ -47,7 +54,7 @@ class Vocabulary:
     def save(self, folder: epath.Path) -> None:
         self.target.save(folder / VOCAB_FILE)
         if self.joint:
-            for suffix in sidecars.ALL:
+            for suffix in ENDINGS:
                 (folder / SOURCE_VOCAB_FILE).with_suffix(suffix).unlink(missing_ok=True)
         else:
             self.source.save(folder / SOURCE_VOCAB_FILE)
@@ -55,12 +62,12 @@ class Vocabulary:
 
 def load_tokenizer(path: epath.Path) -> Tokenizer:
     """Reads what `Tokenizer.save` wrote, or a plain SentencePiece model."""
-    tokenizer, languages = _without_languages(path), path.with_suffix(sidecars.LANGUAGES)
+    tokenizer, languages = _without_languages(path), path.with_suffix(LANGUAGES_FILE)
     return tokenizer.with_languages(**read_json(languages)) if languages.exists() else tokenizer
 
 
 def _without_languages(path: epath.Path) -> Tokenizer:
-    if not path.exists() and (pipeline := path.with_suffix(sidecars.PIPELINE)).exists():
+    if not path.exists() and (pipeline := path.with_suffix(PIPELINE_FILE)).exists():
         from t2t_jax.data.tokenizers.pipeline import PipelineTokenizer
 
         return PipelineTokenizer(pipeline.read_bytes())
@@ -72,9 +79,9 @@ def _without_languages(path: epath.Path) -> Tokenizer:
     except (RuntimeError, ValueError) as error:
         raise UserError(damaged) from error
     require(tokenizer.eos_id >= 0, f"{path} has no end token. Train it with an eos_id.")
-    if (added := path.with_suffix(sidecars.ADDED)).exists():
+    if (added := path.with_suffix(ADDED_FILE)).exists():
         return extended(tokenizer, read_json(added)["ids"])
-    if (tags := path.with_suffix(sidecars.TAGS)).exists():
+    if (tags := path.with_suffix(TAGS_FILE)).exists():
         return TaggedTokenizer(serialized, read_json(tags)["tags"])
-    ids = path.with_suffix(sidecars.IDS)
+    ids = path.with_suffix(IDS_FILE)
     return renumbered(tokenizer, read_json(ids)["ids"]) if ids.exists() else tokenizer

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from t2t_jax.decoding.combinators import force_token
+from t2t_jax.decoding.step import force_token
 from t2t_jax.decoding.token_rules import TokenRules
-from t2t_jax.inference.cpu.attention import Pages, attend, write
+from t2t_jax.inference.cpu.pages import Pages, attend, write
 from t2t_jax.inference.cpu.trace_cache import traced_once
 from t2t_jax.inference.cpu.transposed import transposed_logits
 from t2t_jax.layers import CacheView, Execution, KeyValues

@@ -17,8 +17,7 @@ from t2t_jax.decoding.padding import round_up
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.inference.batching import Found, Ids, bytes_per_slot
 from t2t_jax.inference.cpu import programs
-from t2t_jax.inference.cpu.attention import CHUNK, PAGE
-from t2t_jax.inference.cpu.pool import NOWHERE, Pool
+from t2t_jax.inference.cpu.pages import CHUNK, NOWHERE, PAGE, Pool
 from t2t_jax.inference.cpu.threads import run_side_by_side, useful_threads
 from t2t_jax.model import TransformerConfig, Weights
 
@@ -52,7 +51,7 @@ class PagedSearch(NamedTuple):
         threads = useful_threads(len(ordered) // _FEWEST_SENTENCES, cache_bytes(self.config, rows))
         # Fixed shares keep the rounding, and so the result, the same from run to run.
         shares = (ordered[first::threads] for first in range(threads))
-        run_side_by_side([Scheduler(*self, share, beams, rows).steps() for share in shares])
+        run_side_by_side([Scheduler(self, share, beams, rows).steps() for share in shares])
 
 
 _ENCODED_TOGETHER = 128  # tokens; in a longer row, attention between sentences wastes more
@@ -101,14 +100,9 @@ class Scheduler:
     """
 
     def __init__(
-        self,
-        config: TransformerConfig,
-        weights: Weights,
-        rules: TokenRules,
-        sentences: Sequence[Sentence],
-        beams: int,
-        rows: int,
+        self, model: PagedSearch, sentences: list[Sentence], beams: int, rows: int
     ) -> None:
+        config, weights, rules = model
         self._config, self._beams, self._rows = config, beams, rows
         (device,) = weights["embedding.table"].devices()
         self._weights, self._rules = jax.device_put((weights, rules), device)

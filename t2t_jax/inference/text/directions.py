@@ -1,5 +1,6 @@
 """Turns the languages that a caller asks for into the direction and the prefix of a model."""
 
+import functools
 import logging
 from collections.abc import Iterable, Sequence
 
@@ -23,7 +24,7 @@ class Directions:
         self._trained = spec.settings.all_directions
         self._sources = sorted({direction.source_lang for direction in self._trained})
         self._targets = sorted({direction.target_lang for direction in self._trained})
-        self._warned: set[str] = set()
+        self._warn_once = functools.cache(log.warning)
 
     def choose(
         self, source_lang: str | None, target_lang: str | None, prefix: str | None
@@ -141,11 +142,6 @@ class Directions:
     def _untagged(self, prefix: str) -> str:
         tag = self._tokenizer.language_tag(prefix)
         return prefix.removeprefix(tag).removeprefix(" ") if tag else prefix
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning("%s", message)
 
 
 def encode_pairs(

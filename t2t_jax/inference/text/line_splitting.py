@@ -1,11 +1,14 @@
 """Splits a line into the sources that a model translates: sentences, or parts short enough."""
 
+import functools
+import importlib.util
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from t2t_jax.data.tokenizers.tokenizer import Tokenizer
-from t2t_jax.inference.text.sentences import has_splitter, split_sentences
+from t2t_jax.languages import base_language, find_language
 
 # T5 is told its task in the text, by the prefix or by the line itself.
 TRANSLATION_TASK = re.compile(r"translate [^:]{0,60}:\s*", re.IGNORECASE)
@@ -66,3 +69,90 @@ def split_to_fit(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
         yield from split_to_fit(text[middle:].strip(), fits)
     elif text:
         yield text
+
+
+# Most lines have nothing like the end of a sentence inside, and need no splitter.
+_POSSIBLE_END = re.compile(r"[\w\s,'-]*+\W++\w")
+# An apostrophe inside a word is not a quotation mark.
+_QUOTES = re.compile(
+    r"[\"\u201c\u201d\u201e\u00ab\u00bb\u300c-\u300f]|(?<!\w)['\u2018-\u201a]|['\u2018\u2019](?!\w)"
+)
+# These languages write "19th" as "19.".
+_DOTTED_ORDINALS = re.compile("bs|cs|da|de|et|fi|hr|hu|is|lv|n[bno]|pl|s[klr]|tr")
+_ORDINAL = re.compile(r"(?<![\w.,:])\d{1,3}\.$")
+# The full stops of Khmer (but for its "etc."), Burmese and Amharic, and then that of Tibetan.
+_OTHER_STOPS = "\u17d4\u17d5\u104b\u1362\u1367"
+_OTHER_END = re.compile(
+    f"(?<!\u17d4\u179b)[{_OTHER_STOPS}]++(?!\u179b\u17d4)\\s*|\u0f0d[\u0f0d\\s]*+"
+)
+_NEEDS_NO_SPACE = re.compile(
+    f"[\u3002\uff01\uff1f\u300d\u300f\u0f0d{_OTHER_STOPS}]|[\u3040-\u9fff][!?]"
+)
+_LAST_WORD = re.compile(r"(\w+)\.$")
+_TITLE = re.compile("MM?|Mmes?|Mlles?|Me|Pr")  # French ones, which the splitter lacks
+_SHORT_FORM = re.compile(
+    "[b-df-hj-np-tv-xz]{1,5}|"  # no vowel
+    "abs|approx|art|ca|chap|dept|est|fig|govt|incl|max|min|nos?|para|ref|sec|tel|vol",
+    re.IGNORECASE,
+)
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+def split_sentences(line: str, language: str) -> list[str]:
+    """Returns the line's sentences, which hold all of its text.
+
+    >>> split_sentences('Prof. Li said "We won. It is done." Then he left.', "en")
+    ['Prof. Li said "We won.', 'It is done."', 'Then he left.']
+    """
+    if not _POSSIBLE_END.match(line):
+        return [line]
+    import sentencex
+
+    code = base_language(language)
+    if len(code) > 2 and (known := find_language(code)):
+        code = str(known.language)
+    # The splitter never splits inside a quotation, so the quotation marks are hidden from it.
+    unquoted = _QUOTES.sub(" ", line)
+    ends = itertools.accumulate(map(len, sentencex.segment(code, unquoted)))
+    cuts, letter = [0], _LETTER.search(line)
+    for end in sorted({*ends, *(stop.end() for stop in _OTHER_END.finditer(unquoted))}):
+        # A list's "1." is not a sentence.
+        cut = letter and letter.start() < end and _cut_near(line, letter.start(), end)
+        if cut and letter and not _is_abbreviation(line, cut, line[end], letter[0], code):
+            cuts.append(cut)
+            letter = _LETTER.search(line, cut)
+    return [line[a:b].strip() for a, b in itertools.pairwise([*cuts, len(line)])]
+
+
+def _is_abbreviation(line: str, cut: int, following: str, initial: str, code: str) -> bool:
+    """Tells whether the dot before a cut ends no sentence."""
+    if _DOTTED_ORDINALS.fullmatch(code) and _ORDINAL.search(line, max(cut - 4, 0), cut):
+        return True
+    if not (last := _LAST_WORD.search(line, max(cut - 12, 0), cut)):
+        return False
+    word = last[1]
+    if following.islower() and initial.isupper():  # so this writer begins sentences with capitals
+        return True
+    if following.islower() or following.isdigit():
+        return bool(_SHORT_FORM.fullmatch(word))
+    return bool(_TITLE.fullmatch(word))
+
+
+@functools.cache
+def has_splitter() -> bool:
+    return importlib.util.find_spec("sentencex") is not None
+
+
+def _cut_near(line: str, start: int, end: int) -> int | None:
+    """Returns where to split before `end`, between closing and opening quotes, or else None."""
+    first = end
+    while first > start and (line[first - 1].isspace() or _QUOTES.match(line[first - 1])):
+        first -= 1
+    between, following = line[first:end], line[end : end + 1]
+    if not following or (between.strip() and following.islower()):  # as in "Why?" he asked
+        return None
+    if space := re.search(r"\s", between):
+        return first + space.start()
+    if _NEEDS_NO_SPACE.search(line[max(first - 2, 0) : first]):
+        return first + len(between.rstrip("\u201c\u2018\u300c\u300e"))
+    return None

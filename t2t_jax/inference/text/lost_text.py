@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from t2t_jax.data.directions import Direction
 from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.data.tokenizers.vocabulary import Vocabulary
-from t2t_jax.inference.text.sentences import has_splitter, split_sentences
+from t2t_jax.inference.text.line_splitting import has_splitter, split_sentences
 
 log = logging.getLogger(__name__)
 

@@ -25,9 +25,6 @@ class Family(Protocol):
 
     def read_vocabulary(self, folder: epath.Path, theirs: Settings) -> Vocabulary: ...
 
-    def inexpressible(self, config: TransformerConfig) -> list[str]:
-        """Returns the keys whose values keep a model out of this format."""
-
     def write(self, folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None: ...
 
 

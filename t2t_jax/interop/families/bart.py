@@ -65,11 +65,6 @@ def read_weights(
     return imported(layout.NAMES, config, tensors, embeddings, used)
 
 
-def inexpressible(config: TransformerConfig) -> list[str]:
-    """Returns no key, since only a model that came from this format is written in it."""
-    return []
-
-
 def write(folder: epath.Path, spec: ModelSpec, weights: StoredWeights) -> None:
     settings, config = spec.settings, spec.settings.model
     tensors, (source, target, output) = exported(layout.NAMES, weights)

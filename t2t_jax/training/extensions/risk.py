@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from t2t_jax.data.rows import Batch
 from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.decoding import sample
-from t2t_jax.decoding.combinators import force_token
+from t2t_jax.decoding.step import force_token
 from t2t_jax.errors import require
 from t2t_jax.layers import DecoderCache
 from t2t_jax.layers.segments import Segments, most_sentences, sentence_lengths, sentence_sums

@@ -1,5 +1,6 @@
-"""Equation 1 for rows whose keys and values are spread over pages."""
+"""A cache in pages, and equation 1 for rows whose keys and values are spread over them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from t2t_jax.layers import KeyValues
-from t2t_jax.layers.attention import HIDDEN
+from t2t_jax.layers.attention import HIDDEN, head_sizes
+from t2t_jax.model import TransformerConfig
 
 PAGE = 32  # slots
 CHUNK = 8  # pages that are read at a time
@@ -80,3 +82,47 @@ def attend(
 
 def _take(x: Array, indices: Array) -> Array:
     return jnp.take(x, indices, axis=0, mode="clip")
+
+
+NOWHERE = 2**30  # a slot or a row past the end of any array
+
+
+class Pool:
+    """Holds every decoder layer's keys and values in pages, and doubles when it runs out."""
+
+    def __init__(self, config: TransformerConfig, pages: int, device: Any) -> None:
+        sizes = head_sizes(config.d_model, config.num_heads, config.d_k, config.d_v)
+        layers = [
+            empty_pool(pages, config.num_heads, *sizes, config.compute_dtype)
+            for _ in range(config.num_decoder_layers)
+        ]
+        self.layers: Any = jax.device_put(layers, device)
+        self.size, self.free = pages, list(range(pages))
+
+    def place(self, pages: list[int], slot: int) -> int:
+        """Returns where a sentence's slot lies in the pool. Its `pages` grow as needed."""
+        if slot == len(pages) * PAGE:
+            if not self.free:
+                self.layers = jax.tree.map(lambda x: jnp.concatenate([x, x]), self.layers)
+                self.size, self.free = 2 * self.size, list(range(self.size, 2 * self.size))
+            pages.append(self.free.pop())
+        return pages[slot // PAGE] * PAGE + slot % PAGE
+
+    def table(
+        self, readers: Sequence[tuple[list[int], slice]], seen: Sequence[int], beams: int
+    ) -> Pages:
+        """Lists what to read, given each sentence's pages and rows, and each row's slot bits."""
+        entries = [
+            (number, nth, own.start, own.stop)
+            for pages, own in readers
+            for nth, number in enumerate(pages)
+        ]
+        columns = np.zeros((self.size, 4), np.int32)
+        columns[: len(entries)] = entries
+        numbers, nths, starts, stops = columns.T[:, :, None]
+        rows = starts + np.arange(beams, dtype=np.int32)
+        alive, most_pages = rows < stops, int(nths.max()) + 1
+        packed = b"".join([flags.to_bytes(most_pages * PAGE // 8, "little") for flags in seen])
+        by_row = np.frombuffer(packed, np.uint8).reshape(len(seen), most_pages, -1)
+        visible = np.unpackbits(by_row[rows * alive, nths], -1, bitorder="little").view(bool)
+        return Pages(len(entries), numbers[:, 0], np.where(alive, rows, NOWHERE), visible)  # type: ignore[arg-type]

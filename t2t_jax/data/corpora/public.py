@@ -1,10 +1,16 @@
-"""Multi30k (Elliott et al., 2016): English-German image captions, downloaded with checksums."""
+"""Public corpora that are downloaded by name: Multi30k (Elliott et al. 2016) and sacreBLEU's."""
 
+import difflib
+import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from t2t_jax.data.corpora.formats import Languages
 from t2t_jax.errors import UserError, require, require_choice
+from t2t_jax.languages import base_language
+
+log = logging.getLogger(__name__)
 
 SOURCE = (
     "https://raw.githubusercontent.com/multi30k/dataset/"
@@ -30,7 +36,7 @@ SHA256 = {
 }  # fmt: skip
 
 
-def files(edition: str, split: str, languages: Languages) -> list[str]:
+def multi30k_files(edition: str, split: str, languages: Languages) -> list[str]:
     """Returns the source and target files, from $T2T_JAX_DATA if present, or else downloaded."""
     require_choice(f"The split of {edition}:", split, ("train", "val", "test_2016_flickr"))
     require(set(languages) == {"en", "de"}, f"{edition} has the languages en and de only.")
@@ -53,3 +59,42 @@ def _download(name: str, edition: str) -> str:
             f"Could not download {SOURCE}{name} ({cause}).\nTry again, or set T2T_JAX_DATA to a "
             f"folder that holds {edition}/train.en, val.en, test_2016_flickr.en and their .de."
         ) from error
+
+
+def sacrebleu_files(name: str, chosen: Sequence[str], languages: Languages) -> tuple[str, ...]:
+    """Returns the source file, then the files of the chosen references (by default, all)."""
+    from sacrebleu.dataset import DATASETS
+    from sacrebleu.utils import SACREBLEU_DIR
+
+    if name not in DATASETS:
+        close = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(name, DATASETS, 1))
+        raise UserError(f"sacreBLEU has no test set {name!r}.{close} See `sacrebleu --list`.")
+    dataset, pair = DATASETS[name], "-".join(languages)
+    if pair not in dataset.langpairs:
+        pair = "-".join(map(base_language, languages))
+    require(
+        pair in dataset.langpairs,
+        f"{name} has no {pair}; it has {', '.join(dataset.langpairs)}. "
+        "Check the source and target languages.",
+    )
+    try:
+        paths = dict(zip(dataset.fieldnames(pair), dataset.get_files(pair), strict=True))
+    except (Exception, SystemExit) as error:  # sacreBLEU exits on a wrong checksum
+        raise UserError(
+            f"sacreBLEU could not fetch {name} ({error!r:.200}).\nDelete {SACREBLEU_DIR}/{name} "
+            "and try again, or copy that folder from a machine that has it."
+        ) from error
+    references = {
+        field.partition(":")[2] or field: paths[field]
+        for field in sorted(paths)
+        if field.partition(":")[0] == "ref"
+    }
+    require(
+        references.keys() >= set(chosen),
+        f"{name} has the references {', '.join(references)} for {pair}. Choose among them.",
+    )
+    own = dataset.get_reference_files(pair) if "/" in name else ()  # as wmt21/B names its own
+    chosen = chosen or [key for key, path in references.items() if path in own] or list(references)
+    if len(references) > 1:
+        log.info("%s %s: references %s of %s", name, pair, *map(", ".join, (chosen, references)))
+    return paths["src"], *(references[key] for key in chosen)
