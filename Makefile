@@ -21,13 +21,13 @@ install: $(VENV)/.installed
 test: $(VENV)/.dev
 	$(PYTEST) --dist worksteal -m "not parity and not pods and not gpu_compiler and not tpu_compiler and not newest"
 
-# Against PyTorch, transformers, CTranslate2 and published scores. It downloads two small T5s and BART.
-test-parity: $(VENV)/.peers
+# Against PyTorch, transformers, CTranslate2 and published scores. It downloads some models.
+test-parity: $(VENV)/.peers $(VENV)/.metric-peers
 	$(PYTEST) -m parity
 
 # Several processes, launchers, buckets, and jobs that are resumed, killed or run out of disk. Linux only.
 test-pods: $(VENV)/.dev
-	JAX_PLATFORMS=cpu $(PYTEST) -m pods
+	JAX_PLATFORMS=cpu $(PYTEST) --dist worksteal -m pods
 
 # It needs JAX's CUDA plugin, and no GPU.
 test-gpu-compiler: $(VENV)/.dev $(VENV)/cuda-plugin
@@ -78,6 +78,14 @@ $(VENV)/.dev: $(VENV)/.installed
 $(VENV)/.peers: $(VENV)/.dev
 	$(BIN)/pip install --quiet --disable-pip-version-check torch==2.13.0
 	$(INSTALL) --editable ".[export,peers]"
+	touch $@
+
+# COMET's pins exclude our dependencies, so the metrics' own packages have an environment apart.
+$(VENV)/.metric-peers: | $(BIN)/uv
+	$(PYTHON) -m venv $(VENV)/metric-peers
+	$(VENV)/metric-peers/bin/pip install --quiet --disable-pip-version-check torch==2.13.0
+	$(BIN)/uv pip install --quiet --python $(VENV)/metric-peers/bin/python \
+		unbabel-comet==2.2.7 bert-score==0.3.13 'sentence-transformers<6' 'setuptools<80'
 	touch $@
 
 $(VENV)/.bare: $(CONSTRAINTS) | $(BIN)/uv

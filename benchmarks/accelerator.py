@@ -32,6 +32,7 @@ STAGES = {
     "step-base": "the base step with each tuning on and off, PyTorch, and a trace",
     "step-big": "the same for the big model",
     "decoding": "search beside transformers and CTranslate2; it brings `train` along",
+    "metrics": "the encoders of BERTScore and COMET, with random weights",
 }
 # One worker of a pod would otherwise wait for the others. libtpu has two names for the bounds.
 ONE_TPU_HOST = {"TPU_PROCESS_BOUNDS": "1,1,1", "TPU_HOST_BOUNDS": "1,1,1", "CLOUD_TPU_TASK_ID": "0"}
@@ -99,6 +100,7 @@ def run(name: str, options: argparse.Namespace, data: Path, scratch: str) -> str
     }
     if options.smoke:
         environment["JAX_PLATFORMS"] = "cpu"
+        environment.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiles sooner
     elif "cpu" not in (environment.get("JAX_PLATFORMS") or "cpu"):
         environment["JAX_PLATFORMS"] += ",cpu"  # search is checked against the CPU's
     arguments = [name, data, scratch, options.out.resolve(), "smoke" if options.smoke else "full"]

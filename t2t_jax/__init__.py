@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from t2t_jax.data.corpora.corpus import read_corpus
+    from t2t_jax.encoders.loading import load_encoder
     from t2t_jax.errors import Interrupted, UserError
     from t2t_jax.experiment.config import default_config
     from t2t_jax.experiment.fitting import fit
@@ -21,6 +22,7 @@ __all__ = [
     "UserError",
     "default_config",
     "fit",
+    "load_encoder",
     "load_model",
     "read_corpus",
     "train",
@@ -35,6 +37,7 @@ _HOMES = {
     "UserError": "errors",
     "default_config": "experiment.config",
     "fit": "experiment.fitting",
+    "load_encoder": "encoders.loading",
     "load_model": "inference",
     "read_corpus": "data.corpora.corpus",
     "train": "experiment.run",

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import regex
+
 from t2t_jax.errors import UserError, require
 
 if TYPE_CHECKING:
@@ -19,6 +21,11 @@ _OPUS_CODES = {"pob": "pt-br", "zhs": "zh-hans", "zht": "zh-hant"}
 
 # The languages that have their own sacreBLEU tokeniser, and those of them written without spaces.
 CJK, UNSPACED = ("zh", "ja", "ko"), ("zh", "ja")
+
+
+# A word, or one character of a script that is written without spaces.
+_NO_SPACES = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+WORD = regex.compile(rf"(?=\w)[{_NO_SPACES}]\p{{M}}*|[^\W{_NO_SPACES}]+")
 
 
 def base_language(code: str) -> str:

@@ -12,14 +12,18 @@ from hypothesis import HealthCheck, settings
 collect_ignore = ["support/families.py"]  # looking for doctests in it would import PyTorch
 
 # The tests and the commands they start share one compilation cache, which is not the user's.
-CACHE = tempfile.mkdtemp(prefix="t2t-jax-tests-")
+IS_WORKER = "PYTEST_XDIST_WORKER" in os.environ
+CACHE = os.environ["XDG_CACHE_HOME"] if IS_WORKER else tempfile.mkdtemp(prefix="t2t-jax-tests-")
 os.environ["XDG_CACHE_HOME"] = CACHE
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["EPATH_USE_TF"] = "0"  # TensorFlow would not know of the tests' stand-in for a bucket
 # The models are so small that compiling is most of the time.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 if jax.__version_info__ <= (0, 10, 2):  # a newer XLA may not know the flag, and then aborts
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] += (
+        " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        " --xla_cpu_parallel_codegen_split_count=1"
+    )
 
 jax.config.update("jax_compilation_cache_dir", f"{CACHE}/t2t-jax/compiled")
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -42,7 +46,8 @@ gc.set_threshold(100_000)
 
 
 def pytest_unconfigure():
-    shutil.rmtree(CACHE, ignore_errors=True)
+    if not IS_WORKER:
+        shutil.rmtree(CACHE, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -79,6 +84,13 @@ def random_model(tmp_path_factory):
     from tests.support.models import save_random_model
 
     return save_random_model(tmp_path_factory.mktemp("random") / "model")
+
+
+@pytest.fixture(scope="session")
+def random_bert(tmp_path_factory):
+    from tests.support.encoders import save_bert
+
+    return save_bert(tmp_path_factory.mktemp("random") / "bert")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import importlib.metadata
 import sys
 from pathlib import Path
 
-from benchmarks.stages import command, correctness, decoding, recipes, step
+from benchmarks.stages import command, correctness, decoding, metrics, recipes, step
 from benchmarks.stages.figures import Figures
 from benchmarks.stages.processes import apart
 from benchmarks.stages.workload import Workload, devices
@@ -17,6 +17,7 @@ STAGES = {
     "step-base": functools.partial(step.run, "base"),
     "step-big": functools.partial(step.run, "big"),
     "decoding": decoding.run,
+    "metrics": metrics.run,
 }
 
 name, data, scratch, out, size = sys.argv[1:]

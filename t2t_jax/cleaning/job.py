@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from t2t_jax.cleaning import REASONS
 from t2t_jax.cleaning.rules import Rules
+from t2t_jax.cleaning.similarity import with_similarity
 from t2t_jax.cleaning.verdicts import verdicts
 from t2t_jax.cores import available_cores
 from t2t_jax.data.corpora.compression import suffix
@@ -37,11 +38,14 @@ class Cleaning:
     encoding: str = "utf-8"
     tfds_dir: str = ""
     workers: int | None = None
+    similarity: str | None = None  # its model, or "" for the default one
+    min_similarity: float | None = None
 
     def run(self) -> dict[str, int]:
         """Returns how many lines were "read" and "kept", and how many each rule rejected."""
         self._check_settings()
-        counts = {reason: 0 for reason in (*REASONS, "") if reason not in self.rules.disabled}
+        reasons = *REASONS, *["similarity"] * (self.similarity is not None), ""
+        counts = {reason: 0 for reason in reasons if reason not in self.rules.disabled}
         skipped = Skipped()
 
         def skip(error: UserError) -> None:
@@ -76,6 +80,8 @@ class Cleaning:
             pairs = tqdm(corpus.read(), "Cleaning", unit=" pairs", disable=None, leave=False)
             workers = self.workers or available_cores()
             judged = verdicts(pairs, self.rules, sentences, workers, self.data)
+            if self.similarity is not None:
+                judged = with_similarity(judged, self.similarity, self.min_similarity)
             for line in tsv_lines(good(judged), self.rules.languages):
                 kept.write(f"{line}\n".encode())
             read = sum(counts.values())
@@ -100,6 +106,11 @@ class Cleaning:
         require(rules.max_length >= 1, f"--max-length is {rules.max_length}; it must be above 0.")
         require(rules.max_ratio >= 1, f"--max-ratio is {rules.max_ratio}; it must be at least 1.")
         require(self.workers is None or self.workers >= 1, "--workers must be at least 1.")
+        require(
+            self.min_similarity is None
+            or (self.similarity is not None and abs(self.min_similarity) <= 1),
+            "--min-similarity needs --similarity, and is a cosine, from -1 to 1.",
+        )
         require(
             not self.held_out or "overlap" not in rules.disabled,
             "--held-out needs the rule overlap. Leave out one of the two.",

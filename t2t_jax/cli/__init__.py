@@ -39,7 +39,7 @@ def _execute(options: Namespace) -> None:
 
     handler = console.set_up_streams()
     console.end_on_sigterm()
-    if getattr(options, "allow_import", None) or getattr(options, "metrics", None):
+    if any(vars(options).get(name) for name in ("allow_import", "metrics", "decode.utility")):
         console.import_from_here()
     try:
         with bucket_settings():

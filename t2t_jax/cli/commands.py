@@ -14,7 +14,8 @@ from t2t_jax.cli import console
 from t2t_jax.errors import require
 
 if TYPE_CHECKING:
-    from t2t_jax.evaluation.job import Evaluation, Figures
+    from t2t_jax.evaluation.job import Evaluation
+    from t2t_jax.evaluation.results import Figures
     from t2t_jax.experiment.config import Config
     from t2t_jax.inference import Translator
     from t2t_jax.storage.model_folder import ModelSpec
@@ -137,16 +138,47 @@ def score(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    from t2t_jax.evaluation.job import figures_text
+    from t2t_jax.data.corpora.outputs import writing
+    from t2t_jax.evaluation.report import page
+    from t2t_jax.evaluation.tables import figures_text, table
+    from t2t_jax.metrics.loading import NEURAL, metric_name
 
-    job = _evaluation(options)
-    results = _watch if options.watch else _evaluate_model
-    for figures in (
-        [job.of_file(options.hypothesis)] if options.hypothesis else results(options, job)
+    job, show = _evaluation(options), json.dumps if options.json else figures_text
+    if options.watch:
+        for figures in _watch(options, job):
+            print(show(figures), flush=True)
+        return
+    leader, mesh = True, None
+    if (
+        NEURAL.keys() & {metric_name(x) for x in job.metrics if ":" not in x.partition("=")[0]}
+        or options.model
     ):
-        print(
-            json.dumps(figures) if options.json else figures_text(figures, job.metrics), flush=True
-        )
+        from t2t_jax.parallel.mesh import MeshConfig, make_mesh
+
+        leader, mesh = _join(options), make_mesh(MeshConfig())
+    outputs = [x for x in (options.sentences, options.report) if x]
+    if options.model:
+        kept, name = options.output if leader else None, " + ".join(options.model)
+        results = job.of_model(_translator(options), kept, outputs, mesh, name)
+    else:
+        results = job.of_files(options.hypothesis, outputs, mesh)
+    if not leader:
+        return
+
+    several = len(results.given) > 1
+    if options.format or (several and not options.json):
+        print(table(results, options.format or "text"))
+    elif several:
+        for system in results.systems:
+            print(json.dumps({"system": system} | results.figures(system)))
+    else:
+        print(show(results.figures(results.given[0], job.confidence)))
+    if options.sentences:
+        with writing(options.sentences) as file:
+            file.writelines(f"{json.dumps(x)}\n".encode() for x in results.sentences())
+    if options.report:
+        with writing(options.report) as file:
+            file.write(page(results).encode(errors="backslashreplace"))
 
 
 def average(options: Namespace) -> None:
@@ -202,13 +234,6 @@ def _evaluation(options: Namespace) -> "Evaluation":
 
     names = (field.name for field in dataclasses.fields(Evaluation) if field.name in options)
     return Evaluation(**{n: getattr(options, n) for n in names}, decoding=_decoding(options))
-
-
-def _evaluate_model(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:
-    leader = _join(options)
-    figures = job.of_model(_translator(options), options.output if leader else None)
-    if leader:
-        yield figures
 
 
 def _watch(options: Namespace, job: "Evaluation") -> Iterator["Figures"]:

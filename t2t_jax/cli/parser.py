@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -66,19 +67,21 @@ def _evaluate_conflict(options: argparse.Namespace) -> str | None:
     given = {name for name, x in vars(options).items() if x not in (None, []) and x is not False}
     files, snapshot = given & {"data", "source", "references"}, given & {"checkpoint", "last"}
     of_model = snapshot or given & {"watch", "output"} or any("decode." in name for name in given)
-    if options.hypothesis and options.metrics and options.references:  # which may read the source
-        files.discard("source")
-    if options.hypothesis and (files not in ({"references"}, {"data"}) or of_model):
-        return (
-            "--hypothesis needs --reference or --data, and takes no --source or options of a model"
-        )
+    allowed = [{"data"}, {"source", "references"}, *[{"source"}] * bool(options.metrics)]
+    if options.hypothesis and of_model:
+        return "--hypothesis takes no options of a model"
+    if options.hypothesis and files not in (*allowed, {"references"}, set()):
+        return "--hypothesis needs --reference or --data, or else --source and a --metric"
+    if options.json and options.format:
+        return "--json takes no --format"
+    if options.watch and given & {"format", "sentences", "report"}:
+        return "--watch takes no --format, --sentences or --report"
+    outputs = [x for x in (options.output, options.sentences, options.report) if x]
+    if len(set(map(os.path.realpath, outputs))) < len(outputs):
+        return "--output, --sentences and --report need a file each"
     if options.watch and not files and given & {"source_lang", "target_lang", "baseline"}:
         return "--source-lang, --target-lang and --baseline need --data"
-    if (
-        options.model
-        and (files or not options.watch)
-        and files not in ({"data"}, {"source", "references"})
-    ):
+    if options.model and (files or not options.watch) and files not in allowed:
         return "--model needs either --data, or --source and --reference"
     if options.watch and (len(options.model) > 1 or snapshot or options.output):
         return "--watch takes one work folder, and no --checkpoint, --last or --output"
@@ -135,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_model(score)
     _add_data(score, required=True)
 
-    evaluate = command("evaluate", "Score a model or a file of translations with BLEU and chrF.")
+    evaluate = command("evaluate", "Score a model or files of translations, with BLEU and more.")
     _add_evaluation(evaluate)
     _add_decoding(evaluate)
 
@@ -236,6 +239,14 @@ def _add_cleaning(parser: argparse.ArgumentParser) -> None:
     add("--held-out", metavar="CORPUS", help="reject pairs that overlap these sets", **several)
     add("--max-length", type=int, default=1000, metavar="N", help="in characters; default: 1000")
     add("--max-ratio", type=float, default=2.0, metavar="R", help="of the lengths; default: 2")
+    meaning = "also reject misaligned pairs, by a multilingual sentence encoder"
+    add("--similarity", nargs="?", const="", metavar="MODEL", help=meaning)
+    add(
+        "--min-similarity",
+        type=float,
+        metavar="COSINE",
+        help="default: 0.55, for the default model",
+    )
     add("--disable", choices=REASONS, metavar="RULE", help=", ".join(REASONS), **several)
     add("--workers", type=int, metavar="N", help="default: one for each core")
     add("--encoding", default="utf-8", help="of the input; default: utf-8")
@@ -309,9 +320,10 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
     system = parser.add_mutually_exclusive_group(required=True)
     system.add_argument(
         "--hypothesis",
-        action=_Once,
+        nargs="+",
+        action="extend",
         metavar="FILE",
-        help="existing translations; - is standard input",
+        help="each system's translations, or WMT's XML with systems; - is standard input",
     )
     _add_model(parser, system)
     _add_data(parser, required=False)
@@ -326,16 +338,20 @@ def _add_evaluation(parser: argparse.ArgumentParser) -> None:
         "--baseline",
         action=_Once,
         metavar="FILE",
-        help="test against these translations, by paired bootstrap",
+        help="test against this system, by paired bootstrap; default: the first of several",
     )
     add(
         "--metric",
         dest="metrics",
         action="append",
         default=[],
-        metavar="MODULE:FUNCTION",
-        help="add your own, a function of (sources, translations, references)",
+        metavar="NAME",
+        help="add ter, chrf++, bertscore, similarity, comet or metricx, the last four optionally "
+        "with =MODEL, or your own MODULE:FUNCTION",
     )
+    add("--format", choices=("text", "markdown", "latex"), help="print a table of the systems")
+    add("--sentences", action=_Once, metavar="FILE", help="write each sentence's scores, as .jsonl")
+    add("--report", action=_Once, metavar="FILE", help="write a page to look at, as .html")
     add("--watch", action="store_true", help="score each checkpoint, by default on the run's sets")
     add("--timeout", type=float, metavar="MINUTES", help="of --watch's wait for a checkpoint")
 
@@ -362,6 +378,7 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
         ("target_prefix", str, "TEXT", "each translation begins with it"),
         ("method", str, "NAME", "beam, sample, or mbr: the sample that agrees best with the rest"),
         ("samples", int, "N", "how many mbr draws"),
+        ("utility", str, "NAME", "the metric by which mbr chooses; default: chrf"),
         ("temperature", float, "T", "of sampling"),
         ("top_k", int, "K", "sample from the K likeliest tokens"),
         ("top_p", float, "P", "sample from the fewest tokens that hold this probability"),

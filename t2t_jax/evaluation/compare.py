@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from t2t_jax.errors import printable, require
+from t2t_jax.evaluation.tables import markdown_table
 from t2t_jax.experiment.config import Config, as_json
 from t2t_jax.files import read_json
 from t2t_jax.storage.model_folder import CONFIG_FILE, RESULTS_FILE
@@ -109,9 +110,7 @@ def table(runs: list[dict[str, Any]]) -> str:
 
     texts = [[*(title for title, _ in columns.values()), *settings], *map(cells, runs)]
     rows = [[printable(x).replace("\n", r"\n").replace("|", r"\|") for x in row] for row in texts]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return markdown_table(rows)
 
 
 def plot(runs: list[Run], output: epath.Path) -> None:

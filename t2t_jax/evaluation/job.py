@@ -1,40 +1,37 @@
-"""Scores a model, or a file of translations, on a test set."""
+"""Scores a model, or files of translations, on a test set."""
 
 import dataclasses
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from t2t_jax.data.corpora.compression import suffixes
+from t2t_jax.data.corpora import markup
+from t2t_jax.data.corpora.compression import suffix, suffixes
 from t2t_jax.data.corpora.corpus import Corpus, open_corpus
 from t2t_jax.data.corpora.formats import Languages, read_parallel, unequal_lengths
 from t2t_jax.data.corpora.identification import check_languages
 from t2t_jax.data.corpora.outputs import require_safe_output, writing
-from t2t_jax.data.corpora.text import clean, decode_lines, plain_sentences
+from t2t_jax.data.corpora.text import clean, decode_lines, plain_sentences, read_documents
 from t2t_jax.data.directions import SEVERAL
-from t2t_jax.errors import printable, require
+from t2t_jax.errors import require
+from t2t_jax.evaluation.results import Results, TestSet
 from t2t_jax.languages import target_among
-from t2t_jax.metrics import ScoreConfig, Scorer, Scores
-from t2t_jax.metrics.own import OwnMetric
+from t2t_jax.metrics import ScoreConfig, Scorer, load_metric
+from t2t_jax.metrics.loading import metric_name
 
 if TYPE_CHECKING:
+    from jax.sharding import Mesh
+
     from t2t_jax.inference.translator import Translator
 
 log = logging.getLogger(__name__)
 
-Figures = dict[str, Any]
+Systems = dict[str, list[str]]  # the translations of each, by its name
 
+MOST_SYSTEMS = 100
 _WHOLE_SEGMENTS = {"split_sentences": False}  # as others score them
-_LINES = {
-    "compound_split_bleu": "Compound-split BLEU (not sacreBLEU): {compound_split_bleu:.2f}",
-    "perplexity": "Perplexity: {perplexity:.2f}",
-    "bleu_interval": "BLEU's 95% interval: {bleu_interval[0]:.2f} to {bleu_interval[1]:.2f}",
-    "chrf_interval": "chrF's 95% interval: {chrf_interval[0]:.2f} to {chrf_interval[1]:.2f}",
-    "bleu_p_value": "The baseline's BLEU: {baseline_bleu:.2f}, p = {bleu_p_value:.3f}",
-    "chrf_p_value": "The baseline's chrF: {baseline_chrf:.2f}, p = {chrf_p_value:.3f}",
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,47 +49,60 @@ class Evaluation:
     tokenize: str | None = None
     lowercase: bool | None = None
     confidence: bool = False
-    baseline: str | None = None  # another system's translations
-    metrics: Sequence[str] = ()  # the user's own, as "package.module:function"
+    baseline: str | None = None  # one of the systems, or a file of another's translations
+    metrics: Sequence[str] = ()  # as `load_metric` takes them
     decoding: dict[str, Any] = dataclasses.field(default_factory=dict)  # for `translate`
 
-    def of_file(self, path: str) -> Figures:
-        """Scores translations that exist already. "-" stands for standard input."""
-        require_safe_output(None, [path, *self.references, self.baseline or ""])
-        own, sources = self._own_metrics(), None
-        if self.data:
+    def of_files(
+        self, paths: Sequence[str], outputs: Sequence[str] = (), mesh: "Mesh | None" = None
+    ) -> Results:
+        """Scores translations that exist already. `outputs` are the files that will be written."""
+        if not (self.data or self.source or self.references):
             require(
-                self.source_lang and self.target_lang,
-                "--hypothesis with --data needs --source-lang and --target-lang.",
+                _holds_systems(paths[0]),
+                "--hypothesis needs --reference or --data, unless it is WMT's XML with systems.",
             )
-            name, (sources, *references) = (
-                self.data,
-                self.checked_corpus(("", ""), False).test_set(),
-            )
-        elif self.source:
-            name, (sources, *references) = self.references[0], self.read("", "")[0]
-        else:
-            name, references = self.references[0], read_parallel(self.references, self.encoding)
-        hypotheses = self._read_hypotheses(path)
-        if len(hypotheses) != len(references[0]):
-            shown = "Standard input" if path == "-" else path
-            raise unequal_lengths(shown, len(hypotheses), name, len(references[0]))
-        scorer = self._scorer(references, _language_of(name), ScoreConfig())
-        _show_first("translation", hypotheses, references)
-        baseline = self._read_baseline(scorer)
-        figures = self._figures(scorer, hypotheses, baseline)
-        return figures | _own_figures(own, sources, hypotheses, baseline, references[0])
+            return dataclasses.replace(self, data=paths[0]).of_files(paths, outputs, mesh)
+        languages = self.source_lang or "", self.target_lang or ""
+        if self.data and suffix(self.data) == ".xml" and not all(languages):
+            source, target = markup.direction(self.data)
+            named = {"source_lang": languages[0] or source, "target_lang": languages[1] or target}
+            return dataclasses.replace(self, **named).of_files(paths, outputs, mesh)  # type: ignore[arg-type]
+        require(
+            all(languages) or not self.data,
+            "--hypothesis with --data needs --source-lang and --target-lang.",
+        )
+        test_set, files = self.read(
+            *languages, self.checked_corpus(languages, False) if self.data else None
+        )
+        for output in (None, *outputs):
+            require_safe_output(output, [*paths, *files, self.baseline or ""])
+        require(len(set(paths)) == len(paths), "--hypothesis has a file twice. Name each once.")
+        systems: Systems = {}
+        for path in paths:
+            found = self._read_systems(path, test_set)
+            systems |= {f"{path}#{x}" if x in systems else x: y for x, y in found.items()}
+        require(len(systems) <= MOST_SYSTEMS, f"One job scores at most {MOST_SYSTEMS} systems.")
+        _show_first("translation", next(iter(systems.values())), test_set)
+        language = _language_of(self.data or (self.references or paths)[0])
+        return self._scoring(test_set, systems, language, ScoreConfig(), mesh)(systems)
 
     def read(
         self, source_lang: str, target_lang: str, opened: Corpus | None = None
-    ) -> tuple[list[list[str]], Sequence[str]]:
-        """Returns the sources followed by each set of references, and their files."""
-        if not self.data:
-            files = [str(self.source), *self.references]
-            sources, *references = read_parallel(files, self.encoding)
-            return [list(map(clean, sources)), *references], files
-        corpus = opened or self.corpus(source_lang, target_lang)
-        return corpus.test_set(), corpus.files
+    ) -> tuple[TestSet, Sequence[str]]:
+        """Returns the test set, and its files."""
+        if self.data:
+            corpus = opened or self.corpus(source_lang, target_lang)
+            files, (sources, *references) = corpus.files, corpus.test_set()
+            test_set = TestSet(sources, references)
+        else:
+            files = *filter(None, [self.source]), *self.references
+            texts = read_parallel(files, self.encoding)
+            require(texts[0], "There are no sentences to score. Check the files.")
+            test_set = TestSet(list(map(clean, texts.pop(0))) if self.source else None, texts)
+        named = (read_documents(file, self.encoding) for file in files)
+        documents = next((x for x in named if len(x) == test_set.size and all(x)), None)
+        return test_set._replace(documents=documents), files
 
     def corpus(self, source_lang: str, target_lang: str, blank_rows: bool = False) -> Corpus:
         """Opens `data`, in the model's languages unless others are named."""
@@ -146,80 +156,94 @@ class Evaluation:
         )
         return source, target
 
-    def of_model(self, translator: "Translator", output: str | None = None) -> Figures:
+    def of_model(
+        self,
+        translator: "Translator",
+        output: str | None = None,
+        outputs: Sequence[str] = (),
+        mesh: "Mesh | None" = None,
+        name: str = "model",
+    ) -> Results:
         """Translates and scores. The translations are kept in `output`, if that is given."""
-        settings, own = translator.settings, self._own_metrics()
         languages, asked = self.for_model(translator)
         corpus = self.checked_corpus(languages, bool(asked)) if self.data else None
-        (sources, *references), files = self.read(*languages, corpus)
-        if output:
-            require_safe_output(output, [*files, self.baseline or ""])
-        scorer = self._scorer(references, languages[1], settings.score)
-        _show_first("source", sources, references)
-        baseline = self._read_baseline(scorer)
+        test_set, files = self.read(*languages, corpus)
+        for each in filter(None, [output, *outputs]):
+            require_safe_output(each, [*files, self.baseline or ""])
+        sources = test_set.sources or []
+        _show_first("source", sources, test_set)
+        score = self._scoring(test_set, {}, languages[1], translator.settings.score, mesh)
         with writing(output or os.devnull) as file:
             translations = translator.translate(sources, **_WHOLE_SEGMENTS | asked | self.decoding)
             text = "".join(f"{line}\n" for line in translations)
             file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
-        asked["prefix"] = self.decoding.get("prefix")
-        perplexity = {"perplexity": translator.perplexity(sources, references[0], **asked)}
-        figures = self._figures(scorer, translations, baseline) | perplexity
-        return figures | _own_figures(own, sources, translations, baseline, references[0])
+        results = score({name: translations})
+        for references in test_set.references[:1]:
+            asked["prefix"] = self.decoding.get("prefix")
+            results.perplexity[name] = translator.perplexity(sources, references, **asked)
+        return results
 
-    def _own_metrics(self) -> list[OwnMetric]:
-        own = [OwnMetric("--metric", name) for name in dict.fromkeys(self.metrics)]
-        names = {metric.name for metric in own}
-        require(len(names) == len(own), "Two functions of --metric have one name. Rename one.")
-        return own
-
-    def _read_hypotheses(self, path: str) -> list[str]:
-        if path != "-":
-            return read_parallel([path], self.encoding)[0]
-        name = "Standard input"
-        return list(plain_sentences(decode_lines(sys.stdin.buffer, name, self.encoding), name))
-
-    def _scorer(self, references: list[list[str]], language: str, config: ScoreConfig) -> Scorer:
+    def _scoring(
+        self,
+        test_set: TestSet,
+        known: Systems,
+        language: str,
+        config: ScoreConfig,
+        mesh: "Mesh | None",
+    ) -> Callable[[Systems], Results]:
+        """Reads the baseline and loads the metrics, either of which may fail, before long work."""
+        baseline, others = self._baseline(known, test_set)
         lowercase = config.lowercase if self.lowercase is None else self.lowercase
         config = ScoreConfig(tokenize=self.tokenize or config.tokenize, lowercase=lowercase)
-        scorer = Scorer(references, self.target_lang or language, config)
-        if self.confidence or self.baseline:
-            scorer.require_resampling_fits()
-        return scorer
+        language, references = self.target_lang or language, test_set.references
+        scorer = Scorer(references, language, config) if references else None
+        if scorer:
+            language, config = scorer.language or language, scorer.config
+        specs = [x for x in dict.fromkeys(self.metrics) if not scorer or x not in ("bleu", "chrf")]
+        names = list(map(metric_name, specs))
+        require(len(set(names)) == len(names), "Two of --metric have one name. Give only one.")
+        settings: Any = {"has_references": bool(references), "config": config, "mesh": mesh}
+        metrics = [load_metric(spec, language, **settings) for spec in specs]
+        for metric in metrics:
+            metric.require_inputs(test_set.sources is not None, bool(references))
 
-    def _read_baseline(self, scorer: Scorer) -> list[str] | None:
+        def score(systems: Systems) -> Results:
+            require(not others.keys() & systems.keys(), "--baseline names the model, and no file.")
+            for lines in (others | systems).values() if scorer else ():
+                scorer.check(lines)  # type: ignore[union-attr]
+            return Results(test_set, systems, baseline, others, scorer, metrics)
+
+        return score
+
+    def _baseline(self, systems: Systems, test_set: TestSet) -> tuple[str | None, Systems]:
+        """Returns the baseline's name, by default the first of several, and it if it is another."""
         if not self.baseline:
-            return None
-        (lines,) = read_parallel([self.baseline], self.encoding)
-        require(
-            len(lines) == scorer.size,
-            f"{self.baseline} has {len(lines)} lines but the references have {scorer.size}.",
-        )
-        return lines
+            return next(iter(systems)) if len(systems) > 1 else None, {}
+        for name in systems:
+            if os.path.realpath(name) == os.path.realpath(self.baseline):
+                return name, {}
+        found = self._read_systems(self.baseline, test_set)
+        require(len(found) == 1, f"{self.baseline} holds several systems. Name one of them.")
+        return next(iter(found)), found
 
-    def _figures(
-        self, scorer: Scorer, hypotheses: list[str], baseline: list[str] | None
-    ) -> Figures:
-        figures = dataclasses.asdict(scorer(hypotheses))
-        if (compound_split := scorer.compound_split_bleu(hypotheses)) is not None:
-            figures["compound_split_bleu"] = compound_split
-        if self.confidence or baseline:
-            figures |= scorer.bootstrap(hypotheses, baseline)
-        return figures
+    def _read_systems(self, path: str, test_set: TestSet) -> Systems:
+        name = "Standard input" if path == "-" else path
+        if path == "-":
+            lines = decode_lines(sys.stdin.buffer, name, self.encoding)
+            systems = {path: list(plain_sentences(lines, name))}
+        elif _holds_systems(path):
+            systems = markup.read_systems(path)
+        else:
+            systems = {path: read_parallel([path], self.encoding)[0]}
+        if (count := len(next(iter(systems.values())))) != test_set.size:
+            raise unequal_lengths(
+                name, count, self.data or [*self.references, str(self.source)][0], test_set.size
+            )
+        return systems
 
 
-def _own_figures(
-    metrics: list[OwnMetric],
-    sources: list[str] | None,
-    hypotheses: list[str],
-    baseline: list[str] | None,
-    references: list[str],
-) -> Figures:
-    systems = {"": hypotheses} | ({"baseline_": baseline} if baseline else {})
-    return {
-        whose + metric.name: metric(sources, lines, references)
-        for whose, lines in systems.items()
-        for metric in metrics
-    }
+def _holds_systems(path: str) -> bool:
+    return suffix(path) == ".xml" and markup.has_systems(path)
 
 
 def _language_of(path: str) -> str:
@@ -228,19 +252,8 @@ def _language_of(path: str) -> str:
     return endings[-1] if endings and len(endings[-1]) == 2 else ""
 
 
-def _show_first(kind: str, lines: list[str], references: list[list[str]]) -> None:
+def _show_first(kind: str, lines: list[str], test_set: TestSet) -> None:
     """Logs the first pair, in which a wrong column or direction is plain to see."""
-    form = "First pair of %d:\n  %s: %.200s\n  reference: %.200s"
-    log.info(form, len(lines), kind, lines[0], references[0][0])
-
-
-def figures_text(figures: Figures, own_metrics: Sequence[str] = ()) -> str:
-    lines = [f"Step {figures['step']}"] if "step" in figures else []
-    lines += [printable(f"Corpus: {figures['corpus']}")] if "corpus" in figures else []
-    lines.append(str(Scores(*(figures[field.name] for field in dataclasses.fields(Scores)))))
-    names = dict.fromkeys(name.partition(":")[2] for name in own_metrics)
-    lines += [f"{name}: {figures[name]:.4f}" for name in names]
-    lines += [form.format_map(figures) for key, form in _LINES.items() if key in figures]
-    if "baseline_bleu" in figures:
-        lines += [f"The baseline's {name}: {figures[f'baseline_{name}']:.4f}" for name in names]
-    return "\n".join(lines)
+    for references in test_set.references[:1]:
+        form = "First pair of %d:\n  %s: %.200s\n  reference: %.200s"
+        log.info(form, len(lines), kind, lines[0], references[0])

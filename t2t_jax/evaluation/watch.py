@@ -108,7 +108,8 @@ class _Job:
             for key, value in dataclasses.asdict(evaluation).items()
             if value or key not in ("metrics", "swapped")  # which older folders do not know
         }
-        job = evaluation.read(*languages)[0], settings
+        test_set, _ = evaluation.read(*languages)
+        job = [test_set.sources, *test_set.references], settings
         name = hashlib.sha256(json.dumps(job, sort_keys=True).encode()).hexdigest()[:8]
         self._folder = workdir.path / "evaluation" / name
         self._events = workdir.path / "tensorboard" / f"evaluation-{name}"
@@ -119,10 +120,13 @@ class _Job:
         log.info("Results on %s go to %s", corpus, self._folder)
 
     def score(self, step: int, translator: Translator) -> dict[str, Any]:
-        figures = self._evaluation.of_model(translator, str(self._folder / f"step-{step}.txt"))
+        # Kept, so that a neural metric's model is still loaded for the next checkpoint.
+        self._last = self._evaluation.of_model(translator, str(self._folder / f"step-{step}.txt"))
+        figures = self._last.figures("model", self._evaluation.confidence)
         scalars = {f"evaluation/{key}": x for key, x in figures.items() if isinstance(x, float)}
         with event_writer(self._events, suffix=f".{step}") as write:
-            write(step, scalars | {f"evaluation_bleu/{self._corpus}": figures["bleu"]})
+            bleu = {f"evaluation_bleu/{self._corpus}": figures["bleu"]} if "bleu" in figures else {}
+            write(step, scalars | bleu)
         # Last, so that a step counts as scored only once all of it is written.
         results = {"step": step, "corpus": self._corpus} | figures
         self._lines.append(json.dumps(results))

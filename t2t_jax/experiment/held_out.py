@@ -7,6 +7,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+from jax.sharding import Mesh
+
 from t2t_jax.data.config import Entry
 from t2t_jax.data.corpora.compression import suffixes
 from t2t_jax.data.corpora.corpus import Corpus
@@ -16,8 +18,8 @@ from t2t_jax.data.preparation.sources import open_configured
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
 from t2t_jax.inference import Translator
-from t2t_jax.metrics import Scorer
-from t2t_jax.metrics.own import OwnMetric
+from t2t_jax.metrics import Scorer, load_metric
+from t2t_jax.metrics.loading import metric_name
 from t2t_jax.training.job import Validated
 
 _EXAMPLES = 3
@@ -26,13 +28,14 @@ _EXAMPLES = 3
 class HeldOut:
     """One validation or test set."""
 
-    def __init__(self, config: Config, entry: Entry, corpus: Corpus) -> None:
+    def __init__(self, config: Config, entry: Entry, corpus: Corpus, mesh: Mesh | None) -> None:
         self.entry = entry
         self.sources, *written = corpus.test_set()
         self.references = list(map(clean, written[0]))  # as the model and its corpus have them
         self.scorer = Scorer(written, entry.target_lang, config.score)
         own = [config.train.metric] if config.train.metric else []
-        self._own = [OwnMetric("train.metric", name) for name in own]
+        language, self._written = self.scorer.language or entry.target_lang, written
+        self.metrics = [load_metric(x, language, config=self.scorer.config, mesh=mesh) for x in own]
         prefix = [] if entry.prefix is None else [entry.prefix]
         self.measure = repr((self.sources, *written, config.score, *own, *prefix))
         self._direction = {
@@ -76,17 +79,19 @@ class HeldOut:
         )
 
     def _own_scores(self, translations: list[str]) -> dict[str, float]:
-        return {x.name: x(self.sources, translations, self.references) for x in self._own}
+        return {x.name: x.corpus(self.sources, translations, self._written) for x in self.metrics}
 
 
 class HeldOutSets:
     """The sets of "valid" or "test". A score is their mean, and SCORE/NAME is one set's own."""
 
-    def __init__(self, config: Config, split: str) -> None:
+    def __init__(self, config: Config, split: str, mesh: Mesh | None = None) -> None:
         opened = open_configured(config.data, split)
-        self.sets = [HeldOut(config, entry, corpus) for entry, corpus, _ in opened]
+        self.sets = [HeldOut(config, entry, corpus, mesh) for entry, corpus, _ in opened]
         self._names = set_names([one.entry for one in self.sets])
-        self.ranked_by = f"valid_{config.train.metric.partition(':')[2] or 'bleu'}"
+        self.metric_name = metric_name(config.train.metric or "bleu")
+        self.ranked_by = f"valid_{self.metric_name}"
+        self.sign = next((x.sign for one in self.sets for x in one.metrics), 1)
         measures = "".join(one.measure for one in self.sets)
         self.fingerprint = hashlib.sha256(measures.encode()).hexdigest()
 

@@ -80,7 +80,7 @@ def train(
         write_for_all(folder.prepared, lambda: prepare(setup, folder))
         prepared = read_prepared(setup, folder)
         spec = prepared.spec
-        valid, test = HeldOutSets(settled, "valid"), HeldOutSets(settled, "test")
+        valid, test = HeldOutSets(settled, "valid", mesh), HeldOutSets(settled, "test", mesh)
 
         job, last = _train(setup, folder, prepared, mesh, valid, callbacks, profile)
         write_for_all(folder.model, lambda: save_model(folder.model, spec, job.final_weights()))
@@ -91,7 +91,7 @@ def train(
         if final := test or valid:
             _, weights = read_model(folder.model, settled.model.factory)
             tested, report = final.report(Translator(spec, weights, mesh))
-        own = settled.train.metric.split(":")[1:]
+        own = [valid.metric_name]
         tested = _with_each_set(tested if test else {}, ["bleu", "bleu_signature", *own])
         results = {
             "variant": settled.variant,
@@ -173,6 +173,7 @@ def _train(
         lambda weights: valid.validate(Translator(spec, merged(weights), mesh)),
         valid.ranked_by,
         valid.fingerprint,
+        valid.sign,
     )
     return job, job.run(batches, validation if valid else None, callbacks, derived, profiled)
 

@@ -23,15 +23,17 @@ from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
 from t2t_jax.inference.batching import Found, stored_batch_size
 from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.text import lost_text
+from t2t_jax.inference.text import lost_text, mbr
 from t2t_jax.inference.text.arguments import clean_sentences
 from t2t_jax.inference.text.directions import Directions, encode_pairs, encode_target_prefixes
 from t2t_jax.inference.text.line_splitting import LineSplitter, Source
 from t2t_jax.inference.text.translations import Translation, detokenised, joined, leaves_a_gap
 from t2t_jax.interop.loading import Model, open_model
+from t2t_jax.metrics import load_metric
 from t2t_jax.model.custom import AllowImport
 from t2t_jax.model.support import supports
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
+from t2t_jax.plugins import Own
 from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.storage.tensors import StoredWeights
 
@@ -81,11 +83,12 @@ class Translator:
                 "first. Train all members with the same data.vocab and languages.",
             )
         self._rules = _token_rules(spec)
+        self._mesh = mesh or make_mesh(MeshConfig(), jax.local_devices())
         self._engine = Engine(
             [self.settings.model, *(partner.settings.model for partner, _ in partners)],
             [weights, *(partner_weights for _, partner_weights in partners)],
             self._rules,
-            mesh or make_mesh(MeshConfig(), jax.local_devices()),
+            self._mesh,
             weight_dtype,
         )
         longest = max(_LONGEST_SCORED, self.settings.decode.max_source_length or 0)
@@ -181,6 +184,7 @@ class Translator:
         target_lang: str | None = None,
         prefix: str | None = None,
         target_prefix: str | Sequence[str] | None = None,
+        utility: Own | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
         config, lines = self._decoding(n, decode), clean_sentences(sentences)
@@ -214,12 +218,28 @@ class Translator:
         count = max(n, config.samples) if config.method == "mbr" else n
         batch_size = decode.get("batch_size") or self._batch_size
         languages = [self._directions.target_of(line, direction) for line in lines]
-        found = iter(self._search(flat, forced, config, count, batch_size))
+        searched = self._search(flat, forced, config, count, batch_size)
+        spelled = [detokenised(vocabulary, *x) for x in zip(flat, searched, strict=True)]
+        require(config.method == "mbr" or not utility, "A utility needs the method mbr.")
+        if config.method == "mbr":
+            metric = (
+                load_metric(utility, direction.target_lang, mesh=self._mesh) if utility else None
+            )
+            rankings = mbr.ranked(
+                [x.text.removeprefix(direction.prefix) for x in flat],
+                [[x.text for x in each] for each, _ in spelled],
+                metric,
+            )
+            spelled = [
+                ([Translation(*x) for x in a], b)
+                for a, (_, b) in zip(rankings, spelled, strict=True)
+            ]
+        found, texts_of = iter(searched), iter(spelled)
 
         results, missing, cut_off = [], {}, []
         for (number, sources), language in zip(numbered.items(), languages, strict=True):
             own = list(itertools.islice(found, len(sources)))
-            pieces = [detokenised(vocabulary, *x, config) for x in zip(sources, own, strict=True)]
+            pieces = list(itertools.islice(texts_of, len(sources)))
             if any(self._rules.eos_id not in best for (best, _), *_ in own):
                 cut_off.append(number)
             results.append(joined([translations[:n] for translations, _ in pieces], language))

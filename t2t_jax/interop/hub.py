@@ -4,16 +4,19 @@ import contextlib
 import importlib
 import io
 import json
+import os
 import pickle
+import re
 import sys
 import zipfile
+from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import is_remote, parse_json, write_whole
-from t2t_jax.storage.tensors import LazyWeight, TensorFile
+from t2t_jax.storage.tensors import LazyWeight, StoredWeights, TensorFile, checksum
 
 Settings = dict[str, Any]  # the content of one of its JSON files
 
@@ -37,6 +40,25 @@ def download(name: str, *patterns: str, progress: bool = False) -> epath.Path:
             f"{name} is not a folder, and the Hugging Face Hub did not give it. Check the name.\n"
             f"The Hub's client says: {reason:.300}"
         ) from error
+
+
+def fetch(model: str | os.PathLike[str], *patterns: str) -> epath.Path:
+    """Returns a folder as it is, or else downloads these files of the model with that name."""
+    if (folder := epath.Path(model).expanduser()).is_dir():
+        return folder
+    named = re.fullmatch(r"(?:(\w[\w.-]*)/)?\w[\w.-]*", str(model))
+    require(named and not os.path.exists(named[1] or model), f"{model} is not a folder. Check it.")
+    return download(str(model), *patterns, progress=sys.stderr.isatty())
+
+
+def fetch_weights(model: str | os.PathLike[str]) -> epath.Path:
+    folder = epath.Path(model).expanduser()
+    return folder if folder.is_dir() else download_weights(str(model))
+
+
+def revision(folder: epath.Path, tensors: StoredWeights) -> str:
+    """Names the commit of a model from the Hub, or else gives the checksum of its weights."""
+    return folder.name[:12] if folder.parent.name == "snapshots" else f"crc-{checksum(tensors)}"
 
 
 def download_tokenizer(name: str) -> epath.Path:
@@ -101,14 +123,39 @@ def _torch(subject: str) -> Any:
 
 
 def _read_pickle(path: epath.Path) -> dict[str, LazyWeight]:
-    def lazy(tensor: Any) -> LazyWeight:
-        return LazyWeight(tuple(tensor.shape), lambda: tensor.detach().float().numpy())
+    return lazy_tensors(unpickled(path), path)
 
+
+def unpickled(path: epath.Path) -> Any:
+    """Reads a file of PyTorch's. It refuses one that would run code."""
     torch = _torch(f"Reading {path}")
     can_map = not is_remote(path) and zipfile.is_zipfile(path)  # as files since 2020 are
     try:
         file = str(path) if can_map else io.BytesIO(path.read_bytes())
-        state = torch.load(file, map_location="cpu", weights_only=True, mmap=can_map)
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=can_map)
+    except (pickle.UnpicklingError, RuntimeError, EOFError) as error:
+        raise _not_weights(path) from error
+
+
+def lazy_tensors(state: Any, path: epath.Path) -> dict[str, LazyWeight]:
+    def lazy(tensor: Any) -> LazyWeight:
+        return LazyWeight(tuple(tensor.shape), lambda: tensor.detach().float().numpy())
+
+    try:
         return {name: lazy(tensor) for name, tensor in state.items()}
-    except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or holds more than weights. {_FETCH_AGAIN}") from error
+    except AttributeError as error:
+        raise _not_weights(path) from error
+
+
+def _not_weights(path: epath.Path) -> UserError:
+    return UserError(f"{path} is damaged, or holds more than weights. {_FETCH_AGAIN}")
+
+
+@contextlib.contextmanager
+def reading(model: object) -> Iterator[None]:
+    """Names the model in any error that its files cause."""
+    try:
+        yield
+    except (KeyError, UserError) as error:
+        cause = f"Its files have no {error}." if isinstance(error, KeyError) else error
+        raise UserError(f"{model} cannot be read. {cause}") from error

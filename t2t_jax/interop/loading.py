@@ -1,11 +1,9 @@
 """Opens whatever MODEL names: a folder of ours or of Hugging Face's, or a model on its Hub."""
 
-import contextlib
 import dataclasses
 import logging
 import os
 import re
-from collections.abc import Iterator
 
 import numpy as np
 from etils import epath
@@ -13,7 +11,7 @@ from etils import epath
 from t2t_jax.data.directions import SEVERAL
 from t2t_jax.data.tokenizers.tokenizer import language_of, tag_of
 from t2t_jax.data.tokenizers.vocabulary import Vocabulary
-from t2t_jax.errors import UserError, require
+from t2t_jax.errors import require
 from t2t_jax.interop import hub, peft
 from t2t_jax.interop.families import FAMILIES
 from t2t_jax.interop.families.generation import read_generation
@@ -45,12 +43,12 @@ def open_model(model: Model, allow_import: AllowImport = None) -> tuple[ModelSpe
         require(not adapter, f"The adapter in {adapter} needs a model in Hugging Face's format.")
         return read_model(folder, allow_import)
     family = FAMILIES[theirs["model_type"]]
-    with _naming(model):
+    with hub.reading(model):
         family.read_config(theirs)  # before any long download
         folder = hub.download_tokenizer(str(model)) if is_hub_name(model) else folder
         vocabulary = family.read_vocabulary(folder, theirs)
     tensors = hub.read_tensors(hub.download_weights(str(model)) if is_hub_name(model) else folder)
-    with _naming(model):
+    with hub.reading(model):
         tensors = peft.adapted(tensors, adapter) if adapter else tensors
         config, weights = family.read_weights(theirs, tensors)
         require(
@@ -69,7 +67,7 @@ def read_architecture(model: Model, allow_import: AllowImport = None) -> Transfo
     folder, theirs = _located(model)
     if not theirs:
         return ModelSpec.load(model_folder_in(folder), allow_import).settings.model
-    with _naming(model):
+    with hub.reading(model):
         return FAMILIES[theirs["model_type"]].read_config(theirs)
 
 
@@ -106,15 +104,6 @@ def _located(model: Model) -> tuple[epath.Path, hub.Settings]:
     kind = str(theirs.get("model_type"))
     require(kind in FAMILIES, f"{model} is a {kind!r} model, and not {' or '.join(FAMILIES)}.")
     return folder, theirs
-
-
-@contextlib.contextmanager
-def _naming(model: Model) -> Iterator[None]:
-    try:
-        yield
-    except (KeyError, UserError) as error:
-        cause = f"Its files have no {error}." if isinstance(error, KeyError) else error
-        raise UserError(f"{model} cannot be read. {cause}") from error
 
 
 def _settings(

@@ -1,5 +1,7 @@
-"""BLEU and chrF, as sacreBLEU defines them."""
+"""Scores for translations: sacreBLEU's, neural ones, and the user's own."""
 
-from t2t_jax.metrics.scorer import ScoreConfig, Scorer, Scores
+from t2t_jax.metrics.loading import load_metric
+from t2t_jax.metrics.scorer import Scorer, Scores
+from t2t_jax.score_config import ScoreConfig
 
-__all__ = ["ScoreConfig", "Scorer", "Scores"]
+__all__ = ["ScoreConfig", "Scorer", "Scores", "load_metric"]

@@ -1,48 +1,29 @@
-"""Scores translations against references, as a corpus or one by one."""
+"""sacreBLEU's metrics, which compare the words or characters of translations and references."""
 
 import dataclasses
 import functools
 import logging
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from t2t_jax.errors import UserError, require, require_choice
-from t2t_jax.languages import CJK, base_language
+import numpy as np
+
+from t2t_jax.errors import UserError, require
+from t2t_jax.languages import CJK, UNSPACED, base_language
 from t2t_jax.metrics import pitfalls
+from t2t_jax.metrics.metric import Lines, Measured, Metric, Statistics, Sums
+from t2t_jax.score_config import ScoreConfig
 
 log = logging.getLogger(__name__)
 
 
-if TYPE_CHECKING:  # translating needs only ScoreConfig, and should not wait for sacreBLEU
+if TYPE_CHECKING:  # translating should not wait for sacreBLEU
     from sacrebleu.metrics import BLEU, CHRF
 
 
-# sacreBLEU holds all 1,000 resamples at once.
-MOST_RESAMPLED_SENTENCES, _RESAMPLING_BYTES = 50_000, 110_000
-# The tokenisers of sacreBLEU that download nothing.
-TOKENIZERS = ("auto", "13a", "intl", "char", "zh", "ja-mecab", "ko-mecab", "none")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ScoreConfig:
-    """The `score` section of a config, which a model folder keeps as its defaults.
-
-    Args:
-        tokenize: The sacreBLEU tokeniser for BLEU. "auto" is sacreBLEU's choice for the target
-            language, or one that splits a script without spaces. "none" is for tokenised text.
-        lowercase: Whether to ignore case.
-
-    >>> Scorer([["Ein Hund."]], "de", ScoreConfig(lowercase=True))(["ein hund."]).exact
-    100.0
-    """
-
-    tokenize: str = "auto"
-    lowercase: bool = False
-
-    def __post_init__(self) -> None:
-        require_choice("tokenize", self.tokenize, TOKENIZERS)
+_SENTENCES = 500  # whose n-grams are held at once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +81,52 @@ def make_chrf(**options: Any) -> "CHRF":
     return CHRF(**options)
 
 
+class SacreMetric(Metric):
+    """One of sacreBLEU's metrics. It has no public call that gives a sentence's counts."""
+
+    digits = 2
+
+    def __init__(self, name: str, label: str, metric: Any, by_sentence: Any = None) -> None:
+        self.name, self.label, self.higher_is_better = name, label, name != "ter"
+        self._metric, self._by_sentence = metric, by_sentence or metric
+
+    def measure(
+        self, sources: Lines | None, systems: Sequence[Lines], references: Sequence[Lines]
+    ) -> list[Measured]:
+        def statistics(lines: Lines) -> Statistics:
+            parts = (slice(i, i + _SENTENCES) for i in range(0, len(lines), _SENTENCES))
+            count = self._metric._extract_corpus_statistics
+            return np.vstack([count(lines[x], [each[x] for each in references]) for x in parts])
+
+        measured = [Measured(self.of_sums(x.sum(0)), x) for x in map(statistics, systems)]
+        self.signature = str(self._metric.get_signature())  # which now knows the references
+        return measured
+
+    def of_sums(self, sums: Sums) -> float:
+        return float(self._metric._compute_score_from_stats(sums.tolist()).score)
+
+    def of_sentences(self, statistics: Statistics) -> list[float]:
+        return [self._by_sentence._compute_score_from_stats(x).score for x in statistics.tolist()]
+
+
+def sacre_metric(name: str, language: str, config: ScoreConfig) -> Metric:
+    """Returns "bleu", "chrf", "chrf++" or "ter", for references in this language."""
+    from sacrebleu.metrics import TER
+
+    if name == "bleu":
+        sentence_bleu = make_bleu(language, config, effective_order=True)
+        return SacreMetric(name, "BLEU", make_bleu(language, config), sentence_bleu)
+    if name == "ter":
+        asian = base_language(language) in UNSPACED
+        require(
+            asian or config.tokenize != "char",
+            "TER counts words, and these references are scored by characters. Use chrF.",
+        )
+        return SacreMetric(name, "TER", TER(normalized=asian, asian_support=asian))
+    chrf = make_chrf(lowercase=config.lowercase, word_order=name.count("+"))
+    return SacreMetric(name, name.replace("f", "F"), chrf)
+
+
 class Scorer:
     """A scorer of translations against fixed references, with sacreBLEU's BLEU and chrF.
 
@@ -130,38 +157,30 @@ class Scorer:
         if self._unspaced and config.tokenize == "auto" and language not in CJK:
             language = {"zh": "zh", "ja-mecab": "ja"}.get(self._unspaced, "")
             config = dataclasses.replace(config, tokenize=self._unspaced)
-        self._bleu, self._chrf = make_bleu(language, config), make_chrf(lowercase=config.lowercase)
-        self._warned: set[str] = set()
-        self._warn(pitfalls.in_references(references))
+        self.language, self.config = language, config  # as the references' script has settled them
+        self.metrics = [sacre_metric(name, language, config) for name in ("bleu", "chrf")]
+        self._warn_once = functools.cache(log.warning)  # a training run scores many times
+        for message in pitfalls.in_references(references):
+            self._warn_once(message)
 
     def __call__(self, hypotheses: Sequence[str]) -> Scores:
-        """Scores translations against the references.
-
-        Args:
-            hypotheses: One translation per sentence, in the order of the references.
-
-        Returns:
-            BLEU and chrF with their signatures, and the percentage of exact matches.
-        """
+        """Scores one translation for each sentence, in the order of the references."""
         require(
             len(hypotheses) == self.size,
             f"There are {len(hypotheses)} translations for {self.size} references.",
         )
-        self._check(hypotheses)
-        exact = sum(map(operator.contains, self._by_sentence, map(self._cased, hypotheses)))
-        return Scores(
-            bleu=corpus_score(self._bleu, hypotheses, self._references),
-            bleu_signature=str(self._bleu.get_signature()),
-            chrf=corpus_score(self._chrf, hypotheses, self._references),
-            chrf_signature=str(self._chrf.get_signature()),
-            exact=100 * exact / self.size,
+        self.check(hypotheses)
+        bleu, chrf = (
+            (x.corpus(None, hypotheses, self._references), x.signature) for x in self.metrics
         )
+        return Scores(*bleu, *chrf, self.exact(hypotheses))
+
+    def exact(self, hypotheses: Sequence[str]) -> float:
+        same = map(operator.contains, self._by_sentence, map(self._cased, hypotheses))
+        return 100 * sum(same) / self.size
 
     def compound_split_bleu(self, hypotheses: Sequence[str]) -> float | None:
         """Computes BLEU by the paper's recipe, which is not comparable with sacreBLEU's.
-
-        Args:
-            hypotheses: One translation per sentence, in the order of the references.
 
         Returns:
             The score, or None where the recipe does not apply: with a non-default `ScoreConfig`, an
@@ -171,74 +190,11 @@ class Scorer:
             return None
         return compound_split_bleu(hypotheses, self._references, self._language)
 
-    def require_resampling_fits(self) -> None:
-        """Refuses a test set that is too large for `bootstrap`. Call it before translating."""
-        require(
-            self.size <= MOST_RESAMPLED_SENTENCES,
-            f"Intervals and paired tests take at most {MOST_RESAMPLED_SENTENCES:,} sentences, and "
-            f"there are {self.size:,}. Score a sample, or leave out --confidence and --baseline.",
-        )
-
-    def bootstrap(
-        self, hypotheses: Sequence[str], baseline: Sequence[str] | None = None
-    ) -> dict[str, Any]:
-        """Estimates 95% confidence intervals from 1,000 bootstrap resamples.
-
-        Args:
-            hypotheses: One translation per sentence, in the order of the references.
-            baseline: Another system's translations, for a paired significance test.
-
-        Returns:
-            `bleu_interval` and `chrf_interval`, each as [low, high]. With a baseline, also
-                `baseline_bleu`, `baseline_chrf`, `bleu_p_value` and `chrf_p_value`.
-        """
-        from sacrebleu.significance import PairedTest
-
-        self.require_resampling_fits()
-        if (gigabytes := self.size * _RESAMPLING_BYTES / 1e9) >= 1:
-            log.info("Resampling needs about %.0f GB of memory.", gigabytes)
-        self._check(baseline or [])
-        systems = [("baseline", baseline)] if baseline else []
-        metrics = {"bleu": self._bleu, "chrf": self._chrf}
-        test = PairedTest(
-            [*systems, ("system", hypotheses)], metrics, self._references, test_type="bs"
-        )
-        by_metric: list[Any] = list(test()[1].values())[1:]  # after the systems' names
-        figures: dict[str, Any] = {}
-        for name, results in zip(metrics, by_metric, strict=True):
-            ours = results[-1]
-            figures[f"{name}_interval"] = [float(ours.mean - ours.ci), float(ours.mean + ours.ci)]
-            if baseline:
-                # sacreBLEU gives its smallest p-value to systems that do not differ at all.
-                p_value = 1.0 if ours.score == results[0].score else ours.p_value
-                figures |= {f"baseline_{name}": results[0].score, f"{name}_p_value": p_value}
-        return figures
-
-    def _check(self, hypotheses: Sequence[str]) -> None:
+    def check(self, hypotheses: Sequence[str]) -> None:
+        """Warns of anything in the translations that makes their score misleading."""
         tokenised = self._config.tokenize == "none"
-        self._warn(pitfalls.in_translations(hypotheses, self._references, tokenised))
-
-    def _warn(self, messages: Iterable[str]) -> None:
-        """Logs each warning only once, although a training run scores many times."""
-        for message in messages:
-            if message not in self._warned:
-                self._warned.add(message)
-                log.warning("%s", message)
-
-
-_SENTENCES = 500
-
-
-def corpus_score(
-    metric: Any, hypotheses: Sequence[str], references: Sequence[Sequence[str]]
-) -> float:
-    """Returns the result of `metric.corpus_score`, without holding all n-grams at once."""
-    statistics = []
-    for start in range(0, len(hypotheses), _SENTENCES):
-        part = slice(start, start + _SENTENCES)
-        each = metric._extract_corpus_statistics(hypotheses[part], [x[part] for x in references])
-        statistics.append([sum(counts) for counts in zip(*each, strict=True)])
-    return metric._aggregate_and_compute(statistics).score
+        for message in pitfalls.in_translations(hypotheses, self._references, tokenised):
+            self._warn_once(message)
 
 
 _HYPHEN = re.compile(r"(?<=\S)-(?=\S)")
@@ -260,7 +216,7 @@ def compound_split_bleu(
         return [_HYPHEN.sub(" ##AT##-##AT## ", line) for line in tokenised]
 
     bleu = BLEU(tokenize="none", smooth_method="none", force=True)
-    return corpus_score(bleu, tokens(hypotheses), [tokens(lines) for lines in references])
+    return SacreMetric("", "", bleu).corpus(None, tokens(hypotheses), list(map(tokens, references)))
 
 
 Utility = Callable[[str, str], float]  # of a hypothesis and a reference

@@ -12,11 +12,11 @@ from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.errors import UserError, require
 from t2t_jax.files import read_json, write_json
-from t2t_jax.metrics import ScoreConfig
 from t2t_jax.model import TransformerConfig
 from t2t_jax.model.custom import AllowImport, require_allowed, with_factory
 from t2t_jax.model.lora import is_adapter, low_rank_terms
 from t2t_jax.model.weights import Shapes, misfit, weight_shapes
+from t2t_jax.score_config import ScoreConfig
 from t2t_jax.settings import from_dict
 from t2t_jax.storage.tensors import (
     StoredWeights,

@@ -46,6 +46,7 @@ def changed(
 
 
 _DTYPES = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
+_DTYPES["I64"] = np.int64  # in which many encoders store the numbers of their positions
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 
 

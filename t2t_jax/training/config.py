@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from t2t_jax.errors import require, require_at_least, require_choice, require_fractions
-from t2t_jax.plugins import Own, own_name, require_import_name
+from t2t_jax.metrics.loading import metric_name
+from t2t_jax.plugins import Own, own_name
 from t2t_jax.training.schedule import DECAYS
 
 MAX_LORA_RANK = 4096
@@ -146,7 +147,7 @@ class TrainConfig(TrainerConfig):
         require(self.lora_rank <= MAX_LORA_RANK, f"lora_rank may be at most {MAX_LORA_RANK:,}.")
         require_choice("attention", self.attention, ("auto", "xla", "cudnn", "splash"))
         if self.metric:
-            require_import_name("metric", self.metric)
+            metric_name(self.metric, "metric")
         rate, samples = self.scheduled_sampling, self.risk_samples
         require(0 <= rate <= 1, f"scheduled_sampling is {rate}; it must lie from 0 to 1.")
         require(2 <= samples <= 256, f"risk_samples is {samples}; it must lie from 2 to 256.")

@@ -57,6 +57,7 @@ class Validation(NamedTuple):
     run: Callable[[Weights], Validated]
     ranked_by: str  # the score that tells the best step, if any does
     measure: str  # if this changes, the best score so far is forgotten
+    sign: int = 1  # -1 if lower is better
 
 
 class Job:
@@ -130,7 +131,7 @@ class Job:
                 hooks.after_step.append(lambda step, state: jax.block_until_ready(state))
             if validation:
                 hooks.validate = functools.partial(validate, validation)
-                hooks.ranked_by = validation.ranked_by
+                hooks.ranked_by, hooks.sign = validation.ranked_by, validation.sign
             if is_leader():
                 logs = MetricsLog(self.workdir, self.steps_done, config.steps, self.trainer.figures)
                 stack.enter_context(logs)

@@ -60,6 +60,7 @@ class Hooks:
     report: Callable[[int, Metrics], None] = lambda step, metrics: None
     validate: Callable[[Weights], Metrics] | None = None
     ranked_by: str = ""  # the one of its metrics that tells the best step
+    sign: int = 1
     after_step: list[Callable[[int, TrainState], None]] = dataclasses.field(default_factory=list)
 
 
@@ -110,7 +111,9 @@ def train(
                     raise
                 if hooks.ranked_by:
                     best = best.updated(
-                        step, metrics[hooks.ranked_by], metrics.get("valid_perplexity", 0)
+                        step,
+                        hooks.sign * metrics[hooks.ranked_by],
+                        metrics.get("valid_perplexity", 0),
                     )
             with meter.outside_steps():
                 hooks.report(step, metrics | {"outside_steps": meter.share_outside()})

@@ -174,7 +174,7 @@ def test_chinese_is_recognised_by_its_other_codes_or_by_its_script(tmp_path, cap
     assert "tok:zh" in evaluate(capsys, *arguments)["bleu_signature"]
 
 
-@pytest.mark.parametrize("option", ["--hypothesis", "--baseline", "--data"])
+@pytest.mark.parametrize("option", ["--report", "--baseline", "--data"])
 def test_a_second_file_does_not_replace_the_first(option, capsys):
     with pytest.raises(SystemExit):
         main(["evaluate", f"{option}=a", f"{option}=b"])

@@ -16,7 +16,7 @@ from t2t_jax.cli import main
 from t2t_jax.data.corpora.corpus import open_corpus
 from t2t_jax.experiment.config import load_config
 from t2t_jax.experiment.held_out import HeldOutSets
-from t2t_jax.metrics import ScoreConfig, Scorer, scorer
+from t2t_jax.metrics import ScoreConfig, Scorer
 from tests.support.runs import evaluate, refusal, write
 
 SOURCES = ["The ferry leaves the harbour at nine.", "We will eat lunch on the island."]
@@ -172,11 +172,3 @@ def test_many_sentences_score_the_same_in_less_memory(monkeypatch):
     tracemalloc.stop()
     assert (ours.bleu, ours.chrf) == (bleu, chrf.score)
     assert our_peak[1] < their_peak[1] / 2
-
-
-def test_resampling_has_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(scorer, "MOST_RESAMPLED_SENTENCES", 1)
-    file = write(tmp_path / "r", FIRST)
-    assert "at most 1 " in refusal(
-        "evaluate", "--hypothesis", file, "--reference", file, "--confidence"
-    )

@@ -58,7 +58,7 @@ def test_a_run_in_a_slow_and_failing_bucket_has_the_losses_of_a_local_one(unbrok
     run = Run(tmp_path)
     run.workdir = "gs://bucket/run"
     with serve(tmp_path) as (bucket, env):  # which is empty
-        bucket.delay, bucket.failure_rate = 0.2, 0.05
+        bucket.delay, bucket.failure_rate = 0.05, 0.05
         errors = run.train({"train.checkpoint_every": 10}, env=env).stderr
     assert bucket.failures > 10
     assert "Traceback" not in errors

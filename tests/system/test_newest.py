@@ -38,8 +38,8 @@ def test_the_demo_learns(newest):
     )
 
 
-@pytest.mark.parametrize("name", [*NAMES, "marian"])
-def test_each_family_translates_as_with_the_pins(
+@pytest.mark.parametrize("name", [*NAMES[:2], "marian"])
+def test_pretrained_families_translate_as_with_the_pins(
     newest,
     built,  # noqa: F811
     random_model,

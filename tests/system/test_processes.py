@@ -1,6 +1,7 @@
 """Two processes of two CPU devices each, on the loopback address."""
 
 import contextlib
+import json
 import shutil
 import signal
 import subprocess
@@ -9,8 +10,9 @@ import pytest
 from etils import epath
 
 from t2t_jax import Translator
+from t2t_jax.metrics import load_metric
 from t2t_jax.storage.checkpoints import saved_steps
-from tests.support.runs import COMMAND, Run, free_port, refusal, wait_for
+from tests.support.runs import COMMAND, Run, free_port, refusal, wait_for, write
 
 pytestmark = pytest.mark.pods
 
@@ -88,6 +90,18 @@ def test_two_processes_translate_an_uneven_split_as_one_does(
         codes, outputs, errors = outcomes(processes)
     assert codes == [0, 0], errors
     assert outputs == ("\n".join([*Translator.load(random_model).translate(lines), ""]), "")
+
+
+def test_two_processes_share_a_neural_metric(random_bert, tmp_path, pod_environment):
+    sides = ["a dog", "the cat", "no"], ["one dog", "a hat", "yes"]
+    files = [write(tmp_path / str(i), lines) for i, lines in enumerate(sides)]
+    metric = f"similarity={random_bert}"
+    arguments = ["evaluate", "--hypothesis", files[0], "--reference", files[1], "--metric", metric]
+    with two_processes([*arguments, "--json"], pod_environment) as processes:
+        codes, outputs, errors = outcomes(processes)
+    assert (codes, outputs[1]) == ([0, 0], ""), errors
+    alone = sum(load_metric(metric)(None, *sides)) / 3
+    assert json.loads(outputs[0])["similarity"] == pytest.approx(alone, abs=1e-5)
 
 
 @pytest.mark.parametrize("technique", ["risk", "mask-predict"])

@@ -97,23 +97,62 @@ def read_test_set(file: CorpusFile) -> Iterator[tuple[str, ...]]:
     """Yields each source of a WMT test set with its references. Skips what sacreBLEU skips."""
     require(not file.columns, f"{file.path} has no columns to choose. Leave out the part from #.")
     translators = _translators(file)
-    for document in _documents(file):
+    for document in _documents(file.path):
         references = {ref.get("translator", ""): _by_id(ref) for ref in document.iter("ref")}
-        for number, source in _by_id(document.find("src")).items():
-            texts = [references.get(name, {}).get(number, "") for name in translators]
-            if any(texts):
-                yield source, *texts
+        for number, source in _translated(document).items():
+            yield source, *(references.get(name, {}).get(number, "") for name in translators)
 
 
-def _documents(file: CorpusFile) -> Iterator[Any]:
-    documents = elements(file.path, "doc")
+def read_systems(path: str) -> dict[str, list[str]]:
+    """Returns each system's translations of the sentences that `read_test_set` yields."""
+    systems: dict[str, list[str]] = {}
+    for document in _documents(path):
+        numbers, names = _translated(document), [x.get("system", "") for x in document.iter("hyp")]
+        require(len(set(names)) == len(names), f"{path} has a system twice in one document.")
+        for name, hypothesis in zip(names, document.iter("hyp"), strict=True):
+            texts = _by_id(hypothesis)
+            systems.setdefault(name or path, []).extend(texts[x] for x in numbers if x in texts)
+    size = len(document_names(path))
+    for name, lines in systems.items():
+        require(len(lines) == size, f"In {path}, {name} has {len(lines)} of {size} sentences.")
+    return systems
+
+
+def has_systems(path: str) -> bool:
+    return any(x.find("hyp") is not None for x in _documents(path))
+
+
+def direction(path: str) -> tuple[str, str]:
+    """Returns the languages of a WMT test set."""
+    for document in _documents(path):
+        for target in document.iter("ref", "hyp"):
+            if all(found := (document.find("src").get("lang"), target.get("lang"))):
+                return found
+    raise UserError(f"{path} does not name its languages. Give --source-lang and --target-lang.")
+
+
+def document_names(path: str) -> list[str]:
+    """Returns the document of each sentence, in either kind of file."""
+    return [x.get("id", "") for x in _documents(path) for _ in _translated(x)] or [
+        x.get("docid") or x.get("id", "") for x in elements(path, "doc") for _ in x.iter("seg")
+    ]
+
+
+def _documents(path: str) -> Iterator[Any]:
+    documents = elements(path, "doc")
     return (x for x in documents if "testsuite" not in x.attrib and x.find("src") is not None)
+
+
+def _translated(document: Any) -> dict[str | int, str]:
+    """Returns the sources that have a reference."""
+    known = {number for ref in document.iter("ref") for number, x in _by_id(ref).items() if x}
+    return {number: x for number, x in _by_id(document.find("src")).items() if number in known}
 
 
 def _translators(file: CorpusFile) -> list[str]:
     """Returns the names of the reference translators, and checks the file's direction."""
     translators, directions = set(), set()
-    for document in _documents(file):
+    for document in _documents(file.path):
         for reference in document.iter("ref"):
             translators.add(reference.get("translator", ""))
             directions.add((document.find("src").get("lang", ""), reference.get("lang", "")))

@@ -3,6 +3,7 @@
 import codecs
 import io
 import itertools
+import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import IO
 
 from t2t_jax.data.corpora.compression import reading, suffix
 from t2t_jax.data.corpora.malformed import OnMalformed, refuse
-from t2t_jax.data.corpora.markup import read_segments
+from t2t_jax.data.corpora.markup import document_names, read_segments
 from t2t_jax.errors import UserError, require
 
 MAX_LINE_LENGTH = 10_000_000
@@ -23,6 +24,7 @@ codecs.register_error("t2t_jax", lambda error: (_BAD_BYTES, error.end))
 XLIFF = ".xlf", ".xliff", ".sdlxliff"
 _NEVER_PLAIN = ".csv", ".json", ".jsonl", ".ndjson", ".parquet", ".tmx", *XLIFF
 _SEGMENT_TAG = re.compile(r"<(/?)seg\b[^<>]*>", re.IGNORECASE)
+_DOCUMENT_TAG = re.compile(r"""<doc\b[^<>]*?\sdocid=["']([^"']*)""", re.IGNORECASE)
 _MARKUP = re.compile(r"\s*<(\?xml\s|(mteval|srcset|refset|tstset)\b)", re.IGNORECASE)
 
 
@@ -47,6 +49,18 @@ def read_raw(
         return _sgml_segments(path, encoding)
     lines = plain_sentences(read_lines(path, encoding, on_malformed), path)
     return _one_column(lines, path) if suffix(path) in (".tsv", ".txt") else lines
+
+
+def read_documents(path: str, encoding: str) -> list[str]:
+    """Returns the name of each sentence's document, or nothing if the file does not tell."""
+    if suffix(path) == ".xml":
+        return document_names(path)
+    if suffix(path) in (".sgm", ".sgml"):
+        parts = _DOCUMENT_TAG.split("\n".join(read_lines(path, encoding)))
+        texts = zip(parts[1::2], parts[2::2], strict=True)
+        return [name for name, text in texts for _ in range(_SEGMENT_TAG.findall(text).count(""))]
+    beside = f"{path.removesuffix('.src')}.docid"  # where sacreBLEU keeps them
+    return list(read_lines(beside)) if path.endswith(".src") and os.path.exists(beside) else []
 
 
 def _not_plain(path: str) -> str:

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from t2t_jax.data.tokenizers.vocabulary import Vocabulary
-from t2t_jax.decoding import DecodeConfig, rank_by_expected_utility
 from t2t_jax.errors import require
 from t2t_jax.inference.batching import Found
 from t2t_jax.inference.text.line_splitting import Source
 from t2t_jax.languages import UNSPACED, base_language
-from t2t_jax.metrics.scorer import chrf_utility
 
 
 class Translation(NamedTuple):
@@ -20,16 +18,13 @@ class Translation(NamedTuple):
 
 
 def detokenised(
-    vocabulary: Vocabulary, source: Source, found: Found, config: DecodeConfig
+    vocabulary: Vocabulary, source: Source, found: Found
 ) -> tuple[list[Translation], list[str]]:
     """Returns the translations, and the characters of the source that the first has lost."""
     require(found, "The model gives no translation a finite score. Check its weights.")
     unknowns = unknowns_in(vocabulary, *source)
     spelled = [restore_unknowns(vocabulary, unknowns, ids) for ids, _ in found]
     texts = [Translation(text, x[1]) for (text, _), x in zip(spelled, found, strict=True)]
-    if config.method == "mbr":
-        ranked = rank_by_expected_utility([text for text, _ in texts], chrf_utility())
-        texts = [Translation(*candidate) for candidate in ranked]
     return texts, dict(spelled)[texts[0].text]
 
 

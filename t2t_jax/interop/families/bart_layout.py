@@ -37,7 +37,7 @@ NORM_EPSILON = 1e-5  # fixed in transformers
 
 _SIDES = ("encoder", "decoder")
 _SAME_KEYS = ("d_model", "dropout", "attention_dropout", "activation_dropout")
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "relu": "relu",
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
@@ -53,7 +53,7 @@ def our_settings(theirs: Settings) -> Settings:
             theirs[f"encoder_{size}"] == theirs[f"decoder_{size}"],
             f"encoder_{size} and decoder_{size} differ, which this model cannot express.",
         )
-    require_choice("activation_function", theirs["activation_function"], _ACTIVATIONS)
+    require_choice("activation_function", theirs["activation_function"], ACTIVATIONS)
     return {key: theirs[key] for key in _SAME_KEYS} | {
         "vocab_size": theirs["vocab_size"],
         "pad_id": theirs["pad_token_id"],
@@ -62,7 +62,7 @@ def our_settings(theirs: Settings) -> Settings:
         "num_decoder_layers": theirs["decoder_layers"],
         "d_ff": theirs["encoder_ffn_dim"],
         "num_heads": theirs["encoder_attention_heads"],
-        "activation": _ACTIVATIONS[theirs["activation_function"]],
+        "activation": ACTIVATIONS[theirs["activation_function"]],
         "norm_epsilon": NORM_EPSILON,
         "tie_embeddings": theirs.get("tie_word_embeddings", True),
     }
@@ -76,7 +76,7 @@ def their_settings(config: TransformerConfig) -> Settings:
         settings[f"{side}_attention_heads"] = config.num_heads
         settings[f"{side}_ffn_dim"] = config.d_ff
         settings[f"{side}_layerdrop"] = 0.0
-    activation = {ours: theirs for theirs, ours in _ACTIVATIONS.items()}[config.activation]
+    activation = {ours: theirs for theirs, ours in ACTIVATIONS.items()}[config.activation]
     tied = config.tie_embeddings
     return settings | {"activation_function": activation, "tie_word_embeddings": tied}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from t2t_jax.errors import require
 from t2t_jax.model import TransformerConfig
-from t2t_jax.model.weights import weight_shapes
+from t2t_jax.model.weights import Shapes, weight_shapes
 from t2t_jax.storage.tensors import StoredWeights, changed
 
 # Regular expressions that turn one of our weight names into PyTorch's, applied in order.
@@ -53,6 +53,18 @@ def are_equal(first: Any, second: Any) -> bool:
     return first is second or np.array_equal(first, second)
 
 
+def named_weights(table: Table, shapes: Shapes, tensors: StoredWeights) -> dict[str, Any]:
+    """Returns the weights of these names and shapes, in our layout."""
+    weights = {x: torch_layout(x, take(tensors, torch_name(table, x))) for x in shapes}
+    for name, weight in weights.items():
+        require(
+            weight.shape == shapes[name],
+            f"The weight {torch_name(table, name)} has the shape "
+            f"{torch_layout(name, weight).shape}, which does not fit config.json.",
+        )
+    return weights
+
+
 def imported(
     table: Table,
     config: TransformerConfig,
@@ -74,17 +86,11 @@ def imported(
         source_vocab_size=(config.source_vocab_size or config.vocab_size) if own_source else None,
     )
     given = dict(zip(_OUR_TABLES, embeddings, strict=True))
-    weights, unused = {}, tensors.keys() - set(used)
-    for name, shape in weight_shapes(config).items():
-        theirs = name if name in given else torch_name(table, name)
-        weight = given[name] if name in given else torch_layout(name, take(tensors, theirs))
-        require(
-            weight.shape == shape,
-            f"The weight {theirs} has the shape {torch_layout(name, weight).shape}, which does "
-            "not fit config.json.",
-        )
-        weights[name] = weight
-        unused.discard(theirs)
+    shapes = weight_shapes(config)
+    theirs = {torch_name(table, name): name for name in shapes}
+    tables = {x: given[name] for x, name in theirs.items() if name in given}
+    unused = tensors.keys() - set(used) - theirs.keys()
+    weights = named_weights(table, shapes, {**tensors, **tables})
     require(not unused, f"The weight {min(unused, default='')} is unknown to this architecture.")
     return config, weights
 

@@ -1,0 +1,39 @@
+"""The rule that compares what the two sides mean, by a multilingual sentence encoder."""
+
+import itertools
+from collections.abc import Iterator
+
+from t2t_jax.data.corpora.formats import Pair
+from t2t_jax.errors import require
+from t2t_jax.metrics import load_metric
+
+LOWEST = 0.55  # chosen for the default model on validation sets, as the manual describes
+_CHUNK, _ENOUGH_PAIRS, _MOST_REJECTED = 1000, 10, 1 / 3
+
+
+def with_similarity(
+    judged: Iterator[tuple[Pair, str]], model: str, lowest: float | None
+) -> Iterator[tuple[Pair, str]]:
+    """Gives a verdict on each pair that the other rules have kept."""
+    require(
+        lowest is not None or not model,
+        "Each model's cosines have a range of their own. Give --min-similarity with this one.",
+    )
+    metric = load_metric(f"similarity={model}".removesuffix("="), has_references=False)
+    compared = rejected = 0
+    while chunk := list(itertools.islice(judged, _CHUNK)):
+        kept = [pair for pair, reason in chunk if not reason]
+        cosines = metric([x for x, _ in kept], [y for _, y in kept])
+        apart = {
+            x
+            for x, y in zip(kept, cosines, strict=True)
+            if y < (LOWEST if lowest is None else lowest)
+        }
+        compared, rejected = compared + len(kept), rejected + len(apart)
+        require(
+            lowest is not None or compared < _ENOUGH_PAIRS or rejected <= _MOST_REJECTED * compared,
+            f"--similarity would reject {rejected:,} of the first {compared:,} pairs, as it "
+            "does in a language that its model does not know.\nName another model, or, if so many "
+            f"are really misaligned, pass --min-similarity {LOWEST}.",
+        )
+        yield from ((pair, reason or "similarity" * (pair in apart)) for pair, reason in chunk)
