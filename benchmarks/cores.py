@@ -75,7 +75,7 @@ def set_up(job: str, cores: list[int], options: argparse.Namespace) -> Round:
         ),
         "scoring": (
             lambda: translator.score(sources, targets, prefix=options.prefix),
-            [(programs, "log_likelihoods")],
+            [(programs, "token_log_probs")],
         ),
         "tokenising": (tokenise, [(type(vocabulary.source), "_encode")]),
         "cleaning": (

@@ -1,6 +1,6 @@
 """Swaps the targets of neighbours in a tenth of a corpus, and counts what `--similarity` removes.
 
-python benchmarks/misaligned.py CORPUS en de [--pairs 5000] [--min-similarity 0.55]
+python benchmarks/misaligned.py CORPUS en de [--pairs 5000] [--min-similarity 0.6]
 """
 
 import argparse
@@ -15,12 +15,15 @@ def main() -> None:
     for name in ("corpus", "source_lang", "target_lang"):
         parser.add_argument(name)
     parser.add_argument("--pairs", type=int, default=5000)
+    parser.add_argument("--skip", type=int, default=0)
     parser.add_argument("--min-similarity", type=float)
     options = parser.parse_args()
     sides = read_corpus(
         options.corpus, source_lang=options.source_lang, target_lang=options.target_lang
     )
-    pairs = [pair for pair in zip(*sides, strict=True) if all(pair)][: options.pairs]
+    pairs = [pair for pair in zip(*sides, strict=True) if all(pair)][options.skip :][
+        : options.pairs
+    ]
     firsts = random.Random(0).sample(range(0, len(pairs) - 1, 2), len(pairs) // 20)
     swapped = {i + offset for i in firsts for offset in (0, 1)}
     noisy = ((x, pairs[i ^ 1][1] if i in swapped else y) for i, (x, y) in enumerate(pairs))

@@ -7,7 +7,7 @@ from t2t_jax.data.corpora.formats import Pair
 from t2t_jax.errors import require
 from t2t_jax.metrics import load_metric
 
-LOWEST = 0.55  # chosen for the default model on validation sets, as the manual describes
+LOWEST = 0.6  # chosen for the default model on validation sets, as the manual describes
 _CHUNK, _ENOUGH_PAIRS, _MOST_REJECTED = 1000, 10, 1 / 3
 
 

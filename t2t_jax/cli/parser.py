@@ -245,7 +245,7 @@ def _add_cleaning(parser: argparse.ArgumentParser) -> None:
         "--min-similarity",
         type=float,
         metavar="COSINE",
-        help="default: 0.55, for the default model",
+        help="default: 0.6, for the default model",
     )
     add("--disable", choices=REASONS, metavar="RULE", help=", ".join(REASONS), **several)
     add("--workers", type=int, metavar="N", help="default: one for each core")

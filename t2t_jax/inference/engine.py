@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Float
 
 from t2t_jax.decoding import DecodeConfig, Hypotheses
 from t2t_jax.decoding.config import num_paths
+from t2t_jax.decoding.padding import Padded
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require_choice
 from t2t_jax.inference import programs
@@ -154,21 +156,55 @@ class Engine:
         self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int | None
     ) -> list[float]:
         """Returns log P(target | source) of each pair."""
+        return [float(x.sum()) for x in self.token_log_probs(sources, targets, batch_size)]
 
+    def token_log_probs(
+        self, sources: Sequence[Ids], targets: Sequence[Ids], batch_size: int | None
+    ) -> list[Float[np.ndarray, " target"]]:
+        """Returns the log-probability of each token, which is 0 for those that are given."""
+        program = functools.partial(
+            programs.token_log_probs, self._models, self._mesh, self._weights
+        )
+
+        def own(row: np.ndarray, source: int, target: int) -> np.ndarray:
+            return np.where(np.arange(target) < self._rules.given, 0, row[:target])
+
+        return self._of_pairs(program, own, sources, targets, batch_size)
+
+    def cross_attention(
+        self,
+        heads: Sequence[tuple[int, int]],
+        sources: Sequence[Ids],
+        targets: Sequence[Ids],
+        batch_size: int | None,
+    ) -> list[Float[np.ndarray, "heads target source"]]:
+        """Returns the weights of some (layer, head) of the first model."""
+        build = programs.ModelBuilder(self._models[0], self._mesh)
+        program = functools.partial(programs.cross_attention, build, tuple(heads), self._weights[0])
+        return self._of_pairs(
+            program, lambda x, s, t: x[:, :t, :s].copy(), sources, targets, batch_size
+        )
+
+    def _of_pairs(
+        self,
+        program: Callable[[Padded, Padded], jax.Array],
+        unpadded: Callable[[np.ndarray, int, int], np.ndarray],
+        sources: Sequence[Ids],
+        targets: Sequence[Ids],
+        batch_size: int | None,
+    ) -> list[np.ndarray]:
         def most_rows(width: int) -> int:
             return min(self.batch_size(batch_size, width=width), self._most_rows(width**2))
 
         lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
-        scores, groups = np.zeros(len(lengths)), list(group_by_length(lengths, most_rows))
+        found, groups = dict[int, np.ndarray](), list(group_by_length(lengths, most_rows))
 
-        def score(share: list[Group]) -> Iterator[None]:
+        def run(share: list[Group]) -> Iterator[None]:
             for group in share:
-                batch = (group.pad(side, self._mesh) for side in (sources, targets))
                 with self._precision():
-                    sums = programs.log_likelihoods(
-                        self._models, self._mesh, self._weights, *batch, given=self._rules.given
-                    )
-                scores[group.indices] = np.asarray(sums)[: len(group.indices)]
+                    rows = program(*(group.pad(side, self._mesh) for side in (sources, targets)))
+                for i, row in zip(group.indices, np.asarray(rows), strict=False):
+                    found[i] = unpadded(row, len(sources[i]), len(targets[i]))
                 yield
 
         threads = 1
@@ -178,8 +214,8 @@ class Engine:
                 for x in groups
             )
             threads = useful_threads(len(groups), largest)
-        run_side_by_side([score(groups[first::threads]) for first in range(threads)])
-        return list(scores.tolist())
+        run_side_by_side([run(groups[first::threads]) for first in range(threads)])
+        return [found[i] for i in range(len(lengths))]
 
     def attention(self, source: Ids, target: Ids) -> list[np.ndarray]:
         """Returns the first model's `AttentionWeights` on one pair."""

@@ -154,20 +154,33 @@ def _search(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def log_likelihoods(
+def token_log_probs(
     configs: tuple[TransformerConfig, ...],
     mesh: Mesh,
     weights: list[Weights],
     source: Padded,
     target: Padded,
-    given: int = 0,
-) -> Float[Array, " batch"]:
-    """Returns log P(target | source) of each row after its `given` tokens, on every host."""
+) -> Float[Array, "batch width"]:
+    """Returns the log-probability of each target token, on every host."""
     models = (ModelBuilder(config, mesh)(x) for config, x in zip(configs, weights, strict=True))
     by_model = [_token_log_probs(model, source, target) for model in models]
-    counted = (target.segments > 0) & (jnp.arange(target.tokens.shape[1]) >= given)
-    sums = mean_probability(by_model).sum(1, where=counted)
-    return jax.lax.with_sharding_constraint(sums, replicated(mesh))
+    return jax.lax.with_sharding_constraint(mean_probability(by_model), replicated(mesh))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def cross_attention(
+    build: ModelBuilder,
+    heads: tuple[tuple[int, int], ...],
+    weights: Weights,
+    source: Padded,
+    target: Padded,
+) -> Float[Array, "batch heads target_length source_length"]:
+    """Returns the weights of some (layer, head), on every host. Later layers are not computed."""
+    model = with_weights(build.config, gather(weights, build.mesh))
+    encoded = model.run_encoder(source.tokens, source.segments)
+    decoded: Any = model.run_decoder(encoded, target.tokens, target.segments, with_attention=True)
+    chosen = jnp.stack([decoded.cross_attention[layer, :, head] for layer, head in heads], 1)
+    return jax.lax.with_sharding_constraint(chosen, replicated(build.mesh))
 
 
 @functools.partial(jax.jit, static_argnums=0)

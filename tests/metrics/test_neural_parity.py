@@ -29,7 +29,7 @@ TRANSLATIONS = [
     "The ferry goes at nine.",
     "We go to school.",
     "No",
-    " Regards 🙂  to <s> all ",
+    " Regards 🙂  to <b> all ",
     "word " * 600,
 ]
 REFERENCES = ["The ferry leaves at 9.", "Today we go to school.", "No", "Greetings!", "A word."]

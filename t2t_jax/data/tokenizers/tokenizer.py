@@ -1,7 +1,9 @@
 """What every tokenizer does, whichever library cuts the text into pieces."""
 
 import abc
+import difflib
 import functools
+import itertools
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from copy import copy
@@ -130,6 +132,17 @@ class Tokenizer(abc.ABC):
             if token < self.size and token not in silent
         ]
         return _LINE_BREAKS.sub(" ", self._detokenize(list(filter(None, pieces)))).strip()
+
+    def spans(self, text: str, ids: Sequence[int]) -> list[tuple[int, int]]:
+        """Returns where in a text each of its tokens begins and ends, with any space before it."""
+        *starts, whole = (self.decode(ids[:n], itertools.repeat("?")) for n in range(len(ids) + 1))
+        # A character of several byte pieces is spelled only by the last of them.
+        ends = [len(x if whole.startswith(x) else x.rstrip("\ufffd")) for x in (*starts, whole)]
+        if whole != text:  # which the vocabulary has normalised, or could not spell
+            blocks = difflib.SequenceMatcher(None, whole, text, autojunk=False).get_opcodes()
+            known = {x[1]: x[3] for x in blocks} | {len(whole): len(text)}
+            ends = np.interp(ends, [*known], [*known.values()]).round().astype(int).tolist()
+        return list(itertools.pairwise(ends))
 
     @functools.cached_property
     def _silent_ids(self) -> Container[int]:

@@ -1,9 +1,8 @@
 """What the neural metrics share: chunks of bounded size, no work done twice, and a signature."""
 
 import abc
-import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +30,8 @@ class Row(NamedTuple):
 
 
 class NeuralMetric(Metric):
+    _has_warned = False  # training and cleaning score many times
+
     @staticmethod
     @abc.abstractmethod
     def default_model(language: str, has_references: bool) -> str: ...
@@ -63,16 +64,13 @@ class NeuralMetric(Metric):
                 bar.update(len(chunk))
         scores, cut = np.stack([found[x] for x in rows]).reshape(-1, len(systems), 2).T
         require(np.isfinite(scores).all(), f"{self.label} gives no finite score. Check its model.")
-        if cut.any():
-            self._warn_once(
+        if cut.any() and not self._has_warned:
+            self._has_warned = True
+            log.warning(
                 f"{self.label} has cut a text at its model's limit in {cut.any(0).sum():,} of "
                 f"{len(unread):,} sentences, and does not see what follows."
             )
         return [Measured.mean(x, int(y.sum())) for x, y in zip(scores, cut, strict=True)]
-
-    @functools.cached_property
-    def _warn_once(self) -> Callable[[str], None]:
-        return functools.cache(log.warning)
 
 
 def distinct_texts(*columns: Iterable[str]) -> tuple[list[str], list[np.ndarray]]:
