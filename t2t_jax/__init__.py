@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from t2t_jax.data.corpora.corpus import read_corpus
+    from t2t_jax.data.preparation.packing import pack_sequences
     from t2t_jax.encoders.loading import load_encoder
     from t2t_jax.errors import Interrupted, UserError
     from t2t_jax.experiment.config import default_config
     from t2t_jax.experiment.fitting import fit
     from t2t_jax.experiment.run import train
     from t2t_jax.inference import Translator, load_model
+    from t2t_jax.interop.any_module import load_weights
     from t2t_jax.model import Transformer, TransformerConfig
 
 __version__ = "0.1.0"
@@ -24,6 +26,8 @@ __all__ = [
     "fit",
     "load_encoder",
     "load_model",
+    "load_weights",
+    "pack_sequences",
     "read_corpus",
     "train",
 ]
@@ -39,6 +43,8 @@ _HOMES = {
     "fit": "experiment.fitting",
     "load_encoder": "encoders.loading",
     "load_model": "inference",
+    "load_weights": "interop.any_module",
+    "pack_sequences": "data.preparation.packing",
     "read_corpus": "data.corpora.corpus",
     "train": "experiment.run",
 }

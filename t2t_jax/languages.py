@@ -24,8 +24,8 @@ CJK, UNSPACED = ("zh", "ja", "ko"), ("zh", "ja")
 
 
 # A word, or one character of a script that is written without spaces.
-_NO_SPACES = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-WORD = regex.compile(rf"(?=\w)[{_NO_SPACES}]\p{{M}}*|[^\W{_NO_SPACES}]+")
+NO_SPACES = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+WORD = regex.compile(rf"(?=\w)[{NO_SPACES}]\p{{M}}*|[^\W{NO_SPACES}]+")
 
 
 def base_language(code: str) -> str:

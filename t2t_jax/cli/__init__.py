@@ -22,7 +22,7 @@ def run() -> None:
     """Runs the command as a process of its own, in which nobody has patched our code."""
     started, options = time.time(), parse(sys.argv[1:])
     options.started = started
-    if options.command in ("translate", "score"):  # these never drop a model, as others do
+    if options.command in ("translate", "score", "align"):  # these never drop a model, as others do
         gc.set_threshold(1_000_000)  # more objects than importing and tracing make
     atexit.register(gc.freeze)  # which spares a last, long collection
     _execute(options)
@@ -78,7 +78,7 @@ def _set_environment(options: Namespace) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     if options.command == "train":
         keep_freed_memory()
-    if options.command in ("translate", "score", "evaluate") and options.model:
+    if options.command in ("translate", "score", "align", "evaluate") and options.model:
         import jax
 
         jax.config.update("jax_cpu_enable_async_dispatch", False)  # see inference/cpu/threads.py

@@ -5,7 +5,7 @@ import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from etils import epath
@@ -121,20 +121,16 @@ def translate(options: Namespace) -> None:
         options.encoding,
         options.n_best,
         lambda: " ".join([options.weight_dtype, *(model_identity(*model) for model in models)]),
-        **_languages(options) | _decoding(options),
+        **_languages(options) | _decoding(options) | ({"words": True} if options.json else {}),
     )
 
 
 def score(options: Namespace) -> None:
-    from t2t_jax.inference.streaming import score_corpus
+    _print_for_pairs(options, "score", "{:.4f}".format)
 
-    leader, translator = _join(options), _translator(options)
-    job = _evaluation(options)
-    languages, asked = job.for_model(translator)
-    corpus = job.checked_corpus(languages, bool(asked), blank_rows=True)
-    for log_probability in score_corpus(translator, corpus, prefix=options.prefix, **asked):
-        if leader:
-            print(f"{log_probability:.4f}")
+
+def align(options: Namespace) -> None:
+    _print_for_pairs(options, "align", lambda links: " ".join(f"{i}-{j}" for i, j in links))
 
 
 def evaluate(options: Namespace) -> None:
@@ -216,6 +212,20 @@ def compare(options: Namespace) -> None:
     if options.plot:
         plot(runs, epath.Path(options.plot))
     print(json.dumps(comparison(runs)) if options.json else table(comparison(runs)))
+
+
+def _print_for_pairs(options: Namespace, method: str, written: Callable[[Any], str]) -> None:
+    from t2t_jax.inference.streaming import of_pairs
+
+    leader, translator = _join(options), _translator(options)
+    job = _evaluation(options)
+    languages, asked = job.for_model(translator)
+    corpus = job.checked_corpus(languages, bool(asked), blank_rows=True)
+    for found in of_pairs(
+        translator, getattr(translator, method), corpus, prefix=options.prefix, **asked
+    ):
+        if leader:
+            print(written(found))
 
 
 def _config(options: Namespace) -> "Config":

@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -25,7 +26,7 @@ class _Once(argparse.Action):
     """Stores a file's name. By default, a second would silently take the place of the first."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        if getattr(namespace, self.dest) is not None:
+        if getattr(namespace, self.dest, None) is not None:
             parser.error(f"{option_string} is given twice, and takes only one")
         setattr(namespace, self.dest, values)
 
@@ -131,12 +132,16 @@ def _parser() -> argparse.ArgumentParser:
     _add_model(translate)
     translate.add_argument("--input", action=_Once, metavar="FILE", help="default: standard input")
     translate.add_argument("--output", metavar="FILE", help="default: standard output")
-    translate.add_argument("--n-best", type=int, metavar="N", help="print line, score and text")
+    form = translate.add_mutually_exclusive_group().add_argument
+    form("--n-best", type=int, metavar="N", help="print line, score and text")
+    form("--json", action="store_true", help="print each word's probability and source word too")
     _add_decoding(translate)
 
     score = command("score", "Print log P(target | source) for each pair of a corpus.")
-    _add_model(score)
-    _add_data(score, required=True)
+    align = command("align", "Print the word alignment of each pair of a corpus, as i-j from 0.")
+    for each in (score, align):
+        _add_model(each)
+        _add_data(each, required=True)
 
     evaluate = command("evaluate", "Score a model or files of translations, with BLEU and more.")
     _add_evaluation(evaluate)
@@ -161,14 +166,25 @@ def _parser() -> argparse.ArgumentParser:
     for each in (translate, attention):
         each.add_argument("--source-lang", metavar="CODE", help="of the text")
         each.add_argument("--target-lang", metavar="CODE", help="for a multilingual model")
-    for each in (score, attention):
+    for each in (score, align, attention):
         each.add_argument("--prefix", metavar="TEXT", help="goes before the source")
 
     compare = command("compare", "Print a table of the runs in a folder, and how they differ.")
     compare.add_argument("folder", metavar="DIR", help="the folder that holds the work folders")
     compare.add_argument("--plot", metavar="FILE", help="draw their curves, as .png, .svg or .pdf")
 
-    for each in (train, prepare, plan, translate, score, evaluate, average, export, attention):
+    for each in (
+        train,
+        prepare,
+        plan,
+        translate,
+        score,
+        align,
+        evaluate,
+        average,
+        export,
+        attention,
+    ):
         each.add_argument(
             "--allow-import",
             action="append",
@@ -178,7 +194,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     for each in (plan, evaluate, compare, clean):
         each.add_argument("--json", action="store_true", help="print JSON")
-    for each in (train, translate, score, evaluate):
+    for each in (train, translate, score, align, evaluate):
         group = each.add_argument_group(
             "several processes", "Found by themselves on TPU VMs and Slurm."
         )
@@ -368,6 +384,29 @@ def _add_decoding(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         default=argparse.SUPPRESS,
         help="translate a line's sentences one by one, as translation models do in `translate`",
+    )
+    protect = functools.partial(
+        group.add_mutually_exclusive_group().add_argument,
+        dest="decode.protect",
+        default=argparse.SUPPRESS,
+    )
+    protect(
+        "--protect",
+        nargs="?",
+        const="",
+        action="append",
+        metavar="REGEX",
+        help="keep addresses, placeholders, emoji, markup and any matches of REGEX unchanged, "
+        "as translation models do in `translate`",
+    )
+    protect("--no-protect", action="store_false", help="give the model each line as it is")
+    group.add_argument(
+        "--glossary",
+        dest="decode.glossary",
+        action=_Once,
+        default=argparse.SUPPRESS,
+        metavar="TABLE",
+        help="terms that must be translated in a given way, in any format of a corpus",
     )
     for name, kind, metavar, summary in (
         ("beam_size", int, "N", "1 is greedy search"),

@@ -58,13 +58,18 @@ class Hypotheses(NamedTuple):
         scores: The log-probabilities, which beam search divides by the length penalty.
 
     >>> found = Hypotheses(jnp.array([[[7, 2, 9]]]), jnp.array([[2]]), jnp.array([[-0.5]]))
-    >>> found.tokens[0, 0].tolist()[: found.lengths[0, 0]]
-    [7, 2]
+    >>> found.first()
+    [[7, 2]]
     """
 
     tokens: Int[Array, "batch best capacity"]
     lengths: Int[Array, "batch best"]
     scores: Float[Array, "batch best"]
+
+    def first(self) -> list[list[int]]:
+        """Returns each input's first sequence as a list, with its end token if it has one."""
+        rows = zip(self.tokens[:, 0].tolist(), self.lengths[:, 0].tolist(), strict=True)
+        return [tokens[:length] for tokens, length in rows]
 
 
 def length_caps(max_lengths: Int[Array, " batch"], capacity: int) -> Int[Array, "batch 1"]:

@@ -19,7 +19,6 @@ from t2t_jax.layers.embedding import look_up
 from t2t_jax.layers.options import make_norm
 from t2t_jax.layers.positions import TokenPositions
 from t2t_jax.layers.residual import Vectors
-from t2t_jax.layers.stack import Inputs
 from t2t_jax.model.weights import get_weights, holding
 from t2t_jax.storage.tensors import StoredWeights
 
@@ -68,9 +67,6 @@ class Bert(Encoder):
         ids = tokens, positions + self.first_position, jnp.zeros_like(tokens) + types
         x, y, z = (look_up(x.table[...], i) for x, i in zip(tables, ids, strict=True))
         return self.embedding_norm(x + y + z)
-
-    def _vectors(self, x: Inputs, positions: TokenPositions) -> Vectors:
-        return x if x.ndim == 3 else self.embed(x, positions)
 
 
 def empty_bert(theirs: Settings, layers: int | None = None) -> Bert:

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 Systems = dict[str, list[str]]  # the translations of each, by its name
 
 MOST_SYSTEMS = 100
-_WHOLE_SEGMENTS = {"split_sentences": False}  # as others score them
+_BARE = {"split_sentences": False, "protect": False}  # the model alone, as others score it
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -174,7 +174,7 @@ class Evaluation:
         _show_first("source", sources, test_set)
         score = self._scoring(test_set, {}, languages[1], translator.settings.score, mesh)
         with writing(output or os.devnull) as file:
-            translations = translator.translate(sources, **_WHOLE_SEGMENTS | asked | self.decoding)
+            translations = translator.translate(sources, **_BARE | asked | self.decoding)
             text = "".join(f"{line}\n" for line in translations)
             file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
         results = score({name: translations})

@@ -23,6 +23,7 @@ from t2t_jax.metrics.loading import metric_name
 from t2t_jax.training.job import Validated
 
 _EXAMPLES = 3
+_BARE: dict[str, Any] = {"split_sentences": False, "protect": False}  # as in `evaluate`
 
 
 class HeldOut:
@@ -55,7 +56,7 @@ class HeldOut:
     def validate(self, translator: Translator) -> tuple[dict[str, float], str]:
         """Scores a greedy search, which ranks checkpoints much as a beam does, in far less time."""
         greedy = translator.translate(
-            self.sources, method="beam", beam_size=1, split_sentences=False, **self._direction
+            self.sources, method="beam", beam_size=1, **_BARE, **self._direction
         )
         return {
             "bleu": self.scorer(greedy).bleu,
@@ -64,8 +65,7 @@ class HeldOut:
 
     def report(self, translator: Translator) -> tuple[dict[str, Any], str]:
         """Returns the scores by name, and a text that shows them after a few translations."""
-        # Whole segments, as in `evaluate`.
-        translations = translator.translate(self.sources, split_sentences=False, **self._direction)
+        translations = translator.translate(self.sources, **_BARE, **self._direction)
         scores, own = self.scorer(translations), self._own_scores(translations)
         lines = [f"{self.entry}, {len(translations):,} sentences", str(scores)]
         lines += [f"{name}: {score:.4f}" for name, score in own.items()]

@@ -177,12 +177,13 @@ class Engine:
         sources: Sequence[Ids],
         targets: Sequence[Ids],
         batch_size: int | None,
-    ) -> list[Float[np.ndarray, "heads target source"]]:
-        """Returns the weights of some (layer, head) of the first model."""
+        reduce: Callable[[Float[np.ndarray, "heads target source"]], np.ndarray] = np.array,
+    ) -> list[np.ndarray]:
+        """Returns the weights of some (layer, head) of the first model, reduced pair by pair."""
         build = programs.ModelBuilder(self._models[0], self._mesh)
         program = functools.partial(programs.cross_attention, build, tuple(heads), self._weights[0])
         return self._of_pairs(
-            program, lambda x, s, t: x[:, :t, :s].copy(), sources, targets, batch_size
+            program, lambda x, s, t: reduce(x[:, :t, :s]), sources, targets, batch_size
         )
 
     def _of_pairs(

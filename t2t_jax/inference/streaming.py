@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import json
 import logging
 import os
 import re
@@ -20,7 +21,8 @@ from t2t_jax.data.corpora.outputs import STANDARD, require_safe_output, writing
 from t2t_jax.data.corpora.text import decode_lines, read_sentences
 from t2t_jax.errors import require
 from t2t_jax.files import is_remote, is_stream, write_whole
-from t2t_jax.inference.translator import Translator
+from t2t_jax.inference.alignment.keeper import Annotated
+from t2t_jax.inference.translator import Translation, Translator
 from t2t_jax.parallel.processes import from_leader, is_leader
 
 log = logging.getLogger(__name__)
@@ -44,9 +46,11 @@ def translate_file(
     Given `model_identity`, a job of several chunks from one file into another can be resumed.
     """
     n = 1 if n_best is None else n_best
+    glossary = decoding.get("glossary")
+    decoding["glossary"] = translator.read_glossary(encoding=encoding, **decoding)
     translator.n_best([], n, **decoding)  # checks the settings
     source, output = None if source == "-" else source, None if output in STANDARD else output
-    require_safe_output(output, [source])
+    require_safe_output(output, [source, str(glossary or "").partition("#")[0]])
     require(source or jax.process_count() == 1, "Several processes need --input, for all to read.")
 
     batch_size = decoding.get("batch_size") or translator.batch_size
@@ -69,9 +73,9 @@ def translate_file(
         chunks = iter(lambda: list(itertools.islice(lines, chunk_size)), [])
         for found in translator.translate_chunks(chunks, n_best, first_line=done + 1, **decoding):
             text = "".join(
-                f"{number}\t{score:.4f}\t{text}\n" if n_best else f"{text}\n"
+                f"{_written(number if n_best else None, translation)}\n"
                 for number, translations in enumerate(found, done + 1)
-                for text, score in translations
+                for translation in translations
             ).encode()
             stream.write(text)
             stream.flush()
@@ -83,11 +87,20 @@ def translate_file(
         progress.remove()
 
 
-def score_corpus(translator: Translator, corpus: Corpus, **asked: Any) -> Iterator[float]:
-    """Yields log P(target | source) of each pair, in order."""
+def _written(number: int | None, translation: Translation | Annotated) -> str:
+    if isinstance(translation, Annotated):
+        words = [word._asdict() for word in translation.words]
+        return json.dumps(translation._asdict() | {"words": words}, ensure_ascii=False)
+    return f"{number}\t{translation.score:.4f}\t{translation.text}" if number else translation.text
+
+
+def of_pairs(
+    translator: Translator, method: Callable[..., list[Any]], corpus: Corpus, **asked: Any
+) -> Iterator[Any]:
+    """Yields what a method of the translator, such as `score`, gives for each pair, in order."""
     pairs, chunk_size = corpus.read(), _chunk_size(translator.batch_size)
     while chunk := list(itertools.islice(pairs, chunk_size)):
-        yield from translator.score(*zip(*chunk, strict=True), **asked)
+        yield from method(*zip(*chunk, strict=True), **asked)
 
 
 def _chunk_size(batch_size: int) -> int:

@@ -1,12 +1,11 @@
 """Text in, text out."""
 
-import functools
 import itertools
 import logging
 import math
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,17 +20,27 @@ from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overri
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
-from t2t_jax.inference.batching import Found, stored_batch_size
+from t2t_jax.inference.alignment.glossary import Glossary, Terms
+from t2t_jax.inference.alignment.keeper import Annotated, Draft, Keeper, Line
+from t2t_jax.inference.alignment.links import Aligner, Side, links, words_of
+from t2t_jax.inference.alignment.protected import Protected
+from t2t_jax.inference.batching import stored_batch_size
 from t2t_jax.inference.engine import Engine
-from t2t_jax.inference.text import lost_text, mbr
+from t2t_jax.inference.searching import Searching
+from t2t_jax.inference.text import lost_text
 from t2t_jax.inference.text.arguments import clean_sentences
-from t2t_jax.inference.text.directions import Directions, encode_pairs, encode_target_prefixes
-from t2t_jax.inference.text.line_splitting import LineSplitter, Source
-from t2t_jax.inference.text.translations import Translation, detokenised, joined, leaves_a_gap
+from t2t_jax.inference.text.directions import (
+    Directions,
+    encode_pairs,
+    encode_target_prefixes,
+    named_languages,
+)
+from t2t_jax.inference.text.line_splitting import LineSplitter
 from t2t_jax.interop.loading import Model, open_model
+from t2t_jax.languages import UNSPACED, base_language
 from t2t_jax.metrics import load_metric
 from t2t_jax.model.custom import AllowImport
-from t2t_jax.model.support import supports
+from t2t_jax.model.support import require_support, supports
 from t2t_jax.parallel.mesh import AXES, MeshConfig, make_mesh
 from t2t_jax.plugins import Own
 from t2t_jax.storage.model_folder import ModelSpec
@@ -41,6 +50,13 @@ log = logging.getLogger(__name__)
 
 _LONGEST_SCORED = 2048
 _LONGEST_SHOWN = 256
+
+
+class Translation(NamedTuple):
+    """A translation, with the score by which its search ranked it."""
+
+    text: str
+    score: float
 
 
 class Attention(NamedTuple):
@@ -95,6 +111,8 @@ class Translator:
         self._longest_given = int(min(longest, self._engine.position_limit))
         self._batch_size = stored_batch_size(self.settings.decode)
         self._directions = Directions(spec)
+        self._aligners: dict[Direction, Aligner] = {}
+        self._protections: dict[tuple[Any, ...], Protected] = {}
 
     @classmethod
     def load(
@@ -133,6 +151,10 @@ class Translator:
         """
         return [best[0].text for best in self._translate(sentences, 1, False, 1, **options)]
 
+    def annotate(self, sentences: Iterable[str], **options: Any) -> list[Annotated]:
+        """Translates as `translate` does, and gives each word's probability and source word."""
+        return [best[0] for best in self._translate(sentences, 1, False, 1, words=True, **options)]
+
     def n_best(
         self,
         sentences: Iterable[str],
@@ -142,6 +164,8 @@ class Translator:
         target_lang: str | None = None,
         prefix: str | None = None,
         target_prefix: str | Sequence[str] | None = None,
+        protect: bool | str | Sequence[str] | None = None,
+        glossary: Terms | None = None,
         **decode: Any,
     ) -> list[list[Translation]]:
         """Returns up to `n` translations of each sentence, best first, or samples in their order.
@@ -149,10 +173,14 @@ class Translator:
         A model with several target languages needs `target_lang`, here and in the methods below.
         `prefix` goes before each source, in place of the one that the model was trained with.
         Translations begin with `target_prefix`, which is one text or one for each sentence.
+        `protect` turns the keeping of addresses, placeholders and markup on or off, or adds
+        patterns to it. `glossary` is a table's name, or a dictionary of terms.
         `decode` overrides the model's `DecodeConfig`: `beam_size=8`.
         """
         asked = source_lang, target_lang, prefix
-        return self._translate(sentences, n, True, 1, *asked, target_prefix, **decode)
+        return self._translate(
+            sentences, n, True, 1, *asked, target_prefix, protect, glossary, **decode
+        )
 
     def translate_chunks(
         self,
@@ -168,10 +196,22 @@ class Translator:
         the translation that `translate` would. Warnings count lines from `first_line`.
         """
         first = first_line
+        options["glossary"] = self.read_glossary(**options)
         for chunk in chunks:
             found = self._translate(chunk, 1 if n is None else n, n is not None, first, **options)
             first += len(found)
             yield found
+
+    def read_glossary(
+        self, glossary: Terms | Glossary | None = None, encoding: str = "utf-8", **options: Any
+    ) -> Glossary | None:
+        """Reads a glossary in the direction that `options` ask for, to use it in many calls."""
+        if glossary is None:
+            return None
+        direction = self._directions.choose(
+            *map(options.get, ("source_lang", "target_lang", "prefix"))
+        )
+        return Glossary.read(glossary, named_languages(direction), encoding)
 
     def _translate(
         self,
@@ -184,91 +224,123 @@ class Translator:
         target_lang: str | None = None,
         prefix: str | None = None,
         target_prefix: str | Sequence[str] | None = None,
+        protect: bool | str | Sequence[str] | None = None,
+        glossary: Terms | Glossary | None = None,
         utility: Own | None = None,
+        words: bool = False,
         **decode: Any,
-    ) -> list[list[Translation]]:
-        config, lines = self._decoding(n, decode), clean_sentences(sentences)
+    ) -> list[list[Any]]:
+        config, texts = self._decoding(n, decode), clean_sentences(sentences)
         direction = self._directions.choose(source_lang, target_lang, prefix)
-        self._directions.require_target(direction, lines)
-        vocabulary = self._directions.vocabulary(direction)
-        starts = encode_target_prefixes(
-            vocabulary.target, target_prefix, len(lines), self._longest_given
-        )
-        splitter = self._splitter(vocabulary.source, direction, config)
-        given = list(vocabulary.target.first_ids[: self._rules.given])
-
-        def by_sentence(line: str, start: list[int]) -> bool:
-            if decode.get("split_sentences") is None and (as_list or start):
-                return False
-            if config.split_sentences is None:
-                return (splitter.prefix or line).lstrip().lower().startswith("translate ")
-            return config.split_sentences
-
-        cut = [splitter.sources(x, by_sentence(x, y)) for x, y in zip(lines, starts, strict=True)]
-        numbered = dict(enumerate((sources for sources, _ in cut), first_number))
-        long = [number for number, (_, too_long) in enumerate(cut, first_number) if too_long]
-        lost_text.warn_of_long_lines(long, splitter.limit)
-
-        flat = [source for sources in numbered.values() for source in sources]
-        forced = [
-            given if i else start or given
-            for sources, start in zip(numbered.values(), starts, strict=True)
-            for i in range(len(sources))
-        ]
-        count = max(n, config.samples) if config.method == "mbr" else n
-        batch_size = decode.get("batch_size") or self._batch_size
-        languages = [self._directions.target_of(line, direction) for line in lines]
-        searched = self._search(flat, forced, config, count, batch_size)
-        spelled = [detokenised(vocabulary, *x) for x in zip(flat, searched, strict=True)]
+        self._directions.require_target(direction, texts)
+        aligner = self._aligner(direction)
+        source, target = aligner.vocabulary.source, aligner.vocabulary.target
+        starts = encode_target_prefixes(target, target_prefix, len(texts), self._longest_given)
         require(config.method == "mbr" or not utility, "A utility needs the method mbr.")
-        if config.method == "mbr":
-            metric = (
-                load_metric(utility, direction.target_lang, mesh=self._mesh) if utility else None
-            )
-            rankings = mbr.ranked(
-                [x.text.removeprefix(direction.prefix) for x in flat],
-                [[x.text for x in each] for each, _ in spelled],
-                metric,
-            )
-            spelled = [
-                ([Translation(*x) for x in a], b)
-                for a, (_, b) in zip(rankings, spelled, strict=True)
+        self._utility = (
+            load_metric(utility, direction.target_lang, mesh=self._mesh) if utility else None
+        )
+        batch_size, given = (
+            decode.get("batch_size") or self._batch_size,
+            list(target.first_ids[: self._rules.given]),
+        )
+        searching = Searching(
+            self._engine, aligner.vocabulary, config, batch_size, given, self._utility
+        )
+        keeper = Keeper(
+            aligner,
+            self._splitter(source, direction, config),
+            self._protected(protect) if protect is not False else None,
+            None if glossary is None else Glossary.read(glossary, named_languages(direction)),
+            searching.go_on if supports(self.settings.model, "STEPWISE") else None,
+        )
+
+        def split(text: str, start: list[int]) -> Line:
+            translates = self.settings.decode.split_sentences
+            if translates is None:
+                translates = (direction.prefix or text).lstrip().lower().startswith("translate ")
+            by_sentence = decode.get("split_sentences")
+            if by_sentence is None:
+                by_sentence = translates and not (as_list or start)
+            return keeper.split(text, by_sentence, protects=translates or protect is not None)
+
+        lines = list(map(split, texts, starts))
+        found = searching.drafts(lines, starts, n)
+        lacking = set(
+            map(id, keeper.force_terms([x for line in found for each in line for x in each]))
+        )
+        # A line's k-th translation is made of the k-th translations of its sources.
+        lists = [list(zip(*each, strict=False)) or [()] for each in found]
+        spaces = (
+            "" if base_language(self._directions.target_of(x, direction)) in UNSPACED else " "
+            for x in texts
+        )
+        joined = [
+            (line, drafts, space)
+            for line, each, space in zip(lines, lists, spaces, strict=True)
+            for drafts in each
+        ]
+        finished = iter(keeper.finished(joined, words))
+        results: list[list[Any]] = [list(itertools.islice(finished, len(each))) for each in lists]
+        if glossary is not None and config.method == "beam":
+            results = [sorted(each, key=lambda x: -x.score) for each in results]
+
+        def numbers(has: Callable[[Line, Sequence[Draft]], object]) -> list[int]:
+            return [
+                k
+                for k, x, (best, *_) in zip(itertools.count(first_number), lines, lists)
+                if has(x, best)
             ]
-        found, texts_of = iter(searched), iter(spelled)
 
-        results, missing, cut_off = [], {}, []
-        for (number, sources), language in zip(numbered.items(), languages, strict=True):
-            own = list(itertools.islice(found, len(sources)))
-            pieces = list(itertools.islice(texts_of, len(sources)))
-            if any(self._rules.eos_id not in best for (best, _), *_ in own):
-                cut_off.append(number)
-            results.append(joined([translations[:n] for translations, _ in pieces], language))
-            missing[number] = [text for _, texts in pieces for text in texts]
-        lost_text.warn_of_cut_off(cut_off)
-        lost_text.warn_of_characters(missing)
-        lost_text.warn_of_numbers(self.vocabulary.source, dict(enumerate(lines, first_number)))
+        lost_text.warn_of_long_lines(numbers(lambda x, _: x.is_too_long), keeper.splitter.limit)
+        lost_text.warn_of_cut_off(numbers(lambda _, y: any(target.eos_id not in x.ids for x in y)))
+        lost_text.warn_of_terms(numbers(lambda _, y: lacking.intersection(map(id, y))))
+        if protect is None:
+            lost_text.warn_of_unknowns(
+                numbers(
+                    lambda x, y: (
+                        not x.is_protected and any(source.unk_id in z.source.ids for z in y)
+                    )
+                )
+            )
         if decode.get("split_sentences") is None:
-            pairs = zip(numbered, lines, results, strict=True)
-            whole = ((k, x, best.text) for k, x, (best, *_) in pairs if len(numbered[k]) == 1)
-            lost_text.warn_of_sentences(self.vocabulary, direction, whole)
-        return results
+            lost_text.warn_of_sentences(
+                numbers(
+                    lambda _, y: (
+                        len(y) == 1
+                        and lost_text.seems_cut_short(
+                            self.vocabulary, direction, y[0].source.body, y[0].text
+                        )
+                    )
+                )
+            )
+        return results if words else [[Translation(*x[:2]) for x in each] for each in results]
 
-    def _search(
-        self, sources: list[Source], forced: list[list[int]], *settings: Any
-    ) -> list[Found]:
-        """Searches again without the unknown token wherever that would leave a gap in the text."""
-        found = self._engine.search([source.ids for source in sources], forced, *settings)
-        unknown = self.vocabulary.target.unk_id
-        if again := [
-            i
-            for i, source in enumerate(sources)
-            if unknown not in forced[i] and leaves_a_gap(self.vocabulary, *source, found[i])
-        ]:
-            ids, starts = [sources[i].ids for i in again], [forced[i] for i in again]
-            search = functools.partial(self._engine.search, banning=unknown)
-            for i, new in zip(again, search(ids, starts, *settings), strict=True):
-                found[i] = new
-        return found
+    def align(
+        self,
+        sources: Sequence[str],
+        targets: Sequence[str],
+        *,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
+        prefix: str | None = None,
+    ) -> list[list[tuple[int, int]]]:
+        """Returns each pair's links, as (source word, target word). Words are split at spaces."""
+        require_support(self.settings.model, "ATTENTION_WEIGHTS", "Aligning")
+        sources, targets = clean_sentences(sources), clean_sentences(targets)
+        direction = self._directions.choose(source_lang, target_lang, prefix)
+        aligner, pairs = self._aligner(direction), []
+        encoded = self._encoded(direction, sources, targets)
+        for source, target, source_ids, target_ids in zip(sources, targets, *encoded, strict=True):
+            text = aligner.vocabulary.source.prefixed(direction.prefix, source)
+            words = [
+                (x + len(text) - len(source), y + len(text) - len(source))
+                for x, y in words_of(source)
+            ]
+            pairs.append(
+                (Side(text, source_ids, words), Side(target, target_ids, words_of(target)))
+            )
+        return list(map(links, aligner(pairs)))
 
     def score(
         self,
@@ -282,14 +354,7 @@ class Translator:
         """Returns log P(target | source) of each pair, in nats. The end token counts."""
         sources = clean_sentences(sources)
         direction = self._directions.choose(source_lang, target_lang, prefix)
-        source_ids, target_ids = encode_pairs(self._directions, direction, sources, targets)
-        limit = self._longest_given
-        for source, *pair in zip(sources, source_ids, target_ids, strict=True):
-            require(
-                max(map(len, pair)) <= limit,
-                f"A pair has over {limit} tokens; split it: {source:.40}",
-            )
-        return self._engine.score(source_ids, target_ids, self._batch_size)
+        return self._engine.score(*self._encoded(direction, sources, targets), self._batch_size)
 
     def perplexity(
         self,
@@ -341,7 +406,11 @@ class Translator:
         if target is None:
             source_ids, target_ids = encode(
                 *self.translate(
-                    [sentence], source_lang=source_lang, target_lang=target_lang, prefix=prefix
+                    [sentence],
+                    source_lang=source_lang,
+                    target_lang=target_lang,
+                    prefix=prefix,
+                    protect=False,
                 )
             )
         return Attention(
@@ -368,6 +437,35 @@ class Translator:
         require(len(source_ids) <= limit, f"The text has over {limit} tokens. Shorten it.")
         depths = self._engine.encoder_terms(source_ids).get("depth")
         return None if depths is None else list(map(int, depths))
+
+    def _encoded(
+        self, direction: Direction, sources: Sequence[str], targets: Sequence[str]
+    ) -> tuple[list[list[int]], list[list[int]]]:
+        sides, limit = (
+            encode_pairs(self._directions, direction, sources, targets),
+            self._longest_given,
+        )
+        for source, *pair in zip(sources, *sides, strict=True):
+            require(
+                max(map(len, pair)) <= limit,
+                f"A pair has over {limit} tokens; split it: {source:.40}",
+            )
+        return sides
+
+    def _aligner(self, direction: Direction) -> Aligner:
+        if direction not in self._aligners:
+            vocabulary, model = self._directions.vocabulary(direction), self.settings.model
+            self._aligners[direction] = Aligner(
+                self._engine, model, vocabulary, direction.prefix, self._batch_size
+            )
+        return self._aligners[direction]
+
+    def _protected(self, protect: bool | str | Sequence[str] | None) -> Protected:
+        listed = isinstance(protect, Iterable) and not isinstance(protect, str)
+        patterns: Any = () if protect in (None, True) else tuple(protect) if listed else (protect,)  # type: ignore[arg-type]
+        if patterns not in self._protections:
+            self._protections = {patterns: Protected(self.vocabulary.source, patterns)}
+        return self._protections[patterns]
 
     def _decoding(self, n: int, given: dict[str, Any]) -> DecodeConfig:
         require(

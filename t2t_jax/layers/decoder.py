@@ -1,7 +1,9 @@
 """The decoder stack (section 3.1, right half of figure 1)."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
@@ -223,6 +225,19 @@ class Decoder(Stack):
         check_array("parents", parents, jnp.integer, batch=batch, beams=beams)
         return self._extend(x, *advance_beams(cache, parents, memory_mask))
 
+    def search_step(
+        self, memory_mask: Mask | None = None
+    ) -> Callable[..., tuple[Array, DecoderCache]]:
+        """Returns this decoder as a step function for search, whose state is the cache."""
+
+        def step(
+            cache: DecoderCache, tokens: Array, parents: Array, position: Array
+        ) -> tuple[Float[Array, "batch beams vocab"], DecoderCache]:
+            output, cache = self.extend_beams(tokens, cache, parents, memory_mask)
+            return jax.nn.log_softmax(self.logits(output)), cache
+
+        return step
+
     def step(self, x: Vectors, view: CacheView) -> tuple[Vectors, list[KeyValues]]:
         """Decodes new vectors against any kind of cache. `extend` and `extend_beams` call it.
 
@@ -245,7 +260,7 @@ class Decoder(Stack):
     ) -> tuple[Vectors, DecoderCache]:
         if projected := cache.memory[0]:
             check_mask("memory_mask", view.memory_mask, len(x), x.shape[1], projected.key.shape[2])
-        x, past = self.step(self._vectors(x, view.positions), view)
+        x, past = self.step(x if x.ndim == 3 else self.embed(x, view.positions), view)
         return x, cache._replace(past=past)
 
     def _run(

@@ -59,6 +59,12 @@ class Stack(nnx.Module):
         # A post-norm layer ends in a norm already.
         self.final_norm = make_norm(options, execution) if options.pre_norm else None
 
+    def embed(self, tokens: Int[Array, "batch length"], positions: TokenPositions) -> Vectors:
+        """Turns token ids into the first layer's input. Override it for other positions."""
+        assert self.embedding
+        x = self.embedding(tokens)
+        return x if self.position_bias else x + sinusoids(positions, x.shape[-1])
+
     def _check_inputs(self, x: Inputs) -> None:
         if self.embedding and getattr(x, "ndim", None) != 3:
             check_array("x", x, jnp.integer, batch=None, length=None)
@@ -76,19 +82,13 @@ class Stack(nnx.Module):
         if x.ndim == 2:
             key, dropout_key = split_key(dropout_key, 2)
             positions = segment_positions(mask.queries) if isinstance(mask, SegmentMask) else index
-            x = dropout(self._vectors(x, positions), self.options.dropout, key)
+            x = dropout(self.embed(x, positions), self.options.dropout, key)
         if window := self.options.attention_window:
             mask = WindowMask(mask, x.shape[1], window, causal)
         elif causal:
             mask = made_causal(mask, x.shape[1])
         # Only differences count here, so a token's place in its row serves as its position.
         return x, self._masks(mask, index), dropout_key
-
-    def _vectors(self, x: Inputs, positions: TokenPositions) -> Vectors:
-        if not self.embedding or x.ndim == 3:
-            return x
-        x = self.embedding(x)
-        return x if self.position_bias else x + sinusoids(positions, x.shape[-1])
 
     def _masks(
         self,

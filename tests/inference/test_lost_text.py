@@ -23,7 +23,6 @@ from t2t_jax.experiment.vocabulary_growth import grown_vocabulary
 from t2t_jax.inference import streaming
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.text.line_splitting import split_sentences
-from t2t_jax.inference.text.translations import restore_unknowns, unknowns_in
 from t2t_jax.interop.families import t5
 from t2t_jax.storage.model_folder import ModelSpec
 from tests.support.models import one_device, whole_model
@@ -49,7 +48,7 @@ def seen(monkeypatch):
     """The sources that reach search, as ids."""
     sources = []
 
-    def copy(engine, ids, *rest):
+    def copy(engine, ids, *rest, banning=None):
         sources.extend(ids)
         return [[(x, -1.0)] for x in ids]
 
@@ -173,49 +172,17 @@ def test_a_grown_vocabulary_keeps_joiners_and_rewritten_characters_are_counted(l
     assert grown.decode(*grown.encode([word])) == word
 
 
-def test_exponents_that_are_read_as_digits_are_warned_of(copier, caplog):
-    assert copier().translate(["10 cells", "10⁶ cells"]) == ["10 cells", "106 cells"]
-    assert "reads '⁶' as '6', which may change a number in line 2." in caplog.text
-
-
 def test_a_target_prefix_that_cannot_be_spelled_is_refused(copier):
     with pytest.raises(UserError, match="cannot spell the start of the target prefix"):
         copier().translate(["a"], target_prefix="Łódź")
 
 
-def test_characters_outside_the_vocabulary_come_through(copier, caplog):
-    lines = ["dose < 5 mg", "costs ¥300", "{name} in Łódź", "<b>green</b>"]
-    assert copier().translate(lines) == lines
-    assert not caplog.text
-
-
-@pytest.mark.parametrize(
-    ("translation", "expected", "missing"),
-    [
-        ("b# and a#", "b€ and a¥", []),
-        ("# and #", "and", ["¥", "€"]),  # which is which?
-        ("a# alone", "a alone", ["¥", "€"]),
-    ],
-)
-def test_characters_are_put_back_only_where_their_places_are_clear(
-    latin, translation, expected, missing
+def test_a_model_for_another_task_warns_of_unknown_characters_with_their_lines(
+    copier, tmp_path, caplog
 ):
-    vocabulary, source = Vocabulary(latin, latin), "a¥ or b€ too"
-    unknowns = unknowns_in(vocabulary, source, *latin.encode([source]))
-    assert restore_unknowns(vocabulary, unknowns, *latin.encode([translation])) == (
-        expected,
-        missing,
-    )
-
-
-def test_lost_characters_are_named_with_their_lines_in_the_file(
-    copier, latin, monkeypatch, tmp_path, caplog
-):
-    (plain,) = latin.encode(["a"])
-    monkeypatch.setattr(Engine, "search", lambda _, ids, *rest: [[(plain, -1.0)] for _ in ids])
     source = write(tmp_path / "in", ["one", "", "two", "a ¥ b"])
     streaming.translate_file(copier(), source, str(tmp_path / "out"), "utf-8", batch_size=1)
-    assert "cannot spell '¥', which the translation of line 4 lacks" in caplog.text
+    assert "cannot spell a character of line 4" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,19 @@
 """Packs several sentence pairs into each fixed-length row, so that little of it is padding."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Int
 
 from t2t_jax.data.preparation.tokens import Lengths, TokenPairs
 from t2t_jax.data.rows import BLOCK_ROWS, Rows
+from t2t_jax.errors import require
 
 # Pairs are packed within groups of this size, which keeps the time linear.
 _GROUP, _GROUPS_AT_ONCE = 1024, 128
 _SHORTEST_FITTED, _LONGEST_FITTED = 32, 256
+_LONGEST_ROW = 2**14 - 1  # so that two lengths add up within 16 bits
 
 
 def fit_row_lengths(lengths: Lengths) -> tuple[int, int]:
@@ -42,6 +45,29 @@ def packed_rows(
             sides.append(np.full((len(used), length), pad_id, part.tokens.dtype))
             sides[side][np.arange(length) < used[:, None]] = part.side(side)
         yield np.hstack(sides)
+
+
+def pack_sequences(
+    sequences: Sequence[Sequence[int]], length: int
+) -> tuple[Int[np.ndarray, "rows length"], Int[np.ndarray, "rows length"]]:
+    """Packs sequences of ids into few rows. Returns their tokens, and segments for `SegmentMask`.
+
+    >>> pack_sequences([[5, 6], [7, 8, 9], [4]], length=4)[1].tolist()
+    [[1, 1, 1, 2], [1, 1, 0, 0]]
+    """
+    sizes = np.array([len(x) for x in sequences], int)
+    require(
+        len(sizes) and sizes.min() > 0 and sizes.max() <= length <= _LONGEST_ROW,
+        f"Give sequences of 1 to {length} tokens, and rows of at most {_LONGEST_ROW:,}.",
+    )
+    rows = pack(np.column_stack([sizes, sizes]), (length, length))
+    order = np.argsort(rows, kind="stable")
+    numbers = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order]) + 1
+    tokens, segments = np.zeros((2, rows.max() + 1, length), np.int32)
+    used = np.arange(length) < np.bincount(rows, sizes)[:, None]
+    tokens[used] = np.fromiter(itertools.chain.from_iterable(sequences[i] for i in order), np.int32)
+    segments[used] = numbers.repeat(sizes[order])
+    return tokens, segments
 
 
 def pack(lengths: Lengths, row_lengths: tuple[int, int]) -> Int[np.ndarray, " pairs"]:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from collections.abc import Iterable, Sequence
 
 from t2t_jax.data.directions import SEVERAL, Direction, tagged
@@ -9,7 +10,7 @@ from t2t_jax.data.tokenizers.tokenizer import Tokenizer, language_of
 from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.errors import require
 from t2t_jax.inference.text.arguments import checked_text, clean_sentences
-from t2t_jax.languages import is_group, known, matches, unnamed
+from t2t_jax.languages import find_language, is_group, known, matches, unnamed
 from t2t_jax.storage.model_folder import ModelSpec
 
 log = logging.getLogger(__name__)
@@ -142,6 +143,16 @@ class Directions:
     def _untagged(self, prefix: str) -> str:
         tag = self._tokenizer.language_tag(prefix)
         return prefix.removeprefix(tag).removeprefix(" ") if tag else prefix
+
+
+def named_languages(direction: Direction) -> tuple[str, str]:
+    """Returns the languages of a direction or, as for T5, those that its prefix names."""
+    task = re.match(r"translate (\w+) to (\w+):", direction.prefix, re.IGNORECASE)
+    named = [str(find_language(name) or "") for name in task.groups()] if task else ["", ""]
+    source, target = (
+        x or y.replace(SEVERAL, "") for x, y in zip(named, direction.languages, strict=True)
+    )
+    return source or "source", target or "target"
 
 
 def encode_pairs(

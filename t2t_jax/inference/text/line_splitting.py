@@ -20,6 +20,7 @@ _WORD_END = re.compile(r"\s")
 class Source(NamedTuple):
     text: str  # with its prefix
     ids: list[int]
+    body: str  # the part of the line that it ends in
 
 
 class LineSplitter(NamedTuple):
@@ -34,17 +35,16 @@ class LineSplitter(NamedTuple):
         """Returns the line's sources, and whether a sentence or the line was too long."""
         if not line:
             return [], False
-        whole = self._encoded(self.tokenizer.prefixed(self.prefix, line))
+        head, text = self.parted(line)
+        whole = self._encoded(self.tokenizer.prefixed(self.prefix, line).removesuffix(text), text)
         if not by_sentence and len(whole.ids) <= self.limit:
             return [whole], False
 
         # The task prefix or the language tag is repeated before every part.
-        task = TRANSLATION_TASK.match(line) if not self.prefix else None
-        head = task[0] if task else self.tokenizer.language_tag(line)
-        start, text = self.tokenizer.prefixed(self.prefix, head), line.removeprefix(head).strip()
+        start = self.tokenizer.prefixed(self.prefix, head)
 
         def fits(piece: str) -> bool:
-            return len(self._encoded(start + piece).ids) <= self.limit
+            return len(self._encoded(start, piece).ids) <= self.limit
 
         # A host without the splitter can still validate on a set that has a long line.
         can_split = by_sentence or has_splitter()
@@ -53,10 +53,16 @@ class LineSplitter(NamedTuple):
             return [whole], False
         pieces = [piece for sentence in sentences for piece in split_to_fit(sentence, fits)]
         too_long = not by_sentence or len(pieces) > len(sentences)
-        return [self._encoded(start + piece) for piece in pieces], too_long
+        return [self._encoded(start, piece) for piece in pieces], too_long
 
-    def _encoded(self, text: str) -> Source:
-        return Source(text, self.tokenizer.encode([text])[0])
+    def parted(self, line: str) -> tuple[str, str]:
+        """Returns the task or the language tag that a line begins with, and its text."""
+        task = TRANSLATION_TASK.match(line) if not self.prefix else None
+        text = line.removeprefix(task[0] if task else self.tokenizer.language_tag(line)).lstrip()
+        return line.removesuffix(text), text
+
+    def _encoded(self, start: str, body: str) -> Source:
+        return Source(start + body, self.tokenizer.encode([start + body])[0], body)
 
 
 def split_to_fit(text: str, fits: Callable[[str], bool]) -> Iterator[str]:

@@ -1,11 +1,9 @@
 """Warns of text that translation may have lost, and gives the line numbers."""
 
 import logging
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 from t2t_jax.data.directions import Direction
-from t2t_jax.data.tokenizers.tokenizer import Tokenizer
 from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.inference.text.line_splitting import has_splitter, split_sentences
 
@@ -31,30 +29,20 @@ def warn_of_cut_off(numbers: Sequence[int]) -> None:
         )  # fmt: skip
 
 
-def warn_of_characters(missing: Mapping[int, Sequence[str]]) -> None:
-    """Warns of unknown characters that translations lack, given those texts by line number."""
-    if numbers := [number for number, texts in missing.items() if texts]:
-        characters = dict.fromkeys("".join(text for n in numbers for text in missing[n]))
-        characters.pop("\u2581", None)  # SentencePiece's sign for a space
+def warn_of_terms(numbers: Sequence[int]) -> None:
+    if numbers:
+        log.warning("A term of the glossary could not be put into %s.", _lines(numbers))
+
+
+def warn_of_unknowns(numbers: Sequence[int]) -> None:
+    if numbers:
         log.warning(
-            "The model's vocabulary cannot spell %s, which the translation of %s lacks.",
-            _listed([repr(character) for character in characters]), _lines(numbers),
+            "The vocabulary cannot spell a character of %s. --protect (protect=True) copies such "
+            "text into the output, and --no-protect ends this warning.", _lines(numbers),
         )  # fmt: skip
 
 
-def warn_of_numbers(tokenizer: Tokenizer, lines: Mapping[int, str]) -> None:
-    """Warns of exponents and fractions that a vocabulary reads as plain digits."""
-    signs = sorted(x for x in set().union(*lines.values()) if unicodedata.category(x) == "No")
-    read = {x: tokenizer.decode(tokenizer.encode([x])[0]) for x in signs}
-    if changed := {sign: text for sign, text in read.items() if text not in (sign, "")}:
-        log.warning(
-            "The model reads %s, which may change a number in %s.",
-            _listed([f"{sign!r} as {text!r}" for sign, text in changed.items()]),
-            _lines([number for number, line in lines.items() if changed.keys() & set(line)]),
-        )
-
-
-def _seems_cut_short(
+def seems_cut_short(
     vocabulary: Vocabulary, direction: Direction, line: str, translation: str
 ) -> bool:
     """Returns whether a translation has fewer sentences and far fewer tokens than its source."""
@@ -65,13 +53,8 @@ def _seems_cut_short(
     return fewer and len(found) < _SHORT_RATIO * len(given)
 
 
-def warn_of_sentences(
-    vocabulary: Vocabulary, direction: Direction, lines: Iterable[tuple[int, str, str]]
-) -> None:
-    """Warns of dropped sentences, given (number, source, translation) for each unsplit line."""
-    if numbers := [
-        number for number, *texts in lines if _seems_cut_short(vocabulary, direction, *texts)
-    ]:
+def warn_of_sentences(numbers: Sequence[int]) -> None:
+    if numbers:
         log.warning(
             "Sentences seem to be lost in %s. --split-sentences (split_sentences=True) translates "
             "them one by one, and --no-split-sentences ends this warning.", _lines(numbers),

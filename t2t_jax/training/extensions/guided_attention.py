@@ -12,23 +12,35 @@ from t2t_jax.model import DecoderOutput, Transformer
 WIDTH = 0.2  # g, as a share of the sentence
 
 
+def guided_attention(
+    weights: Float[Array, "layers batch heads target source"],
+    target_segments: Segments,
+    source_segments: Segments,
+) -> Float[Array, ""]:
+    """Returns the sum of what the target's tokens pay for attending far from the diagonal.
+
+    Token t of T pays 1 - exp(-(s/S - t/T)^2 / 2g^2) for its attention to token s of S, as the mean
+    of all layers and heads. For one sentence to a row, the segments may be its padding masks.
+
+    >>> real = jnp.ones((1, 3), bool)
+    >>> print(guided_attention(jnp.eye(3)[None, None, None], real, real))
+    0.0
+    """
+    source, target = (_progress(x.astype(jnp.int32)) for x in (source_segments, target_segments))
+    cost = 1 - jnp.exp(-((source[:, None] - target[..., None]) ** 2) / (2 * WIDTH**2))
+    return (weights.mean((0, 2)) * cost).sum(where=target_segments[..., None] > 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class GuidedAttention:
-    """Target token t of T pays 1 - exp(-(s/S - t/T)^2 / 2g^2) for its attention to token s of S.
-
-    That attention is the mean of all layers and heads.
-    """
-
     weight: float
 
     def __call__(
         self, model: Transformer, batch: Batch, decoded: DecoderOutput
     ) -> Float[Array, ""]:
         assert decoded.cross_attention is not None
-        attention = decoded.cross_attention.mean((0, 2))
-        apart = _progress(decoded.source.segments)[:, None] - _progress(decoded.segments)[..., None]
-        cost = 1 - jnp.exp(-(apart**2) / (2 * WIDTH**2))
-        return self.weight * (attention * cost).sum(where=decoded.segments[..., None] > 0)
+        segments = decoded.segments, decoded.source.segments
+        return self.weight * guided_attention(decoded.cross_attention, *segments)
 
 
 def _progress(segments: Segments) -> Float[Array, "rows length"]:

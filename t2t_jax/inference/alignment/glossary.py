@@ -1,0 +1,125 @@
+"""Finds a glossary's terms in a source, and tells whether a translation uses them."""
+
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import regex
+
+from t2t_jax.data.corpora.corpus import open_corpus
+from t2t_jax.data.corpora.formats import Languages, Pair, one_line
+from t2t_jax.errors import require
+from t2t_jax.inference.alignment.links import Span
+from t2t_jax.inference.alignment.words import pieces_of
+
+Terms = str | os.PathLike[str] | Mapping[str, str]
+
+MOST_WORDS = 50  # of a term
+_LONGEST_ENDING, _SHORTEST_STEM, _SHORTEST_IN_COMPOUND = 3, 4, 5
+_LAST_VOWEL = regex.compile("[aeoyаеоыяьй]$")
+
+
+class Term(NamedTuple):
+    """A place in a source, and its translations, of which the first is preferred."""
+
+    start: int
+    end: int
+    targets: tuple[str, ...]
+
+
+class Glossary:
+    """Terms by their words, so that the time to find them does not grow with their number."""
+
+    def __init__(self, pairs: Iterable[Pair]) -> None:
+        self._terms: dict[tuple[str, ...], dict[tuple[str, ...], list[str]]] = {}
+        self._beginnings: set[tuple[str, ...]] = set()
+        for source, target in pairs:
+            words = tuple(source[slice(*x)] for x in pieces_of(source))
+            require(len(words) <= MOST_WORDS, f"A term has over {MOST_WORDS} words: {source:.40}")
+            if words and target:
+                key = tuple(map(_folded, words))
+                self._terms.setdefault(key, {}).setdefault(words, []).append(target)
+                self._beginnings.update(key[:n] for n in range(1, len(key) + 1))
+
+    @classmethod
+    def read(
+        cls, terms: "Terms | Glossary", languages: Languages, encoding: str = "utf-8"
+    ) -> "Glossary":
+        if isinstance(terms, Glossary):
+            return terms
+        if isinstance(terms, Mapping):
+            return cls((one_line(x), one_line(y)) for x, y in terms.items())
+        require(
+            isinstance(terms, str | os.PathLike), "A glossary is a file's name or a dictionary."
+        )
+        return cls(zip(*open_corpus(os.fspath(terms), languages, encoding).sides(), strict=True))
+
+    def __repr__(self) -> str:
+        return f"Glossary({self._terms})"  # by which a stopped job knows that it is the same
+
+    def find(self, text: str, start: int = 0) -> list[Term]:
+        """Returns matches of whole words, of which the longest wins. Capitals must match.
+
+        >>> Glossary([("bank", "Bank"), ("sand bank", "Riff"), ("IT", "EDV")]).find("Sand bank it")
+        [Term(start=0, end=9, targets=('Riff',))]
+        """
+        spans = pieces_of(text, start)
+        words = [text[slice(*span)] for span in spans]
+        folded, matches = tuple(map(_folded, words)), []
+        for first in range(len(words)):
+            for last in range(first + 1, len(words) + 1):
+                if (key := folded[first:last]) not in self._beginnings:
+                    break
+                forms, found = self._terms.get(key, {}), tuple(words[first:last])
+                fitting = (y for x, y in forms.items() if _has_capitals_of(found, x))
+                if targets := forms.get(found) or next(fitting, None):
+                    matches.append(Term(spans[first][0], spans[last - 1][1], tuple(targets)))
+        taken, chosen = bytearray(len(text)), []
+        for term in sorted(matches, key=lambda x: x.start - x.end):
+            if not any(taken[term.start : term.end]):
+                taken[term.start : term.end] = [1] * (term.end - term.start)
+                chosen.append(term)
+        return sorted(chosen)
+
+
+def uses(words: Sequence[str], targets: Sequence[str]) -> Iterator[Span]:
+    """Yields the runs of words that are one of the targets, inflected or in a compound.
+
+    >>> list(uses(["Länder", "Lampe", "Firmen", "Benutzerkonto"], ["Land", "Firma", "Konto"]))
+    [(0, 1), (2, 3), (3, 4)]
+    """
+    terms = [[target[slice(*x)] for x in pieces_of(target)] for target in targets]
+    for first in range(len(words)):
+        for term in terms:
+            found = words[first : first + len(term)]
+            if len(found) == len(term) and all(map(_is_form_of, found, term)):
+                yield first, first + len(term)
+                break
+
+
+def _is_form_of(word: str, term: str) -> bool:
+    if len(term) < _SHORTEST_STEM:
+        return _folded(word).removesuffix("s").removesuffix("e") == _folded(term).removesuffix(
+            "s"
+        ).removesuffix("e")
+    if len(term) >= _SHORTEST_IN_COMPOUND and _folded(term) in _folded(word):
+        return True
+    # Only an ending brings an umlaut with it. Without one, "schon" is not "schön".
+    word, term = (_folded(x) if len(word) == len(term) else _bare(x) for x in (word, term))
+    stem = _LAST_VOWEL.sub("", term) if len(term) > _SHORTEST_STEM else term
+    return word.startswith(stem) and len(word) - len(stem) <= _LONGEST_ENDING
+
+
+def _has_capitals_of(found: Sequence[str], term: Sequence[str]) -> bool:
+    return all(
+        y.isupper() for x, y in zip("".join(term), "".join(found), strict=False) if x.isupper()
+    )
+
+
+def _folded(word: str) -> str:
+    return word.casefold().replace("’", "'")
+
+
+def _bare(word: str) -> str:
+    return unicodedata.normalize("NFD", _folded(word)).replace("\u0308", "")

@@ -1,0 +1,39 @@
+"""Fills any Flax module with the weights of a PyTorch model."""
+
+import os
+from collections.abc import Callable, Mapping
+
+import jax.numpy as jnp
+from flax import nnx
+
+from t2t_jax.files import bucket_settings
+from t2t_jax.interop import hub
+from t2t_jax.interop.families.weight_table import named_weights, torch_name
+from t2t_jax.model.weights import Module, get_weights, holding
+
+
+@bucket_settings()
+def load_weights(
+    make_model: Callable[[nnx.Rngs], Module],
+    model: str | os.PathLike[str],
+    names: Mapping[str, str],
+) -> Module:
+    """Returns a module whose weights all come from a Hugging Face model, by folder or by name.
+
+    Args:
+        make_model: A function of `rngs`. It is only traced, so it allocates no weights.
+        model: The folder or the name. Its weights that the module does not have are left out.
+        names: Regular expressions with their replacements, which are applied in order, and turn
+            the name of each of the module's weights into PyTorch's. A kernel is transposed, and a
+            weight whose name becomes "" is zero.
+    """
+    empty, table = nnx.eval_shape(lambda: make_model(nnx.Rngs(0))), dict(names)
+    shapes = {name: weight.shape for name, weight in get_weights(empty).items()}
+    zeros = {x: jnp.zeros(shapes.pop(x)) for x in list(shapes) if not torch_name(table, x)}
+    folder = hub.fetch(model, "config.json")
+    with hub.reading(model):
+        tensors = hub.read_tensors(folder if hub.has_weights(folder) else hub.fetch_weights(model))
+        found = named_weights(table, shapes, tensors)
+    return holding(
+        empty, zeros | {x: jnp.asarray(y.__array__(), jnp.float32) for x, y in found.items()}
+    )
