@@ -8,7 +8,8 @@ from t2t_jax.data.tokenizers.vocabulary import Vocabulary
 from t2t_jax.decoding import DecodeConfig
 from t2t_jax.decoding.config import overridden
 from t2t_jax.errors import require
-from t2t_jax.inference.alignment.keeper import Draft, Line
+from t2t_jax.inference.alignment.keeper import Line
+from t2t_jax.inference.alignment.words import Draft
 from t2t_jax.inference.batching import Found
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.text import mbr

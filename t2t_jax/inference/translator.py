@@ -21,9 +21,10 @@ from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
 from t2t_jax.inference.alignment.glossary import Glossary, Terms
-from t2t_jax.inference.alignment.keeper import Annotated, Draft, Keeper, Line
+from t2t_jax.inference.alignment.keeper import Annotated, Keeper, Line
 from t2t_jax.inference.alignment.links import Aligner, Side, links, words_of
 from t2t_jax.inference.alignment.protected import Protected
+from t2t_jax.inference.alignment.words import Draft
 from t2t_jax.inference.batching import stored_batch_size
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.searching import Searching

@@ -58,9 +58,11 @@ def words_of(text: str, start: int = 0) -> list[Span]:
 
 
 def links(strengths: Strengths) -> list[tuple[int, int]]:
-    """Returns (source, target) for each target word whose best source word is a strong link."""
-    rows = enumerate(strengths if strengths.size else ())
-    return sorted((int(row.argmax()), j) for j, row in rows if row.max() > STRONG)
+    """Returns (source, target) for each target word whose best link is strong, or mutual."""
+    if not strengths.size:
+        return []
+    best, back = strengths.argmax(1).tolist(), strengths.argmax(0)
+    return sorted((i, j) for j, i in enumerate(best) if back[i] == j or strengths[j, i] > STRONG)
 
 
 class Aligner:

@@ -1,5 +1,6 @@
 """A translation as words that know their sources, and where in it a part of the source has gone."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,9 @@ import numpy as np
 import regex
 from jaxtyping import Bool, Float
 
-from t2t_jax.inference.alignment.links import STRONG, Span, Strengths
+from t2t_jax.inference.alignment.links import STRONG, Aligner, Side, Span, Strengths
+from t2t_jax.inference.batching import Ids
+from t2t_jax.inference.text.line_splitting import Source
 from t2t_jax.languages import WORD
 
 # A stand-in is a word even where a model has pulled it apart, or has given it an ending.
@@ -35,17 +38,49 @@ class Linked(NamedTuple):
         return cls(space, text, (source,) * _KEPT, (1.0, *[0.0] * (_KEPT - 1)))
 
 
-def linked(
-    text: str, spans: Sequence[Span], sources: Sequence[int], strengths: Strengths
+@dataclasses.dataclass
+class Draft:
+    """One translation of one source."""
+
+    source: Source
+    ids: Ids
+    text: str
+    score: float
+    fixed: int = 0  # how many of its characters were forced
+    words: list[Linked] | None = None  # whose sources are positions in `source.body`
+
+
+def link(aligner: Aligner, drafts: Sequence[Draft], with_log_probs: bool = False) -> None:
+    """Gives the drafts their words."""
+    drafts = [x for x in drafts if x.words is None or with_log_probs]
+    heads = [len(x.source.text) - len(x.source.body) for x in drafts]
+    pairs = [
+        (
+            Side(x.source.text, x.source.ids, pieces_of(x.source.text, head)),
+            Side(x.text, x.ids, pieces_of(x.text)),
+        )
+        for x, head in zip(drafts, heads, strict=True)
+    ]
+    log_probs = (
+        aligner.log_probs(pairs) if with_log_probs else [np.zeros(len(y.words)) for _, y in pairs]
+    )
+    for draft, head, (source, target), *found in zip(
+        drafts, heads, pairs, aligner(pairs), log_probs, strict=True
+    ):
+        draft.words = _linked(target, [x - head for x, _ in source.words], *found)
+
+
+def _linked(
+    target: Side, sources: Sequence[int], strengths: Strengths, log_probs: np.ndarray
 ) -> list[Linked]:
     """Returns the words of a text, given where each of the source's words begins."""
     padded, places = np.pad(strengths, [(0, 0), (0, _KEPT)]), np.array([*sources, *[0] * _KEPT])
     best = (-padded).argsort(1, kind="stable")[:, :_KEPT]
-    found = places[best].tolist(), np.take_along_axis(padded, best, 1).tolist()
-    ends = [0, *(end for _, end in spans)]
+    found = places[best].tolist(), np.take_along_axis(padded, best, 1).tolist(), log_probs.tolist()
+    text, ends = target.text, [0, *(end for _, end in target.words)]
     return [
-        Linked(text[last:start], text[start:end], tuple(x), tuple(y))
-        for last, (start, end), x, y in zip(ends, spans, *found, strict=False)
+        Linked(text[last:start], text[start:end], tuple(x), tuple(y), log_prob)
+        for last, (start, end), x, y, log_prob in zip(ends, target.words, *found, strict=False)
     ]
 
 
