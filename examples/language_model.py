@@ -1,75 +1,141 @@
-"""A decoder alone, as a language model of lines like "abcd=dcba." It completes them by beam search.
+"""A decoder alone, with rotary positions and packed rows, learns to go on from a prompt.
 
-python examples/language_model.py [STEPS]
+    python examples/language_model.py TRAIN VALID WORKDIR [--prompt TEXT] [KEY=VALUE ...]
+
+It learns the English side of two corpora, such as Europarl's train.tsv.xz and valid.tsv.
 """
 
-import sys
+import argparse
+import io
+import logging
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+import sentencepiece
 from flax import nnx
 
-from t2t_jax.decoding import Hypotheses, beam_search
-from t2t_jax.layers import Decoder, DecoderCache
-from t2t_jax.training import output_loss, warmup_schedule
+import t2t_jax
+from t2t_jax.decoding import sample
+from t2t_jax.layers import Decoder, RotaryPositions, SegmentMask
+from t2t_jax.training import output_loss
 
-ALPHABET, WORD, BEAMS = "=.abcdefgh", 5, 3
-EQUALS, END = 0, 1
+VOCABULARY, WIDTH, LENGTH, ROWS = 4000, 160, 128, 16
+END = 2  # SentencePiece's end token, which also begins a sentence
+SETTINGS = {
+    "train.steps": 1500,
+    "train.optimizer": "muon",
+    "train.learning_rate": 0.01,
+    "train.schedule": "linear",
+    "train.eval_every": 500,
+    "train.checkpoint_every": 250,
+}
+
+Rows = tuple[jax.Array, jax.Array]  # tokens, and segments that number each row's sentences
 
 
-def lines(seed: int, count: int) -> np.ndarray:
-    words = np.random.default_rng(seed).integers(2, len(ALPHABET), (count, WORD))
-    return np.c_[words, np.full(count, EQUALS), words[:, ::-1], np.full(count, END)]
+def make_model(rngs: nnx.Rngs) -> Decoder:
+    sizes = {
+        "vocab_size": VOCABULARY,
+        "d_model": WIDTH,
+        "d_ff": 3 * WIDTH,
+        "num_heads": 4,
+        "dropout": 0.0,
+    }
+    return Decoder(
+        3, cross_attention=False, position_bias=RotaryPositions(), pre_norm=True, rngs=rngs, **sizes
+    )
 
 
 @jax.jit
-def complete(model: Decoder, words: jax.Array) -> Hypotheses:
-    def step(
-        cache: DecoderCache, tokens: jax.Array, parents: jax.Array, position: jax.Array
-    ) -> tuple[jax.Array, DecoderCache]:
-        output, cache = model.extend_beams(tokens, cache, parents)
-        return jax.nn.log_softmax(model.logits(output)), cache
-
-    # The prompt's last token, "=", is the first that search feeds in.
-    cache = model.init_cache(capacity=WORD + 8, beams=BEAMS, batch_size=len(words))
-    _, cache = model.extend(words, cache)
-    most = jnp.full(len(words), 8)
-    return beam_search(step, cache, most, capacity=8, start_id=EQUALS, eos_id=END, beam_size=BEAMS)
+def loss(model: Decoder, rows: Rows, dropout_key: jax.Array | None = None) -> tuple:
+    tokens, segments = rows
+    inputs = jnp.roll(tokens, 1, 1).at[:, 0].set(END)  # the sentence before has just ended
+    output = model(inputs, mask=SegmentMask(segments, segments))
+    sums = output_loss(output, model.embedding.table[...], tokens, segments > 0, smoothing=0)
+    return sums.loss, sums.tokens
 
 
-def main(steps: int = 600) -> float:
-    sizes = {"vocab_size": len(ALPHABET), "d_model": 32, "d_ff": 64, "num_heads": 2}
-    model = Decoder(2, cross_attention=False, pre_norm=True, rngs=nnx.Rngs(0), **sizes)
-    optimizer = optax.adam(warmup_schedule(0.01, warmup_steps=50))
+def perplexity(model: Decoder, rows: Rows) -> float:
+    parts = (tuple(x[i : i + ROWS] for x in rows) for i in range(0, len(rows[0]), ROWS))
+    total, count = np.sum([loss(model, part) for part in parts], 0)
+    return float(np.exp(total / count))
 
-    # A model is a pytree, so plain JAX and optax serve.
-    @jax.jit
-    def train_step(
-        model: Decoder, state: optax.OptState, tokens: jax.Array
-    ) -> tuple[Decoder, optax.OptState]:
-        def loss(model: Decoder) -> jax.Array:
-            inputs, targets = tokens[:, :-1], tokens[:, 1:]
-            counted = jnp.ones_like(targets, bool)
-            sums = output_loss(model(inputs), model.embedding.table[...], targets, counted)
-            return sums.loss / sums.tokens
 
-        updates, state = optimizer.update(jax.grad(loss)(model), state)
-        return optax.apply_updates(model, updates), state
+def go_on(model: Decoder, prompt: list[int], samples: int = 3, most: int = 60) -> list[list[int]]:
+    tokens = jnp.array([[END, *prompt]] * samples)
+    cache = model.init_cache(capacity=tokens.shape[1] + most, batch_size=samples)
+    if prompt:
+        _, cache = model.extend(tokens[:, :-1], cache)  # search feeds in the last token
+    limits, keys = jnp.full(samples, most), jax.random.split(jax.random.key(0), samples)
+    ends = {"start_id": [END, *prompt][-1], "eos_id": END}
+    return sample(model.search_step(), cache, limits, keys, capacity=most, top_k=20, **ends).first()
 
-    state = optimizer.init(model)
-    for step in range(1, steps + 1):
-        model, state = train_step(model, state, lines(step, 32))
 
-    test = lines(0, 200)
-    tokens, lengths, _ = jax.device_get(complete(model, test[:, :WORD]))
-    found = [[*line[: WORD + 1], *tokens[i, 0, : lengths[i, 0]]] for i, line in enumerate(test)]
-    right = float(np.mean([a == b for a, b in zip(found, test.tolist(), strict=True)]))
-    print(*("".join(ALPHABET[token] for token in line) for line in found[:3]), sep="\n")
-    print(f"Completed exactly: {right:.1%}")
-    return right
+def bigram_perplexity(train: list[list[int]], valid: list[list[int]]) -> float:
+    """Returns that of interpolated Kneser-Ney smoothing, with the discount that suits it best."""
+    seen, asked = (np.concatenate([[END], *sentences]) for sentences in (train, valid))
+    counts = np.zeros((VOCABULARY, VOCABULARY), np.int32)
+    np.add.at(counts, (seen[:-1], seen[1:]), 1)
+    contexts = (counts > 0).sum(0) + 0.5
+    a, b = asked[:-1], asked[1:]
+    total, kinds = counts.sum(1)[a].clip(1), (counts > 0).sum(1)[a]
+
+    def with_discount(d: float) -> float:
+        spare = np.where(kinds, d * kinds / total, 1)
+        p = (counts[a, b] - d).clip(0) / total + spare * contexts[b] / contexts.sum()
+        return float(np.exp(-np.log(p).mean()))
+
+    return min(map(with_discount, np.linspace(0.05, 1, 20)))
+
+
+def main(arguments: list[str] | None = None) -> float:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("train", "valid", "workdir"):
+        parser.add_argument(name)
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="as in mesh.fsdp=2")
+    parser.add_argument("--other-lang", default="fr", help="the corpora's second language")
+    parser.add_argument("--prompt", default="The Commission must")
+    options = parser.parse_intermixed_args(arguments)
+    texts = [
+        t2t_jax.read_corpus(x, target_lang=options.other_lang)[0]
+        for x in (options.train, options.valid)
+    ]
+
+    # Learning the pieces is quick, and gives the same ones each time.
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(texts[0][:: len(texts[0]) // 100_000 + 1]),
+        model_writer=(file := io.BytesIO()), model_type="bpe", vocab_size=VOCABULARY,
+        hard_vocab_limit=False, byte_fallback=True, minloglevel=2,
+    )  # fmt: skip
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=file.getvalue())
+    train, valid = (
+        [x for x in pieces.encode(lines, add_eos=True) if len(x) <= LENGTH] for lines in texts
+    )
+    rows, valid_rows = (t2t_jax.pack_sequences(x, LENGTH) for x in (train, valid))
+    order = np.random.default_rng(0).permutation(len(rows[0]))
+
+    def batch(step: int) -> Rows:
+        chosen = order.take(range(step * ROWS, (step + 1) * ROWS), mode="wrap")
+        return rows[0][chosen], rows[1][chosen]
+
+    model = t2t_jax.fit(
+        make_model,
+        loss,
+        batch,
+        options.workdir,
+        overrides=SETTINGS | dict(x.split("=") for x in options.settings),
+        evaluate=lambda model: {"perplexity": perplexity(model, valid_rows)},
+    )
+    prompt = pieces.encode(options.prompt)
+    for tokens in go_on(model, prompt):
+        print(pieces.decode(prompt + [x for x in tokens if x < len(pieces)]))
+    ours = perplexity(model, valid_rows)
+    print(f"Validation perplexity {ours:.1f}, and {bigram_perplexity(train, valid):.1f} by bigrams")
+    return ours
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("t2t_jax").setLevel(logging.INFO)
+    main()

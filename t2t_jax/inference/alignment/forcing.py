@@ -20,6 +20,8 @@ from t2t_jax.languages import NO_SPACES
 
 Search = Callable[[list[Source], list[list[int]]], list[Found]]  # from given beginnings
 
+_FAINT = 0.05  # the strength of a link
+
 
 class _Attempt(NamedTuple):
     draft: Draft
@@ -80,8 +82,16 @@ def _attempt(draft: Draft, terms: list[Term], tried: set[Term]) -> _Attempt | No
 
     def place(term: Term) -> tuple[int, int]:
         first, last, is_strong = places.range(term.start, term.end, free)
-        cut = places.cut(term.start, np.append(free, True))
-        return (first, last) if is_strong else (cut, cut)
+        if is_strong or not free.any():
+            return (first, last) if is_strong else (len(words), len(words))
+        # It has become a part of another word, or has been left out.
+        inside = np.where(free, places.inside(term.start, term.end), 0)
+        cut = (
+            int(inside.argmax())
+            if inside.max() > _FAINT
+            else places.cut(term.start, np.append(free, True))
+        )
+        return cut, cut
 
     lacking, missing = sorted(_lacking(draft.text, terms), key=use), list[Term]()
     for targets in dict.fromkeys(term.targets for term in lacking):
@@ -104,6 +114,9 @@ def _attempt(draft: Draft, terms: list[Term], tried: set[Term]) -> _Attempt | No
         )
 
     first, last = place(term)
+    if term.targets[0].casefold() in "".join(texts[first : first + 1]).casefold():
+        terms.remove(term)  # a short one, in a compound at its very place
+        return None
     # The word before may be an article that does not suit the term, or a part of what it replaces.
     cuts = [first, first - 1] if first and free[first - 1] else [first]
     rest = draft.text[ends[last] :]

@@ -16,7 +16,8 @@ from t2t_jax.inference.alignment.words import pieces_of
 Terms = str | os.PathLike[str] | Mapping[str, str]
 
 MOST_WORDS = 50  # of a term
-_LONGEST_ENDING, _SHORTEST_STEM, _SHORTEST_IN_COMPOUND = 3, 4, 5
+_LONGEST_ENDING, _SHORTEST_STEM = 3, 4
+_SHORT_ENDINGS = "", "s", "e", "n", "es", "en", "er", "x"
 _LAST_VOWEL = regex.compile("[aeoyаеоыяьй]$")
 
 
@@ -99,16 +100,15 @@ def uses(words: Sequence[str], targets: Sequence[str]) -> Iterator[Span]:
 
 
 def _is_form_of(word: str, term: str) -> bool:
-    if len(term) < _SHORTEST_STEM:
-        return _folded(word).removesuffix("s").removesuffix("e") == _folded(term).removesuffix(
-            "s"
-        ).removesuffix("e")
-    if len(term) >= _SHORTEST_IN_COMPOUND and _folded(term) in _folded(word):
-        return True
-    # Only an ending brings an umlaut with it. Without one, "schon" is not "schön".
-    word, term = (_folded(x) if len(word) == len(term) else _bare(x) for x in (word, term))
+    word, term = _folded(word), _folded(term)
+    if "\u0308" not in unicodedata.normalize("NFD", term):  # a plural may bring an umlaut
+        word = unicodedata.normalize(
+            "NFC", unicodedata.normalize("NFD", word).replace("\u0308", "")
+        )
+    if len(term) < _SHORTEST_STEM:  # too short to tell from the beginning of another word
+        return word.startswith(term) and word[len(term) :] in _SHORT_ENDINGS
     stem = _LAST_VOWEL.sub("", term) if len(term) > _SHORTEST_STEM else term
-    return word.startswith(stem) and len(word) - len(stem) <= _LONGEST_ENDING
+    return term in word or (word.startswith(stem) and len(word) - len(stem) <= _LONGEST_ENDING)
 
 
 def _has_capitals_of(found: Sequence[str], term: Sequence[str]) -> bool:
@@ -119,7 +119,3 @@ def _has_capitals_of(found: Sequence[str], term: Sequence[str]) -> bool:
 
 def _folded(word: str) -> str:
     return word.casefold().replace("’", "'")
-
-
-def _bare(word: str) -> str:
-    return unicodedata.normalize("NFD", _folded(word)).replace("\u0308", "")

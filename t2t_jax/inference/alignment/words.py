@@ -91,10 +91,13 @@ class Places:
         self._sources = np.reshape([x.sources for x in words], (-1, _KEPT))
         self._strengths = np.reshape([x.strengths for x in words], (-1, _KEPT))
 
+    def inside(self, start: int, end: int) -> Float[np.ndarray, " words"]:
+        """Returns the strength of each word's links into a part of the source."""
+        return (self._strengths * ((self._sources >= start) & (self._sources < end))).sum(1)
+
     def pull(self, start: int, end: int) -> Float[np.ndarray, " words"]:
-        """Returns each word's links into a part of the source, minus those to the rest."""
-        inside = (self._sources >= start) & (self._sources < end)
-        return (self._strengths * (2 * inside - 1)).sum(1)
+        """Returns that strength, minus the strength of each word's other links."""
+        return 2 * self.inside(start, end) - self._strengths.sum(1)
 
     def range(
         self, start: int, end: int, free: Bool[np.ndarray, " words"]
