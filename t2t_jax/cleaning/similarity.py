@@ -17,7 +17,7 @@ def with_similarity(
     """Gives a verdict on each pair that the other rules have kept."""
     require(
         lowest is not None or not model,
-        "Each model's cosines have a range of their own. Give --min-similarity with this one.",
+        f"Give --min-similarity with the model {model}, since each has a range of its own.",
     )
     metric = load_metric(f"similarity={model}".removesuffix("="), has_references=False)
     compared = rejected = 0

@@ -171,7 +171,10 @@ def evaluate(options: Namespace) -> None:
         print(show(results.figures(results.given[0], job.confidence)))
     if options.sentences:
         with writing(options.sentences) as file:
-            file.writelines(f"{json.dumps(x)}\n".encode() for x in results.sentences())
+            file.writelines(
+                f"{json.dumps(x, ensure_ascii=False)}\n".encode(errors="backslashreplace")
+                for x in results.sentences()
+            )
     if options.report:
         with writing(options.report) as file:
             file.write(page(results).encode(errors="backslashreplace"))

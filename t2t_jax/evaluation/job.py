@@ -15,8 +15,9 @@ from t2t_jax.data.corpora.identification import check_languages
 from t2t_jax.data.corpora.outputs import require_safe_output, writing
 from t2t_jax.data.corpora.text import clean, decode_lines, plain_sentences, read_documents
 from t2t_jax.data.directions import SEVERAL
-from t2t_jax.errors import require
+from t2t_jax.errors import require, require_choice
 from t2t_jax.evaluation.results import Results, TestSet
+from t2t_jax.evaluation.tables import short_names
 from t2t_jax.languages import target_among
 from t2t_jax.metrics import ScoreConfig, Scorer, load_metric
 from t2t_jax.metrics.loading import metric_name
@@ -57,24 +58,7 @@ class Evaluation:
         self, paths: Sequence[str], outputs: Sequence[str] = (), mesh: "Mesh | None" = None
     ) -> Results:
         """Scores translations that exist already. `outputs` are the files that will be written."""
-        if not (self.data or self.source or self.references):
-            require(
-                _holds_systems(paths[0]),
-                "--hypothesis needs --reference or --data, unless it is WMT's XML with systems.",
-            )
-            return dataclasses.replace(self, data=paths[0]).of_files(paths, outputs, mesh)
-        languages = self.source_lang or "", self.target_lang or ""
-        if self.data and suffix(self.data) == ".xml" and not all(languages):
-            source, target = markup.direction(self.data)
-            named = {"source_lang": languages[0] or source, "target_lang": languages[1] or target}
-            return dataclasses.replace(self, **named).of_files(paths, outputs, mesh)  # type: ignore[arg-type]
-        require(
-            all(languages) or not self.data,
-            "--hypothesis with --data needs --source-lang and --target-lang.",
-        )
-        test_set, files = self.read(
-            *languages, self.checked_corpus(languages, False) if self.data else None
-        )
+        test_set, files, language = self._test_set_for(paths)
         for output in (None, *outputs):
             require_safe_output(output, [*paths, *files, self.baseline or ""])
         require(len(set(paths)) == len(paths), "--hypothesis has a file twice. Name each once.")
@@ -84,8 +68,32 @@ class Evaluation:
             systems |= {f"{path}#{x}" if x in systems else x: y for x, y in found.items()}
         require(len(systems) <= MOST_SYSTEMS, f"One job scores at most {MOST_SYSTEMS} systems.")
         _show_first("translation", next(iter(systems.values())), test_set)
-        language = _language_of(self.data or (self.references or paths)[0])
         return self._scoring(test_set, systems, language, ScoreConfig(), mesh)(systems)
+
+    def _test_set_for(self, paths: Sequence[str]) -> tuple[TestSet, Sequence[str], str]:
+        """Returns the test set, which may be in the systems' own file, its files and its language."""
+        if self.source or self.references:
+            return *self.read("", ""), _language_of((self.references or paths)[0])
+        data = self.data or next((x for x in paths if _systems_in(x)), "")
+        require(
+            data, "--hypothesis needs --reference or --data, unless it is WMT's XML with systems."
+        )
+        source, target = self.source_lang or "", self.target_lang or ""
+        if suffix(data) == ".xml" and not (source and target):
+            source, target = (
+                x or y for x, y in zip((source, target), markup.direction(data), strict=True)
+            )
+        require(
+            source and target, "--hypothesis with --data needs --source-lang and --target-lang."
+        )
+        if not self.data and not (own := markup.read_submissions(data)).has_references:
+            require(
+                self.metrics,
+                f"{data} has no references. Give --reference, or a --metric that needs none.",
+            )
+            return TestSet(list(map(clean, own.sources)), [], own.documents), [data], target
+        job = dataclasses.replace(self, data=data)
+        return *job.read(source, target, job.checked_corpus((source, target), False)), target
 
     def read(
         self, source_lang: str, target_lang: str, opened: Corpus | None = None
@@ -207,11 +215,13 @@ class Evaluation:
         for metric in metrics:
             metric.require_inputs(test_set.sources is not None, bool(references))
 
+        lead = metric_name([*self.metrics, "chrf"][0])
+
         def score(systems: Systems) -> Results:
             require(not others.keys() & systems.keys(), "--baseline names the model, and no file.")
             for lines in (others | systems).values() if scorer else ():
                 scorer.check(lines)  # type: ignore[union-attr]
-            return Results(test_set, systems, baseline, others, scorer, metrics)
+            return Results(test_set, systems, baseline, others, scorer, metrics, lead)
 
         return score
 
@@ -222,6 +232,14 @@ class Evaluation:
         for name in systems:
             if os.path.realpath(name) == os.path.realpath(self.baseline):
                 return name, {}
+        if (
+            "://" not in self.baseline
+            and not os.path.exists(os.path.expanduser(self.baseline))
+            and len(systems) > 1
+        ):
+            shown = {short: name for name, short in short_names(systems).items()}
+            require_choice("--baseline names no file, and", self.baseline, shown)
+            return shown[self.baseline], {}
         found = self._read_systems(self.baseline, test_set)
         require(len(found) == 1, f"{self.baseline} holds several systems. Name one of them.")
         return next(iter(found)), found
@@ -231,19 +249,18 @@ class Evaluation:
         if path == "-":
             lines = decode_lines(sys.stdin.buffer, name, self.encoding)
             systems = {path: list(plain_sentences(lines, name))}
-        elif _holds_systems(path):
-            systems = markup.read_systems(path)
         else:
-            systems = {path: read_parallel([path], self.encoding)[0]}
-        if (count := len(next(iter(systems.values())))) != test_set.size:
-            raise unequal_lengths(
-                name, count, self.data or [*self.references, str(self.source)][0], test_set.size
-            )
+            systems = _systems_in(path) or {path: read_parallel([path], self.encoding)[0]}
+        test_name = self.data or next(iter(self.references), self.source or "the test set")
+        for system, texts in systems.items():
+            if len(texts) != test_set.size:
+                shown = name if system == path else f"{system}, in {path},"
+                raise unequal_lengths(shown, len(texts), test_name, test_set.size)
         return systems
 
 
-def _holds_systems(path: str) -> bool:
-    return suffix(path) == ".xml" and markup.has_systems(path)
+def _systems_in(path: str) -> Systems:
+    return markup.read_submissions(path).systems if suffix(path) == ".xml" else {}
 
 
 def _language_of(path: str) -> str:

@@ -50,10 +50,8 @@ def page(results: Results) -> str:
 class _Report:
     def __init__(self, results: Results) -> None:
         self.results, self.names = results, short_names(results.systems)
-        # First is the metric that picks the sentences: the first that was asked for, or chrF.
-        later = {"chrf": 1, "bleu": 2}
         scored = (column for column in results.columns if column.by_sentence)
-        self.scored = sorted(scored, key=lambda x: later.get(x.metric.name, 0))
+        self.scored = sorted(scored, key=lambda x: x.metric.name != results.lead)
 
     def sections(self) -> Iterator[Html]:
         (sources, references, documents), count = self.results.test_set, len(self.names)
@@ -172,7 +170,7 @@ class _Report:
             self.results.test_set.references
         )
         yield from _section(
-            "The worst sentences", f"Each system's lowest, by {lead.metric.label}.{marks}"
+            "The worst sentences", f"Each system's worst, by {lead.metric.label}.{marks}"
         )
         yield from _folded(
             (

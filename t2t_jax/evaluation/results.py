@@ -72,9 +72,11 @@ class Results:
         outside: dict[str, list[str]],
         scorer: Scorer | None,
         metrics: Sequence[Metric],
+        lead: str,
     ) -> None:
         self.test_set, self.baseline, self._scorer = test_set, baseline, scorer
         self.given, self.systems = list(systems), outside | systems
+        self.lead = lead  # the name of the metric that picks a report's sentences
         self._always = scorer.metrics if scorer else []
         self.columns = [Column(x, test_set, self.systems) for x in (*self._always, *metrics)]
         self.perplexity: dict[str, float] = {}  # of a system that is a model

@@ -95,8 +95,12 @@ def table(results: Results, form: str) -> str:
     for system, name in names.items():
         title = escape(name) + " (baseline)" * (system == results.baseline)
         rows.append([title, *(cell(column, system) for column in columns)])
-    notes = [f"{results.test_set.size:,} sentences. After ± is half the width of the 95% interval."]
-    if results.baseline:
+    notes, is_tested = (
+        [f"{results.test_set.size:,} sentences."],
+        any(x.by_sentence for x in columns),
+    )
+    notes[0] += " After ± is half the width of the 95% interval." * is_tested
+    if results.baseline and is_tested:
         notes[0] += f" A star marks p < {LEVEL} against the baseline, by paired bootstrap."
     notes += [
         printable(f"{x.metric.label}: {x.metric.signature}") for x in columns if x.metric.signature

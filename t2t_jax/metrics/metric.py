@@ -114,14 +114,12 @@ class OwnMetric(Metric):
         # Copies, so that the function cannot change what the other metrics are given.
         found = self._function(*(x and list(x) for x in (sources, lines, references)))
         try:
-            if not np.ndim(found):
-                return Measured(float(found))
-            scores = np.asarray(found, float)
-            if scores.shape == (len(lines),) and np.isfinite(scores).all():
-                return Measured.mean(scores)
+            scores = np.asarray(found if np.ndim(found) else float(found), float)
+            if scores.shape in ((), (len(lines),)) and np.isfinite(scores).all():
+                return Measured.mean(scores) if scores.ndim else Measured(float(scores))
         except (TypeError, ValueError):
             pass
         raise UserError(
-            f"The metric {self.name} returned {found!r:.40}. It must return one number for all, "
-            f"or a finite one for each of the {len(lines):,} sentences."
+            f"The metric {self.name} returned {found!r:.40}. It must return a finite number, "
+            f"either for all or for each of the {len(lines):,} sentences."
         )

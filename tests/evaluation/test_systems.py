@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -89,7 +90,25 @@ def test_systems_inside_wmts_xml_with_their_sentences_and_documents(tmp_path, ca
         "chrf": sacrebleu.sentence_chrf(SYSTEM[1], FIRST[1:]).score,
     }  # fmt: skip
     wmt_xml(file, SOURCES, FIRST, {"one": SYSTEM, "two": SECOND[:1]})
-    assert "two has 1 of 2 sentences" in refusal("evaluate", "--hypothesis", file)
+    assert "wmt.xml, has 1 lines" in refusal("evaluate", "--hypothesis", file)
+
+
+def same(sources, translations, references):
+    return [a == b for a, b in zip(sources, translations, strict=True)]
+
+
+def test_xml_without_references_is_scored_by_its_sources(tmp_path, capsys):
+    file = wmt_xml(tmp_path / "wmt.xml", SOURCES, FIRST, {"one": SYSTEM, "copy": SOURCES})
+    file.write_text(re.sub("<ref.*?</ref>", "", file.read_text(), flags=re.DOTALL))
+    found = printed(capsys, "--hypothesis", file, f"--metric={__name__}:same", "--json")
+    assert [x["same"] for x in json_lines(found)] == [0, 1]
+    assert "has no references" in refusal("evaluate", "--hypothesis", file)
+
+
+def test_the_baseline_may_be_named_as_the_table_names_it(noisy, capsys):
+    files = "--reference", noisy[0], "--hypothesis", *noisy[1:]
+    assert "third (baseline)" in printed(capsys, *files, "--baseline=third")
+    assert "second, third" in refusal("evaluate", *files, "--baseline=fourth")
 
 
 def test_sgml_names_its_documents(tmp_path, capsys):

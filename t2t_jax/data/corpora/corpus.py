@@ -123,6 +123,7 @@ def _open_files(
     if not epath.Path(path).exists():
         file, chosen = _split_columns(path)
         if chosen and suffix(file) in _READERS and ("," not in file or epath.Path(file).exists()):
+            require(suffix(file) != ".xml", f"{file} has no columns. Leave out the part from #.")
             require(len(chosen) == 2, f"{name} must name two columns, as in {file}#1,2.")
             path, columns = file, chosen
         elif "," in name:

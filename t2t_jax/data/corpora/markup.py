@@ -4,7 +4,7 @@ import codecs
 import itertools
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from t2t_jax.data.corpora.columns import CorpusFile, by_labels
 from t2t_jax.data.corpora.compression import reading
@@ -95,7 +95,6 @@ def _side_of(segment: Any) -> str:
 
 def read_test_set(file: CorpusFile) -> Iterator[tuple[str, ...]]:
     """Yields each source of a WMT test set with its references. Skips what sacreBLEU skips."""
-    require(not file.columns, f"{file.path} has no columns to choose. Leave out the part from #.")
     translators = _translators(file)
     for document in _documents(file.path):
         references = {ref.get("translator", ""): _by_id(ref) for ref in document.iter("ref")}
@@ -103,23 +102,25 @@ def read_test_set(file: CorpusFile) -> Iterator[tuple[str, ...]]:
             yield source, *(references.get(name, {}).get(number, "") for name in translators)
 
 
-def read_systems(path: str) -> dict[str, list[str]]:
-    """Returns each system's translations of the sentences that `read_test_set` yields."""
-    systems: dict[str, list[str]] = {}
+class Submissions(NamedTuple):
+    """The sentences of a WMT file that have a reference or, if none has, a translation."""
+
+    sources: list[str]
+    documents: list[str]  # the name of each sentence's
+    systems: dict[str, list[str]]
+    has_references: bool
+
+
+def read_submissions(path: str) -> Submissions:
+    found = Submissions([], [], {}, any(x.find("ref") is not None for x in _documents(path)))
     for document in _documents(path):
-        numbers, names = _translated(document), [x.get("system", "") for x in document.iter("hyp")]
-        require(len(set(names)) == len(names), f"{path} has a system twice in one document.")
-        for name, hypothesis in zip(names, document.iter("hyp"), strict=True):
-            texts = _by_id(hypothesis)
-            systems.setdefault(name or path, []).extend(texts[x] for x in numbers if x in texts)
-    size = len(document_names(path))
-    for name, lines in systems.items():
-        require(len(lines) == size, f"In {path}, {name} has {len(lines)} of {size} sentences.")
-    return systems
-
-
-def has_systems(path: str) -> bool:
-    return any(x.find("hyp") is not None for x in _documents(path))
+        sources = _translated(document, "ref" if found.has_references else "hyp")
+        found.sources.extend(sources.values())
+        found.documents.extend([document.get("id", "")] * len(sources))
+        for hypothesis in document.iter("hyp"):
+            texts, name = _by_id(hypothesis), hypothesis.get("system") or path
+            found.systems.setdefault(name, []).extend(texts[x] for x in sources if x in texts)
+    return found
 
 
 def direction(path: str) -> tuple[str, str]:
@@ -133,7 +134,7 @@ def direction(path: str) -> tuple[str, str]:
 
 def document_names(path: str) -> list[str]:
     """Returns the document of each sentence, in either kind of file."""
-    return [x.get("id", "") for x in _documents(path) for _ in _translated(x)] or [
+    return read_submissions(path).documents or [
         x.get("docid") or x.get("id", "") for x in elements(path, "doc") for _ in x.iter("seg")
     ]
 
@@ -143,9 +144,9 @@ def _documents(path: str) -> Iterator[Any]:
     return (x for x in documents if "testsuite" not in x.attrib and x.find("src") is not None)
 
 
-def _translated(document: Any) -> dict[str | int, str]:
-    """Returns the sources that have a reference."""
-    known = {number for ref in document.iter("ref") for number, x in _by_id(ref).items() if x}
+def _translated(document: Any, side: str = "ref") -> dict[str | int, str]:
+    """Returns the sources that have a text on that side."""
+    known = {number for each in document.iter(side) for number, x in _by_id(each).items() if x}
     return {number: x for number, x in _by_id(document.find("src")).items() if number in known}
 
 
@@ -163,11 +164,18 @@ def _translators(file: CorpusFile) -> list[str]:
     )
     for direction in directions:
         require(
-            by_labels(file, direction) == (0, 1),
+            _runs(file, direction),
             f"{file.path} runs from {direction[0]} to {direction[1]}. "
             "Check the source and target languages.",
         )
     return sorted(translators)
+
+
+def _runs(file: CorpusFile, direction: tuple[str, str]) -> bool:
+    try:
+        return by_labels(file, direction) == (0, 1)
+    except UserError:  # whose advice is for tables
+        return False
 
 
 def _by_id(side: Any) -> dict[str | int, str]:

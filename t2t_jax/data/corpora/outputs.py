@@ -53,6 +53,10 @@ def require_safe_output(output: str | None, inputs: Iterable[str | None]) -> Non
         require(not written or written != read, f"{shown} is an input. Name another output.")
     if output not in STANDARD:
         require(
+            not os.path.isdir(os.path.expanduser(str(output))),
+            f"{output} is a folder. Name a file.",
+        )
+        require(
             not _belongs_to_a_model(epath.Path(str(output)).expanduser()),
             f"{output} belongs to a model or a run. Name another output.",
         )
