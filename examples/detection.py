@@ -79,7 +79,7 @@ def detect(model: Detector, pictures: jax.Array) -> Hypotheses:
 
 
 def objects_in(tokens: list[int]) -> list[Object]:
-    groups = zip(*[itertools.takewhile(END.__ne__, tokens)] * 5, strict=False)
+    groups = (tokens[i : i + 5] for i in range(0, [*tokens, END].index(END) - 4, 5))
     return [(*(2 * x for x in box), kind - FIRST_CLASS) for *box, kind in groups]
 
 
@@ -88,10 +88,8 @@ def scenes(seed: tuple[int, int], count: int) -> tuple[np.ndarray, np.ndarray]:
     random, pictures = np.random.default_rng(seed), []
     tokens = np.full((count, 5 * MOST_OBJECTS + 2), PAD)
     for row in range(count):
-        picture, found = (
-            Image.fromarray(random.integers(64, size=(SIZE, SIZE, 3), dtype="uint8")),
-            [],
-        )
+        picture = Image.fromarray(random.integers(64, size=(SIZE, SIZE, 3), dtype="uint8"))
+        found = []
         for _ in range(random.integers(MOST_OBJECTS) + 1):
             size = random.integers(12, 25, 2)
             corner = random.integers(SIZE - size)
@@ -166,7 +164,7 @@ def main(arguments: list[str] | None = None) -> float:
         loss,
         lambda step: scenes((0, step), 32),
         options.workdir,
-        overrides=SETTINGS | dict(x.split("=") for x in options.settings),
+        overrides=SETTINGS | dict(x.partition("=")[::2] for x in options.settings),
         evaluate=lambda model: {"f1": score(model, *valid)},
     )
     with (options.workdir / "detections.png").open("wb") as file:

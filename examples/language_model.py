@@ -124,7 +124,7 @@ def main(arguments: list[str] | None = None) -> float:
         loss,
         batch,
         options.workdir,
-        overrides=SETTINGS | dict(x.split("=") for x in options.settings),
+        overrides=SETTINGS | dict(x.partition("=")[::2] for x in options.settings),
         evaluate=lambda model: {"perplexity": perplexity(model, valid_rows)},
     )
     prompt = pieces.encode(options.prompt)

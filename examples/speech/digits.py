@@ -140,7 +140,7 @@ def main(arguments: list[str] | None = None) -> float:
         loss,
         lambda step: strings(train, step, 32, vary=0.15),
         options.workdir,
-        overrides=SETTINGS | dict(x.split("=") for x in options.settings),
+        overrides=SETTINGS | dict(x.partition("=")[::2] for x in options.settings),
         evaluate=lambda model: {
             "wer": word_error_rate(model, strings(valid, 0, options.test_size // 2))
         },

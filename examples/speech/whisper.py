@@ -13,6 +13,7 @@ import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
+import soundfile
 import tokenizers
 from flax import nnx
 
@@ -21,6 +22,7 @@ from t2t_jax.decoding import Hypotheses, greedy_search
 from t2t_jax.layers import Decoder, Encoder
 
 RATE, SECONDS, MOST_TOKENS = 16_000, 30, 224
+# In this order, these turn the name of each of our weights into the one in Whisper's file.
 NAMES = {
     r".*key\.bias": "",  # it has none, since a softmax would ignore it
     r"^conv": "encoder.conv",
@@ -85,14 +87,16 @@ class Transcriber:
         config, self.rules = (
             json.loads((folder / f"{x}config.json").read_bytes()) for x in ("", "generation_")
         )
+        if "lang_to_id" not in self.rules:
+            raise t2t_jax.UserError(f"{name} is no multilingual Whisper.")
         self.tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.model = t2t_jax.load_weights(functools.partial(Whisper, config), name, NAMES)
 
     def __call__(self, wave: np.ndarray, task: str = "transcribe", language: str = "") -> str:
         languages, start = self.rules["lang_to_id"], self.rules["decoder_start_token_id"]
-        if not 0 < len(wave) <= RATE * SECONDS:
+        if not RATE // 10 <= len(wave) <= RATE * SECONDS:
             raise t2t_jax.UserError(
-                f"The recording lasts {len(wave) / RATE:.1f} s. Whisper takes up to {SECONDS}."
+                f"The recording lasts {len(wave) / RATE:.1f} s, not 0.1 to {SECONDS}."
             )
         if language and f"<|{language}|>" not in languages:
             raise t2t_jax.UserError(
@@ -121,7 +125,7 @@ class Transcriber:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
+    parser.add_argument("file", type=argparse.FileType("rb"))
     parser.add_argument("--translate", action="store_true", help="into English")
     parser.add_argument("--language", default="", help="of the speech; default: detect it")
     parser.add_argument("--model", default="openai/whisper-tiny")
@@ -132,5 +136,5 @@ if __name__ == "__main__":
             "translate" if options.translate else "transcribe",
         )
         print(Transcriber(options.model)(wave, task, options.language))
-    except (t2t_jax.UserError, OSError, audio.soundfile.SoundFileError) as error:
+    except (t2t_jax.UserError, OSError, soundfile.SoundFileError) as error:
         parser.exit(1, f"Error: {error}\n")

@@ -71,7 +71,7 @@ class Evaluation:
         return self._scoring(test_set, systems, language, ScoreConfig(), mesh)(systems)
 
     def _test_set_for(self, paths: Sequence[str]) -> tuple[TestSet, Sequence[str], str]:
-        """Returns the test set, which may be in the systems' own file, its files and its language."""
+        """Returns the test set, which may be in the systems' file, with its files and language."""
         if self.source or self.references:
             return *self.read("", ""), _language_of((self.references or paths)[0])
         data = self.data or next((x for x in paths if _systems_in(x)), "")

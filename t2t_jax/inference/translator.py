@@ -5,7 +5,7 @@ import logging
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -20,15 +20,14 @@ from t2t_jax.decoding.config import DEFAULT_SOURCE_LENGTH, MAX_BEAM_SIZE, overri
 from t2t_jax.decoding.token_rules import TokenRules
 from t2t_jax.errors import require
 from t2t_jax.files import bucket_settings
+from t2t_jax.inference import lost_text
 from t2t_jax.inference.alignment.glossary import Glossary, Terms
 from t2t_jax.inference.alignment.keeper import Annotated, Keeper, Line
 from t2t_jax.inference.alignment.links import Aligner, Side, links, words_of
 from t2t_jax.inference.alignment.protected import Protected
-from t2t_jax.inference.alignment.words import Draft
 from t2t_jax.inference.batching import stored_batch_size
 from t2t_jax.inference.engine import Engine
 from t2t_jax.inference.searching import Searching
-from t2t_jax.inference.text import lost_text
 from t2t_jax.inference.text.arguments import clean_sentences
 from t2t_jax.inference.text.directions import (
     Directions,
@@ -238,6 +237,7 @@ class Translator:
         source, target = aligner.vocabulary.source, aligner.vocabulary.target
         starts = encode_target_prefixes(target, target_prefix, len(texts), self._longest_given)
         require(config.method == "mbr" or not utility, "A utility needs the method mbr.")
+        # It is kept, so that a neural metric's model is still loaded for the next call.
         self._utility = (
             load_metric(utility, direction.target_lang, mesh=self._mesh) if utility else None
         )
@@ -267,9 +267,7 @@ class Translator:
 
         lines = list(map(split, texts, starts))
         found = searching.drafts(lines, starts, n)
-        lacking = set(
-            map(id, keeper.force_terms([x for line in found for each in line for x in each]))
-        )
+        keeper.force_terms([x for line in found for each in line for x in each])
         # A line's k-th translation is made of the k-th translations of its sources.
         lists = [list(zip(*each, strict=False)) or [()] for each in found]
         spaces = (
@@ -286,35 +284,9 @@ class Translator:
         if glossary is not None and config.method == "beam":
             results = [sorted(each, key=lambda x: -x.score) for each in results]
 
-        def numbers(has: Callable[[Line, Sequence[Draft]], object]) -> list[int]:
-            return [
-                k
-                for k, x, (best, *_) in zip(itertools.count(first_number), lines, lists)
-                if has(x, best)
-            ]
-
-        lost_text.warn_of_long_lines(numbers(lambda x, _: x.is_too_long), keeper.splitter.limit)
-        lost_text.warn_of_cut_off(numbers(lambda _, y: any(target.eos_id not in x.ids for x in y)))
-        lost_text.warn_of_terms(numbers(lambda _, y: lacking.intersection(map(id, y))))
-        if protect is None:
-            lost_text.warn_of_unknowns(
-                numbers(
-                    lambda x, y: (
-                        not x.is_protected and any(source.unk_id in z.source.ids for z in y)
-                    )
-                )
-            )
-        if decode.get("split_sentences") is None:
-            lost_text.warn_of_sentences(
-                numbers(
-                    lambda _, y: (
-                        len(y) == 1
-                        and lost_text.seems_cut_short(
-                            self.vocabulary, direction, y[0].source.body, y[0].text
-                        )
-                    )
-                )
-            )
+        best = dict(enumerate(zip(lines, (each[0] for each in lists), strict=True), first_number))
+        chosen = [x for x, y in (decode | {"protect": protect}).items() if y is not None]
+        lost_text.warn(best, aligner.vocabulary, direction, keeper.splitter.limit, chosen)
         return results if words else [[Translation(*x[:2]) for x in each] for each in results]
 
     def align(

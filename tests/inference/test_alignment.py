@@ -72,6 +72,10 @@ def writes(monkeypatch, tokenizer, function):
         ('got <x id="1"/> mails<x id="2"/> from <ph>{0}</ph>', "got X1 mails from X2"),
         ("a&nbsp;b <!-- <b> --> &copy; c &own; d", "a b c X1 d"),
         ("an X1 and {b}", "an X1 and X2"),
+        ("an x 1 and {b}", "an x 1 and X2"),
+        ('<div itemscope a="x"><video loop>it</video> <0>is</0> <PRE>so</pre>', "it is X1"),
+        ("use <your name> at %-*s or %04lo", "use X1 at X2 or X3"),
+        (r"name:\tin docs\new\readme or\nthis\nthat", "name: in X1 or this that"),
         ("<b>a <i>b</b> c</i>", "a b c"),
         ("🙂 🙂 <br/> {x}", ""),
     ],
@@ -88,7 +92,7 @@ def test_a_model_that_copies_gives_the_line_back(
     "line",
     [
         "If a < b and c > d, e.g. 5% of it, 100%ig.",
-        "if a <b and c> d",
+        "the set {apples, pears} at approx.km/h",
         "R&D © and/or {not a name}",
         "你好，世界",
     ],
@@ -103,6 +107,15 @@ def test_tags_follow_their_words(copier, lossless, by_spelling, monkeypatch):
     writes(monkeypatch, lossless, lambda text, _: " ".join(text.split()[::-1]))
     found = copier(True, lossless).translate(["<b>one <i>two</i></b> three {four} caf&eacute;"])
     assert found == ["caf&eacute; {four} three <b><i>two</i> one</b>"]
+
+
+def test_unnumbered_placeholders_keep_their_order(
+    copier, lossless, by_spelling, monkeypatch, caplog
+):
+    writes(monkeypatch, lossless, lambda text, _: " ".join(text.split()[::-1]))
+    found = copier(True, lossless).translate(["%1$s has %2$d", "%s has %d"])
+    assert found == ["%2$d has %1$s", "%s has %d"]
+    assert "keep their order in line 2," in caplog.text
 
 
 KEPT = ["https://example.org/en", "me@example.org", "{name}", "%1$s", "🎉", "&amp;", "&nbsp;"]

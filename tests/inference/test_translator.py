@@ -167,7 +167,7 @@ def test_blank_lines_stay_blank_and_long_ones_go_in_pieces(translator, caplog):
     lines = translator.translate(["", "seven", " \t", " ".join(parts), "x" * 500])
     assert [bool(line) for line in lines] == [False, True, False, True, True]
     assert lines[3] == " ".join(translator.translate(parts))
-    assert "2 long line(s) in pieces" in caplog.text
+    assert "in pieces, since the model takes 30 tokens: lines 4, 5." in caplog.text
     assert translator.translate([]) == []
 
 

@@ -32,8 +32,8 @@ class _Attempt(NamedTuple):
 
 def force_terms(
     drafts: Sequence[Draft], glossary: Glossary, aligner: Aligner, search: Search
-) -> list[Draft]:
-    """Changes the drafts, by one term each in a round. Returns those that still lack one."""
+) -> None:
+    """Changes the drafts, by one term each in a round."""
     target = aligner.vocabulary.target
     waiting = every = [(x, glossary.find(x.source.body), set[Term]()) for x in drafts]
     while waiting := [(x, y, tried) for x, y, tried in waiting if set(_lacking(x.text, y)) - tried]:
@@ -56,7 +56,8 @@ def force_terms(
             replaced = draft.score, target.encode([beginnings[0] + rest])[0], beginnings[0]
             draft.score, draft.ids, start = max(good, default=replaced)
             draft.text, draft.fixed, draft.words = target.decode(draft.ids), len(start), None
-    return [draft for draft, terms, _ in every if _lacking(draft.text, terms)]
+    for draft, terms, _ in every:
+        draft.lacks_a_term = bool(_lacking(draft.text, terms))
 
 
 def _count(text: str, term: Term) -> int:
@@ -70,7 +71,7 @@ def _lacking(text: str, terms: list[Term]) -> list[Term]:
 
 
 def _attempt(draft: Draft, terms: list[Term], tried: set[Term]) -> _Attempt | None:
-    """Picks the missing term that comes first in the translation, and notes it as tried."""
+    """Picks the first missing term, and adds it to `tried`, or drops one that is not missing."""
     words = draft.words or []
     places, texts = Places(words), [word.text for word in words]
     ends = [0, *itertools.accumulate(len(word.space + word.text) for word in words)]

@@ -18,6 +18,8 @@ Terms = str | os.PathLike[str] | Mapping[str, str]
 MOST_WORDS = 50  # of a term
 _LONGEST_ENDING, _SHORTEST_STEM = 3, 4
 _SHORT_ENDINGS = "", "s", "e", "n", "es", "en", "er", "x"
+# As in --user and file.txt.
+_CODE_BEFORE, _CODE_AFTER = regex.compile(r"(?<=(?<!\w)--|\w\.)[a-z]"), regex.compile(r"\.[a-z]")
 _LAST_VOWEL = regex.compile("[aeoyаеоыяьй]$")
 
 
@@ -54,7 +56,9 @@ class Glossary:
         require(
             isinstance(terms, str | os.PathLike), "A glossary is a file's name or a dictionary."
         )
-        return cls(zip(*open_corpus(os.fspath(terms), languages, encoding).sides(), strict=True))
+        read = cls(zip(*open_corpus(os.fspath(terms), languages, encoding).sides(), strict=True))
+        require(read._terms, f"{terms} has no row with both a term and its translation.")
+        return read
 
     def __repr__(self) -> str:
         return f"Glossary({self._terms})"  # by which a stopped job knows that it is the same
@@ -78,7 +82,8 @@ class Glossary:
                     matches.append(Term(spans[first][0], spans[last - 1][1], tuple(targets)))
         taken, chosen = bytearray(len(text)), []
         for term in sorted(matches, key=lambda x: x.start - x.end):
-            if not any(taken[term.start : term.end]):
+            is_code = _CODE_BEFORE.match(text, term.start) or _CODE_AFTER.match(text, term.end)
+            if not (is_code or any(taken[term.start : term.end])):
                 taken[term.start : term.end] = [1] * (term.end - term.start)
                 chosen.append(term)
         return sorted(chosen)

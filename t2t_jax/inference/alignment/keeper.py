@@ -67,11 +67,9 @@ class Keeper:
             ):
                 yield (start, end), target
 
-    def force_terms(self, drafts: Sequence[Draft]) -> list[Draft]:
-        """Returns the drafts that still lack a term."""
-        if not (self.glossary and self.search):
-            return []
-        return force_terms(drafts, self.glossary, self.aligner, self.search)
+    def force_terms(self, drafts: Sequence[Draft]) -> None:
+        if self.glossary and self.search:
+            force_terms(drafts, self.glossary, self.aligner, self.search)
 
     def finished(
         self, lines: Sequence[tuple[Line, Sequence[Draft], str]], with_words: bool

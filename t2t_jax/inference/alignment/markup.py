@@ -10,18 +10,19 @@ from t2t_jax.errors import require
 
 MOST_NESTED = 100
 
-_NAME = r"[A-Za-z][\w:.-]*+"
-_FLAG = "async|autofocus|checked|controls|disabled|download|hidden|open|readonly|required|selected"
-_ATTRIBUTE = r"""\s*+[\w:.@-]++\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s<>"']++)"""
-# A word without a value is mostly text, as in "if a <b and c> d".
-_ATTRIBUTES = (
-    rf"(?:\s+(?:{_FLAG})\b(?!\s*=))*+(?:{_ATTRIBUTE}(?:{_ATTRIBUTE}|\s++[\w:-]++)*+)?+\s*+"
-)
+_NAME = r"(?:[A-Za-z][\w:.-]*+|\d\d?+(?=/?>))"  # i18next numbers its tags
+_VALUE = r"""\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s<>"']++)"""
+_ATTRIBUTES = rf"(?:\s*+[\w:.@-]++(?:{_VALUE})?+)*+\s*+"
+# Words without values are text, as in "if a <b and c> d", except in these elements.
+_WITH_FLAGS = "audio|button|details|div|iframe|input|ol|option|script|select|textarea|video"
+_IS_TAG = rf"(?=(?:{_NAME}\s*+/?>|(?i:{_WITH_FLAGS})\s|[^<>=]{{1,200}}+=))"
 # The content of these elements is code.
-_WHOLE = "bpt|ept|it|ph|ut|code|kbd|samp|var|script|style"
+_WHOLE = "bpt|ept|it|ph|ut|code|kbd|pre|samp|var|script|style"
 TAG = regex.compile(
-    rf"<!--.{{0,9999}}?-->|<[!?][A-Za-z][^<>]*+>|<(?P<whole>(?i:{_WHOLE})){_ATTRIBUTES}(?<!/)>.{{0,9999}}?</(?P=whole)>"
-    rf"|<(?P<name>{_NAME}){_ATTRIBUTES}/?>|</(?P<name>{_NAME})\s*>"
+    rf"""<!--.{{0,9999}}?--> | <[!?][A-Za-z][^<>]*+>
+    | <(?i:(?P<whole>{_WHOLE})(?=[\s>]){_ATTRIBUTES}>.{{0,9999}}?</(?P=whole)>)
+    | <{_IS_TAG}(?P<name>{_NAME}){_ATTRIBUTES}/?> | </(?P<name>{_NAME})\s*>""",
+    regex.VERBOSE,
 )
 ENTITY = regex.compile(r"&(?:[A-Za-z][\w.]{1,30}|#\d{1,7}|#[xX][0-9A-Fa-f]{1,6});")
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import regex
 
 from t2t_jax.inference.alignment.links import Span
-from t2t_jax.inference.alignment.markup import ENTITY, find_tags
+from t2t_jax.inference.alignment.markup import ENTITY, TAG, find_tags
 from t2t_jax.inference.alignment.protected import EMOJI, SPACED, Protected
 
 BREAK = "\n"  # in plain text, where no sentence goes on
 Replacements = Callable[[str], Iterator[tuple[Span, str]]]  # finds words, with their translations
 
 _SPACED = regex.compile(SPACED)
-_LINE_BREAK = regex.compile(r"(?:\\[rn])+")  # as a program's messages write it
+_LINE_BREAK = regex.compile(r"(?:\\[nrt])+")  # as a program's messages write it
 
 
 class StandIn(NamedTuple):
@@ -26,6 +26,11 @@ class StandIn(NamedTuple):
     word: str
     text: str
     is_term: bool = False
+
+    @property
+    def is_name(self) -> bool:
+        """Tells whether the word is made up, unlike the & for an &amp;."""
+        return self.word[0].isalpha()
 
 
 @dataclasses.dataclass
@@ -55,7 +60,8 @@ class Masked:
         self.entities: dict[str, str] = {}  # how the line writes some characters
         self._plain: list[str] = []
         self._open: list[Mark] = []
-        self._names = (x for n in itertools.count(1) if (x := f"X{n}") not in line.upper())
+        taken = set(regex.findall(r"[Xx][ -]?(\d+)", TAG.sub("", line)))
+        self._names = (f"X{n}" for n in itertools.count(1) if str(n) not in taken)
         tags = find_tags(line) if protected and "<" in line else []
         self.is_markup = bool(tags or (protected and ENTITY.search(line)))
 
@@ -75,6 +81,7 @@ class Masked:
                 self._add(BREAK)
         self._text(len(line))
         self.plain = "".join(self._plain)
+        self.is_reordered = False  # whether a translation wanted %s and its like in another order
         self.is_changed = self.plain != line or bool(self.stand_ins)
 
     def all_marks(self) -> list[Mark]:

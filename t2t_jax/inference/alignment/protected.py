@@ -3,6 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import regex
 
@@ -22,18 +23,23 @@ _ADDRESS = rf"""
     (?<!{SPACED}|[@-]) (?:
         (?i: [a-z][a-z\d+]{{1,15}}:// | www\. | mailto: | [a-z]:\\ ) (?={_IN_PATH}) {_PATH}
       | (?:{SPACED}|[.+%'-]){{1,64}}+ @ {_LABELS} {SPACED}{{2,}}
-      | {_LABELS} (?: (?:{_DOMAINS})(?!{SPACED}) | [a-z]{{2,6}}(?=/) ) (?:(?=[/?:#]\w){_PATH}|/)?
+      | {_LABELS} (?: (?:{_DOMAINS})(?!{SPACED}) | [a-z]{{2,6}}(?=/\w\w) )
+        (?:(?=[/?:#]\w){_PATH}|/)?
     )"""
-_PLACEHOLDER = r"""
-    \{\{ .{0,200}? \}\}+ | \{% .{0,200}? %\}
-  | [$%\#]? \{ \ ? [\w.$\[\]-]{0,60} \ ?
-        (?: [,:!|] (?P<inner> (?: [^{}] | \{ (?&inner) \} ){0,500}+ ) )? \}
-  | %[A-Z_]{2,40}% | %%
-  | (?<!\d) % (?:\d+\$|\(\w+\))? [-+\#]? \d* (?:\.\d+)? (?:ll?|hh?|z)?
-        (?: [sd@] | [ifuxXegc](?![a-z]) )
-  | (?<!\d) %[1-9] (?![\d$])"""
+_BRACED = r"(?: [^{}] | \{ (?: [^{}] | \{ [^{}]{0,200}+ \} ){0,200}+ \} ){0,500}+"
+_PRINTF = r"""[-+\#']? (?:\d*|\*) (?:\.(?:\d+|\*))? (?:ll?|hh?|[jzL])?
+    (?: [sd@] | [ifuoxXeEgGcpmU](?![a-z]) )"""
+_PLACEHOLDER = rf"""
+    \{{\{{ .{{0,200}}? \}}\}}+ | \{{% .{{0,200}}? %\}}
+  | [$%\#]? \{{ \ ? [\w.$\[\]-]{{0,60}}+ \ ?
+        (?: (?: [:!|] | ,\ ?(?:plural|select|number|date|time|-?\d) ) {_BRACED} )? \}}
+  | %[A-Z_]{{2,40}}% | %% | (?<!\d) % (?:\d+\$|\(\w+\))? {_PRINTF} | (?<!\d) %[1-9] (?![\d$])
+  | (?<!\w) < \p{{L}} [\w\ -]{{0,40}} (?<!\ ) >  # an argument in a usage message
+  | (?<![\w.\\]) (?![\w.]*+(?:\\n[\w.]*+)++(?!\\)) [\w.]*+ (?:\\[\w.]{{2,}}+){{2,}}  # a path"""
+# A program fills these in by their order.
+POSITIONAL = regex.compile(rf"(?<!%)%{_PRINTF} | (?<!\{{)\{{(?::[^{{}}]*)?\}}", regex.VERBOSE)
 _BUILT_IN = regex.compile(_ADDRESS, regex.VERBOSE), regex.compile(_PLACEHOLDER, regex.VERBOSE)
-_MAY_HAVE = regex.compile(r"[{%@]|:[/\\]|\w\.\w|mailto:")
+_MAY_HAVE = regex.compile(r"[{%@<\\]|:/|\w\.\w|mailto:")
 # Arrows and dingbats count, but signs like the copyright's only if they ask to be drawn as emoji.
 EMOJI = regex.compile(
     r"(?:(?=\p{Emoji_Presentation}|(?![\0-\u218f])\p{Extended_Pictographic}|\p{Emoji}[\ufe0f\u20e3])\X)+"
@@ -45,7 +51,9 @@ class Protected:
 
     def __init__(self, tokenizer: Tokenizer, patterns: Sequence[str]) -> None:
         try:
-            self._own = [regex.compile(getattr(x, "pattern", x)) for x in patterns]
+            self._own: list[Any] = [
+                x if hasattr(x, "finditer") else regex.compile(x) for x in patterns
+            ]
         except (regex.error, TypeError) as error:
             raise UserError(f"A pattern to protect is no regular expression: {error}.") from error
         self.is_lost = functools.cache(functools.partial(_is_lost, tokenizer))
@@ -65,7 +73,7 @@ class Protected:
 @functools.lru_cache(256)
 def _lost_in_context(lost: str) -> regex.Pattern[str]:
     bad = f"[{regex.escape(lost)}]"
-    number = r"\d+(?:[.,]\d+)*"
+    number = r"\d{1,20}+(?:[.,]\d{1,20}+){0,6}+"
     return regex.compile(
         rf"""(?<!{SPACED}) (?:
             {SPACED}*? (?={bad}) {SPACED}++  # Łódź

@@ -13,6 +13,7 @@ import regex
 from t2t_jax.inference.alignment.links import words_of
 from t2t_jax.inference.alignment.markup import ENTITY, TAG
 from t2t_jax.inference.alignment.masking import Mark, Masked, StandIn
+from t2t_jax.inference.alignment.protected import POSITIONAL
 from t2t_jax.inference.alignment.words import Linked, Places, pieces_of
 
 
@@ -36,7 +37,7 @@ class Part(NamedTuple):
 def restored(masked: Masked, words: list[Linked], edges: Container[int]) -> list[Part]:
     """Returns the output. `words` ends in an empty one, and `edges` lie between sentences."""
     words = _with_stand_ins(masked.stand_ins, _without_copies(masked, words))
-    words = _cut_as_in_source(masked, words)
+    words = _cut_as_in_source(masked, _in_order(masked, words))
     at_cuts: dict[int, list[tuple[Mark, bool]]] = {}
     for cut, mark, closes in _Placing(masked, words, edges).within(masked.marks, 0, len(words) - 1):
         at_cuts.setdefault(cut, []).append((mark, closes))
@@ -65,7 +66,7 @@ def as_words(line: str, start: int, parts: list[Part]) -> list[Word]:
 
 def _without_copies(masked: Masked, words: list[Linked]) -> list[Linked]:
     """Drops any protected text that the model has written by itself, since it will be put in."""
-    kept = {x.text for x in masked.stand_ins if x.word[0] == "X" and not x.is_term}
+    kept = {x.text for x in masked.stand_ins if x.is_name and not x.is_term}
     kept |= {x.text.strip() for x in masked.all_marks() if not x.is_tag}
     text = "".join(word.space + word.text for word in words)
     if not (written := [x for x in kept if x in text and x not in masked.plain]):
@@ -89,13 +90,14 @@ def _with_stand_ins(stand_ins: list[StandIn], words: list[Linked]) -> list[Linke
     replaced = [[word] for word in words]
     copies = [np.flatnonzero(spelled == x.word.upper()) for x in stand_ins]
     for own, stand_in in zip(copies, stand_ins, strict=True):
-        if stand_in.word[0] == "X":  # of which there must be no second copy
+        if stand_in.is_name:  # of which there must be no second copy
             free[own] = False
             for i in own.tolist():
                 replaced[i] = []
 
-    for own, (start, word, text, _) in zip(copies, stand_ins, strict=True):
-        own, end = own if word[0] == "X" else own[free[own]], start + len(word)
+    for own, stand_in in zip(copies, stand_ins, strict=True):
+        start, word, text, _ = stand_in
+        own, end = own if stand_in.is_name else own[free[own]], start + len(word)
         if len(own):
             first = int(own[places.pull(start, end)[own].argmax()])
             last, is_found = first + 1, True
@@ -118,6 +120,16 @@ def _with_stand_ins(stand_ins: list[StandIn], words: list[Linked]) -> list[Linke
         for x, y in zip([words[-1], *words], words, strict=False)
     )
     return [x._replace(space=x.space or " " * y) for x, y in zip(words, runs_on, strict=True)]
+
+
+def _in_order(masked: Masked, words: list[Linked]) -> list[Linked]:
+    """Keeps the order of unnumbered placeholders, or a program would fill in the wrong types."""
+    places = [i for i, x in enumerate(words) if x.is_restored and POSITIONAL.search(x.text)]
+    ordered, words = sorted((words[i] for i in places), key=lambda x: x.sources), list(words)
+    for i, word in zip(places, ordered, strict=True):
+        masked.is_reordered |= word is not words[i]
+        words[i] = word._replace(space=words[i].space)
+    return words
 
 
 def _cut_as_in_source(masked: Masked, words: list[Linked]) -> list[Linked]:

@@ -47,6 +47,7 @@ class Draft:
     text: str
     score: float
     fixed: int = 0  # how many of its characters were forced
+    lacks_a_term: bool = False
     words: list[Linked] | None = None  # whose sources are positions in `source.body`
 
 
