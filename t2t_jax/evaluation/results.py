@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from t2t_jax.errors import require
 from t2t_jax.metrics import Scorer, significance
 from t2t_jax.metrics.metric import Metric
 
@@ -29,6 +30,8 @@ class Column:
         found = metric.measure(test_set.sources, [*systems.values()], test_set.references)
         self.metric, self.measured = metric, dict(zip(systems, found, strict=True))
         self.scores = {system: x.score for system, x in self.measured.items()}
+        finite = np.isfinite([*self.scores.values()]).all()
+        require(finite, f"{metric.label} gives a score that is not finite. Check the metric.")
         self._statistics = {
             x: y.statistics for x, y in self.measured.items() if y.statistics is not None
         }

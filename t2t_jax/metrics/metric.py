@@ -115,11 +115,11 @@ class OwnMetric(Metric):
         found = self._function(*(x and list(x) for x in (sources, lines, references)))
         try:
             scores = np.asarray(found if np.ndim(found) else float(found), float)
-            if scores.shape in ((), (len(lines),)) and np.isfinite(scores).all():
+            if scores.shape in ((), (len(lines),)):
                 return Measured.mean(scores) if scores.ndim else Measured(float(scores))
         except (TypeError, ValueError):
             pass
         raise UserError(
-            f"The metric {self.name} returned {found!r:.40}. It must return a finite number, "
+            f"The metric {self.name} returned {found!r:.40}. It must return one number, "
             f"either for all or for each of the {len(lines):,} sentences."
         )

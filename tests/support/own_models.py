@@ -144,8 +144,8 @@ def copied(sources, translations, references):
     return sum(a == b for a, b in zip(sources, translations, strict=True)) / len(sources)
 
 
-def by_sentence(sources, translations, references):
-    return [1.0] * len(translations)
+def too_few(sources, translations, references):
+    return [1.0]
 
 
 def bleu(sources, translations, references):

@@ -41,7 +41,7 @@ class LineSplitter(NamedTuple):
             return [whole], False
 
         # The task prefix or the language tag is repeated before every part.
-        start = self.tokenizer.prefixed(self.prefix, head)
+        start = self.tokenizer.prefixed(self.prefix, self.tokenizer.language_tag(line) or head)
 
         def fits(piece: str) -> bool:
             return len(self._encoded(start, piece).ids) <= self.limit
