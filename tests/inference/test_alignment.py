@@ -14,6 +14,7 @@ from lxml import etree
 
 from t2t_jax import Translator, UserError
 from t2t_jax.cli import main
+from t2t_jax.data.tokenizers.lookup import renumbered
 from t2t_jax.inference.alignment.glossary import Glossary, uses
 from t2t_jax.inference.alignment.links import Aligner
 from t2t_jax.inference.engine import Engine
@@ -313,3 +314,10 @@ def test_t5_keeps_what_must_not_change():
         "Band"
         in translator.translate(["She has read the book."], glossary={"book": "Band"}, **task)[0]
     )
+
+
+def test_a_vocabulary_without_digits_still_gets_its_words(copier, latin, seen):
+    pieces = [piece for piece in latin.pieces if not piece.isdigit()]
+    tokenizer = renumbered(latin, {piece: i for i, piece in enumerate(pieces)})
+    copier(True, tokenizer).translate(["seven"])
+    assert seen == tokenizer.encode(["seven"])

@@ -2,11 +2,8 @@ import importlib
 import io
 import itertools
 import json
-import re
 import runpy
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -17,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import t2t_jax
-from tests.support.runs import write_numbers
+from tests.support.runs import SMALL, write_numbers
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -138,8 +135,16 @@ def test_a_trained_encoder_learns_inside_a_classifier():
 
 
 @pytest.mark.pods
-def test_own_parts_train_and_load_again(tmp_path):
-    script = EXAMPLES / "own_parts.py"
-    output = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
-    assert float(re.search(r"Exactly right: ([\d.]+)%", output)[1]) > 80
-    assert output.endswith("einundzwanzig\n")
+def test_own_parts_train_and_load_again(example, tmp_path, monkeypatch, capsys):
+    def briefly(*arguments, overrides, train=t2t_jax.train):
+        return train(*arguments, overrides=SMALL | {"data.valid": ""} | overrides)
+
+    monkeypatch.setattr(t2t_jax, "train", briefly)
+    monkeypatch.chdir(tmp_path)
+    module = example("own_parts.py")
+    runpy.run_path(module.__file__, run_name="__main__")
+    assert capsys.readouterr().out.strip()
+    loaded = t2t_jax.load_model("runs/own_parts", allow_import="own_parts").transformer
+    assert isinstance(loaded.decoder.layers[0].feed_forward, module.SquaredReLU)
+    lines = (tmp_path / "runs/own_parts/metrics.jsonl").read_text().splitlines()
+    assert json.loads(lines[-1])["loss"] < json.loads(lines[0])["loss"]

@@ -90,7 +90,8 @@ def _is_lost(tokenizer: Tokenizer, character: str) -> bool:
     category = unicodedata.category(character)
     if category in ("Cc", "Cf") or character.isspace():
         return False
-    if tokenizer.unk_id in tokenizer.encode([f"1{character}1"])[0]:
+    (ids,) = tokenizer.encode([f"1{character}1"])
+    if tokenizer.unk_id in ids and character not in tokenizer.decode(ids):  # it may lack the 1
         return True
     # A ligature or a wide comma is only another form of the same letters, which should be read.
     means_more = category in ("No", "So", "Sm", "Sc") or character == "…"
