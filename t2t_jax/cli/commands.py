@@ -137,7 +137,7 @@ def evaluate(options: Namespace) -> None:
     from t2t_jax.data.corpora.outputs import writing
     from t2t_jax.evaluation.report import page
     from t2t_jax.evaluation.tables import figures_text, table
-    from t2t_jax.metrics.loading import NEURAL, metric_name
+    from t2t_jax.metrics.loading import NEURAL
 
     job, show = _evaluation(options), json.dumps if options.json else figures_text
     if options.watch:
@@ -145,10 +145,7 @@ def evaluate(options: Namespace) -> None:
             print(show(figures), flush=True)
         return
     leader, mesh = True, None
-    if (
-        NEURAL.keys() & {metric_name(x) for x in job.metrics if ":" not in x.partition("=")[0]}
-        or options.model
-    ):
+    if options.model or any(x.partition("=")[0] in NEURAL for x in job.metrics):
         from t2t_jax.parallel.mesh import MeshConfig, make_mesh
 
         leader, mesh = _join(options), make_mesh(MeshConfig())

@@ -11,15 +11,14 @@ from flax import nnx
 from jaxtyping import Array, Int
 
 from t2t_jax.errors import require, require_choice
+from t2t_jax.interop.any_module import filled
 from t2t_jax.interop.families.bart_layout import ACTIVATIONS
-from t2t_jax.interop.families.weight_table import named_weights
 from t2t_jax.interop.hub import Settings
 from t2t_jax.layers import Embedding, Encoder
 from t2t_jax.layers.embedding import look_up
 from t2t_jax.layers.options import make_norm
 from t2t_jax.layers.positions import TokenPositions
 from t2t_jax.layers.residual import Vectors
-from t2t_jax.model.weights import get_weights, holding
 from t2t_jax.storage.tensors import StoredWeights
 
 MODEL_TYPES = ("bert", "roberta", "xlm-roberta")
@@ -105,6 +104,4 @@ def read_bert(empty: Bert, tensors: StoredWeights) -> Bert:
         name = re.sub(r"^(bert|roberta)\.", "", name)
         return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
-    shapes = {name: x.shape for name, x in get_weights(empty).items()}
-    weights = named_weights(_NAMES, shapes, {plain(name): x for name, x in tensors.items()})
-    return holding(empty, {name: jnp.asarray(x.__array__()) for name, x in weights.items()})
+    return filled(empty, _NAMES, {plain(name): x for name, x in tensors.items()})

@@ -100,8 +100,7 @@ class LoadedEncoder:
     def embed_and_flag(self, sentences: Sequence[str]) -> tuple[Vectors, list[bool]]:
         """Also tells which sentences were cut."""
         require(not isinstance(sentences, str), "Pass a list of sentences, not a string.")
-        own = hub.read_settings(self._folder / "sentence_bert_config.json", optional=True)
-        tokenizer = copy(self.tokenizer)
+        own, tokenizer = self._sentence_settings, copy(self.tokenizer)
         tokenizer.max_length = min(own.get("max_seq_length") or 10**9, tokenizer.max_length)
         cased = str.lower if own.get("do_lower_case") else str
         ids, cut = tokenizer.encode_and_flag([cased(x.strip()) for x in sentences])
@@ -114,6 +113,10 @@ class LoadedEncoder:
     def token_vectors(self, ids: Sequence[Ids]) -> list[Vectors]:
         found = {index: row[span] for index, row, span, _ in self._program(ids)}
         return [found[index] for index in range(len(ids))]
+
+    @functools.cached_property
+    def _sentence_settings(self) -> hub.Settings:
+        return hub.read_settings(self._folder / "sentence_bert_config.json", optional=True)
 
     @functools.cached_property
     def _program(self) -> PackedProgram:

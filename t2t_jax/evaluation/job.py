@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 Systems = dict[str, list[str]]  # the translations of each, by its name
 
 MOST_SYSTEMS = 100
-_BARE = {"split_sentences": False, "protect": False}  # the model alone, as others score it
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -173,6 +172,8 @@ class Evaluation:
         name: str = "model",
     ) -> Results:
         """Translates and scores. The translations are kept in `output`, if that is given."""
+        from t2t_jax.inference.translator import BARE  # scoring a file should not wait for JAX
+
         languages, asked = self.for_model(translator)
         corpus = self.checked_corpus(languages, bool(asked)) if self.data else None
         test_set, files = self.read(*languages, corpus)
@@ -182,7 +183,7 @@ class Evaluation:
         _show_first("source", sources, test_set)
         score = self._scoring(test_set, {}, languages[1], translator.settings.score, mesh)
         with writing(output or os.devnull) as file:
-            translations = translator.translate(sources, **_BARE | asked | self.decoding)
+            translations = translator.translate(sources, **BARE | asked | self.decoding)
             text = "".join(f"{line}\n" for line in translations)
             file.write(text.encode(self.encoding, "backslashreplace"))  # as a baseline is read
         results = score({name: translations})

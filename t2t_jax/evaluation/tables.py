@@ -1,5 +1,6 @@
 """Prints scores: one system's as lines, and several systems' as text, Markdown or LaTeX."""
 
+import dataclasses
 import itertools
 import os
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from t2t_jax.errors import printable
 from t2t_jax.evaluation.results import Column, Figures, Results
+from t2t_jax.metrics import Scores
 from t2t_jax.metrics.significance import LEVEL
 
 _LABELS = {"bleu": "BLEU", "chrf": "chrF"}
@@ -24,8 +26,7 @@ def figures_text(figures: Figures) -> str:
     ]
     added = [key.removesuffix("_better") for key in figures if key.endswith("_better")]
     if "bleu" in figures:
-        lines += [f"{y} {figures[x]:.2f}  {figures[f'{x}_signature']}" for x, y in _LABELS.items()]
-        lines.append(f"Exactly right: {figures['exact']:.1f}%")
+        lines.append(str(Scores(*(figures[field.name] for field in dataclasses.fields(Scores)))))
     for name in added:
         line = f"{name}: {figures[name]:.4f}"
         if signature := figures.get(f"{name}_signature"):
@@ -95,10 +96,8 @@ def table(results: Results, form: str) -> str:
     for system, name in names.items():
         title = escape(name) + " (baseline)" * (system == results.baseline)
         rows.append([title, *(cell(column, system) for column in columns)])
-    notes, is_tested = (
-        [f"{results.test_set.size:,} sentences."],
-        any(x.by_sentence for x in columns),
-    )
+    is_tested = any(x.by_sentence for x in columns)
+    notes = [f"{results.test_set.size:,} sentences."]
     notes[0] += " After ± is half the width of the 95% interval." * is_tested
     if results.baseline and is_tested:
         notes[0] += f" A star marks p < {LEVEL} against the baseline, by paired bootstrap."

@@ -17,13 +17,12 @@ from t2t_jax.data.directions import Direction
 from t2t_jax.data.preparation.sources import open_configured
 from t2t_jax.errors import require
 from t2t_jax.experiment.config import Config
-from t2t_jax.inference import Translator
+from t2t_jax.inference.translator import BARE, Translator
 from t2t_jax.metrics import Scorer, load_metric
 from t2t_jax.metrics.loading import metric_name
 from t2t_jax.training.job import Validated
 
 _EXAMPLES = 3
-_BARE: dict[str, Any] = {"split_sentences": False, "protect": False}  # as in `evaluate`
 
 
 class HeldOut:
@@ -56,7 +55,7 @@ class HeldOut:
     def validate(self, translator: Translator) -> tuple[dict[str, float], str]:
         """Scores a greedy search, which ranks checkpoints much as a beam does, in far less time."""
         greedy = translator.translate(
-            self.sources, method="beam", beam_size=1, **_BARE, **self._direction
+            self.sources, method="beam", beam_size=1, **BARE, **self._direction
         )
         return {
             "bleu": self.scorer(greedy).bleu,
@@ -65,7 +64,7 @@ class HeldOut:
 
     def report(self, translator: Translator) -> tuple[dict[str, Any], str]:
         """Returns the scores by name, and a text that shows them after a few translations."""
-        translations = translator.translate(self.sources, **_BARE, **self._direction)
+        translations = translator.translate(self.sources, **BARE, **self._direction)
         scores, own = self.scorer(translations), self._own_scores(translations)
         lines = [f"{self.entry}, {len(translations):,} sentences", str(scores)]
         lines += [f"{name}: {score:.4f}" for name, score in own.items()]

@@ -57,10 +57,7 @@ class Searching:
 
     def go_on(self, sources: list[Source], starts: list[list[int]]) -> list[Found]:
         """Returns the best translation that has each beginning."""
-        config = (
-            self.config if self.config.method == "beam" else overridden(self.config, method="beam")
-        )
-        return self._search(sources, starts, config, 1)
+        return self._search(sources, starts, overridden(self.config, method="beam"), 1)
 
     def _search(
         self, sources: list[Source], forced: list[list[int]], config: DecodeConfig, count: int

@@ -1,6 +1,5 @@
 """Text in, text out."""
 
-import itertools
 import logging
 import math
 import numbers
@@ -47,6 +46,9 @@ from t2t_jax.storage.model_folder import ModelSpec
 from t2t_jax.storage.tensors import StoredWeights
 
 log = logging.getLogger(__name__)
+
+# The options that leave the model to itself, as it is when others score it.
+BARE: dict[str, Any] = {"split_sentences": False, "protect": False}
 
 _LONGEST_SCORED = 2048
 _LONGEST_SHOWN = 256
@@ -241,10 +243,8 @@ class Translator:
         self._utility = (
             load_metric(utility, direction.target_lang, mesh=self._mesh) if utility else None
         )
-        batch_size, given = (
-            decode.get("batch_size") or self._batch_size,
-            list(target.first_ids[: self._rules.given]),
-        )
+        batch_size = decode.get("batch_size") or self._batch_size
+        given = list(target.first_ids[: self._rules.given])
         searching = Searching(
             self._engine, aligner.vocabulary, config, batch_size, given, self._utility
         )
@@ -274,13 +274,7 @@ class Translator:
             "" if base_language(self._directions.target_of(x, direction)) in UNSPACED else " "
             for x in texts
         )
-        joined = [
-            (line, drafts, space)
-            for line, each, space in zip(lines, lists, spaces, strict=True)
-            for drafts in each
-        ]
-        finished = iter(keeper.finished(joined, words))
-        results: list[list[Any]] = [list(itertools.islice(finished, len(each))) for each in lists]
+        results: list[list[Any]] = keeper.finished(lines, lists, spaces, words)
         if glossary is not None and config.method == "beam":
             results = [sorted(each, key=lambda x: -x.score) for each in results]
 
@@ -414,10 +408,8 @@ class Translator:
     def _encoded(
         self, direction: Direction, sources: Sequence[str], targets: Sequence[str]
     ) -> tuple[list[list[int]], list[list[int]]]:
-        sides, limit = (
-            encode_pairs(self._directions, direction, sources, targets),
-            self._longest_given,
-        )
+        sides = encode_pairs(self._directions, direction, sources, targets)
+        limit = self._longest_given
         for source, *pair in zip(sources, *sides, strict=True):
             require(
                 max(map(len, pair)) <= limit,

@@ -8,8 +8,9 @@ from flax import nnx
 
 from t2t_jax.files import bucket_settings
 from t2t_jax.interop import hub
-from t2t_jax.interop.families.weight_table import named_weights, torch_name
+from t2t_jax.interop.families.weight_table import Table, named_weights, torch_name
 from t2t_jax.model.weights import Module, get_weights, holding
+from t2t_jax.storage.tensors import StoredWeights
 
 
 @bucket_settings()
@@ -27,13 +28,17 @@ def load_weights(
             the name of each of the module's weights into PyTorch's. A kernel is transposed, and a
             weight whose name becomes "" is zero.
     """
-    empty, table = nnx.eval_shape(lambda: make_model(nnx.Rngs(0))), dict(names)
-    shapes = {name: weight.shape for name, weight in get_weights(empty).items()}
-    zeros = {x: jnp.zeros(shapes.pop(x)) for x in list(shapes) if not torch_name(table, x)}
-    folder = hub.fetch(model, "config.json")
+    empty, folder = nnx.eval_shape(lambda: make_model(nnx.Rngs(0))), hub.fetch(model, "config.json")
     with hub.reading(model):
         tensors = hub.read_tensors(folder if hub.has_weights(folder) else hub.fetch_weights(model))
-        found = named_weights(table, shapes, tensors)
+        return filled(empty, dict(names), tensors)
+
+
+def filled(empty: Module, table: Table, tensors: StoredWeights) -> Module:
+    """Returns a copy of a module with the tensors that the table names for its weights."""
+    shapes = {name: weight.shape for name, weight in get_weights(empty).items()}
+    zeros = {x: jnp.zeros(shapes.pop(x)) for x in list(shapes) if not torch_name(table, x)}
+    found = named_weights(table, shapes, tensors)
     return holding(
         empty, zeros | {x: jnp.asarray(y.__array__(), jnp.float32) for x, y in found.items()}
     )

@@ -63,13 +63,13 @@ class Glossary:
     def __repr__(self) -> str:
         return f"Glossary({self._terms})"  # by which a stopped job knows that it is the same
 
-    def find(self, text: str, start: int = 0) -> list[Term]:
+    def find(self, text: str) -> list[Term]:
         """Returns matches of whole words, of which the longest wins. Capitals must match.
 
         >>> Glossary([("bank", "Bank"), ("sand bank", "Riff"), ("IT", "EDV")]).find("Sand bank it")
         [Term(start=0, end=9, targets=('Riff',))]
         """
-        spans = pieces_of(text, start)
+        spans = pieces_of(text)
         words = [text[slice(*span)] for span in spans]
         folded, matches = tuple(map(_folded, words)), []
         for first in range(len(words)):

@@ -1,7 +1,7 @@
 """Leads the lines of one call through masking, the forcing of terms, and restoring."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from t2t_jax.inference.alignment.forcing import Search, force_terms
@@ -72,15 +72,21 @@ class Keeper:
             force_terms(drafts, self.glossary, self.aligner, self.search)
 
     def finished(
-        self, lines: Sequence[tuple[Line, Sequence[Draft], str]], with_words: bool
-    ) -> list[Annotated]:
-        """Joins each line's drafts, which come with the space that stands between sentences."""
-        link(
-            self.aligner,
-            [x for line, drafts, _ in lines for x in drafts if with_words or line.masked],
-            with_words,
+        self,
+        lines: Sequence[Line],
+        lists: Sequence[Sequence[Sequence[Draft]]],
+        spaces: Iterable[str],
+        with_words: bool,
+    ) -> list[list[Annotated]]:
+        """Joins the drafts of each translation in each line's list. `spaces` part its sentences."""
+        aligned = (
+            each for line, each in zip(lines, lists, strict=True) if with_words or line.masked
         )
-        return [self._joined(*line, with_words) for line in lines]
+        link(self.aligner, [x for each in aligned for drafts in each for x in drafts], with_words)
+        return [
+            [self._joined(line, drafts, space, with_words) for drafts in each]
+            for line, each, space in zip(lines, lists, spaces, strict=True)
+        ]
 
     def _joined(
         self, line: Line, drafts: Sequence[Draft], space: str, with_words: bool

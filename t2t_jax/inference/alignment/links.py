@@ -47,13 +47,13 @@ class Side(NamedTuple):
         return overlap / overlap.sum(1, keepdims=True).clip(1)
 
 
-def words_of(text: str, start: int = 0) -> list[Span]:
+def words_of(text: str) -> list[Span]:
     """Splits at spaces. A text without any is split into the characters of an unspaced script.
 
     >>> words_of("Ja, gut."), words_of("我有12个")
     ([(0, 3), (4, 8)], [(0, 1), (1, 2), (2, 4), (4, 5)])
     """
-    spans = [word.span() for word in regex.finditer(r"[^\s\x1c-\x1f]+", text, pos=start)]
+    spans = [word.span() for word in regex.finditer(r"[^\s\x1c-\x1f]+", text)]
     return [x.span() for x in _CHARACTER.finditer(text, *spans[0])] if len(spans) == 1 else spans
 
 
@@ -120,10 +120,8 @@ class Aligner:
         """
         layers = range(self._model.num_decoder_layers)
         heads = list(itertools.product(layers, range(self._model.num_heads)))
-        generator, (source, target) = (
-            random.Random(0),
-            (self.vocabulary.source, self.vocabulary.target),
-        )
+        generator = random.Random(0)
+        source, target = self.vocabulary.source, self.vocabulary.target
         lists = [generator.sample(range(10, 99), 8) for _ in range(8)]
         orders = [generator.sample(range(8), 8) for _ in lists]
         pairs = [

@@ -47,6 +47,11 @@ class Mark:
     children: list["Mark"] = dataclasses.field(default_factory=list)
 
 
+def _unused_names(line: str) -> Iterator[str]:
+    taken = set(regex.findall(r"[Xx][ -]?(\d+)", TAG.sub("", line)))
+    yield from (f"X{n}" for n in itertools.count(1) if str(n) not in taken)
+
+
 class Masked:
     """A line's plain text, whose positions the stand-ins and the marks refer to."""
 
@@ -60,8 +65,7 @@ class Masked:
         self.entities: dict[str, str] = {}  # how the line writes some characters
         self._plain: list[str] = []
         self._open: list[Mark] = []
-        taken = set(regex.findall(r"[Xx][ -]?(\d+)", TAG.sub("", line)))
-        self._names = (f"X{n}" for n in itertools.count(1) if str(n) not in taken)
+        self._names = _unused_names(line)
         tags = find_tags(line) if protected and "<" in line else []
         self.is_markup = bool(tags or (protected and ENTITY.search(line)))
 

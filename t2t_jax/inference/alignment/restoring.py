@@ -41,11 +41,8 @@ def restored(masked: Masked, words: list[Linked], edges: Container[int]) -> list
     at_cuts: dict[int, list[tuple[Mark, bool]]] = {}
     for cut, mark, closes in _Placing(masked, words, edges).within(masked.marks, 0, len(words) - 1):
         at_cuts.setdefault(cut, []).append((mark, closes))
-    return (
-        _escaped(masked, list(_parts(masked, words, at_cuts)))
-        if masked.is_changed
-        else list(_parts(masked, words, {}))
-    )
+    parts = list(_parts(masked, words, at_cuts))
+    return _escaped(masked, parts) if masked.is_changed else parts
 
 
 def as_words(line: str, start: int, parts: list[Part]) -> list[Word]:

@@ -58,13 +58,13 @@ class BertScore(NeuralMetric):
         if self._loaded.model_type == "roberta":  # for which a space marks the start of a word
             texts = [x and f" {x}" for x in texts]
         ids, flags = self._loaded.tokenizer.encode_and_flag(texts)
-        vectors, cut = self._loaded.token_vectors(ids), np.array(flags)
+        vectors, cut = list(map(unit, self._loaded.token_vectors(ids))), np.array(flags)
 
         def f1(i: int, j: int) -> float:
             if min(len(ids[i]), len(ids[j])) == 2:  # an empty text
                 return 0
             # The first and the last token can be matched, but do not count themselves.
-            cosines = unit(vectors[i]) @ unit(vectors[j]).T
+            cosines = vectors[i] @ vectors[j].T
             precision, recall = cosines.max(1)[1:-1].mean(), cosines.max(0)[1:-1].mean()
             return float(2 * precision * recall / (precision + recall))
 
